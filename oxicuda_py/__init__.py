@@ -1,0 +1,89 @@
+"""Fast SLIM, EASE and cross-validated ridge regression on NVIDIA GPUs and CPUs."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from oxicuda_py.errors import (
+    BackendUnavailable,
+    ConvergenceWarning,
+    DimensionMismatch,
+    InsufficientMemory,
+    InvalidConfig,
+    InvalidData,
+    InvalidLambda,
+    InvalidModelFile,
+    InvalidNumItems,
+    InvalidNumUsers,
+    RecsysError,
+    RecsysWarning,
+    UnknownId,
+)
+
+if TYPE_CHECKING:
+    from oxicuda_py.backends.reference import soft_threshold
+    from oxicuda_py.data.interactions import Interactions
+    from oxicuda_py.data.reading import read_interactions
+    from oxicuda_py.data.splits import split
+    from oxicuda_py.evaluation.metrics import evaluate
+    from oxicuda_py.evaluation.tuning import TuningResult, tune
+    from oxicuda_py.models.ease import EASE
+    from oxicuda_py.models.loading import load
+    from oxicuda_py.models.recommendations import Recommendations
+    from oxicuda_py.models.ridge import Ridge2FoldCV
+    from oxicuda_py.models.slim import SLIM
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "EASE",
+    "SLIM",
+    "BackendUnavailable",
+    "ConvergenceWarning",
+    "DimensionMismatch",
+    "InsufficientMemory",
+    "Interactions",
+    "InvalidConfig",
+    "InvalidData",
+    "InvalidLambda",
+    "InvalidModelFile",
+    "InvalidNumItems",
+    "InvalidNumUsers",
+    "Recommendations",
+    "RecsysError",
+    "RecsysWarning",
+    "Ridge2FoldCV",
+    "TuningResult",
+    "UnknownId",
+    "evaluate",
+    "load",
+    "read_interactions",
+    "soft_threshold",
+    "split",
+    "tune",
+]
+
+# Imported on first use, so that `oxicuda --help` loads no numerical library.
+_HOME_MODULES = {
+    "EASE": "models.ease",
+    "Interactions": "data.interactions",
+    "Recommendations": "models.recommendations",
+    "Ridge2FoldCV": "models.ridge",
+    "SLIM": "models.slim",
+    "TuningResult": "evaluation.tuning",
+    "evaluate": "evaluation.metrics",
+    "load": "models.loading",
+    "read_interactions": "data.reading",
+    "soft_threshold": "backends.reference",
+    "split": "data.splits",
+    "tune": "evaluation.tuning",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOME_MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOME_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,112 @@
+"""What a backend does. Everything that reaches one has been checked already."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
+
+if TYPE_CHECKING:
+    import scipy.sparse as sp
+
+    from oxicuda_py.backends.algebra import Algebra
+    from oxicuda_py.backends.problem import Problem
+    from oxicuda_py.host.rows import Floats, Indices, Offsets, Rows
+
+Solver = Literal["gram", "residual"]
+
+# Greedy descent stops right at its threshold, so it aims below `tol`, and a column is done when
+# the recomputed gradient confirms nearly as much. Both are fractions of tol × max(1, max w).
+AIM = 1 / 3
+ACCEPT = 1 / 2
+
+# Sweeps that the residual solver spends on a column before it turns to the greedy order.
+MAX_SWEEPS = 20
+
+# A backend may solve this many consecutive columns together, so batches keep tiles whole.
+TILE = 16
+
+
+class Settings(NamedTuple):
+    lambda_l1: float
+    lambda_l2: float
+    tol: float
+    max_updates: int  # per column
+
+
+class Solution(NamedTuple):
+    """One row or element for each column that was asked for, in that order."""
+
+    weights: Rows  # the positive weights only, in any order that repeats from run to run
+    n_updates: Offsets
+    max_step: Floats  # the largest |step|, on a gradient recomputed at these weights
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """A solver's memory on the backend. A worker is a CPU thread or a resident thread block."""
+
+    shared: int
+    per_worker: int
+    max_workers: int  # more would not be faster
+
+
+class Prepared(Protocol):
+    """X, and G where the solver has one, kept on the device."""
+
+    concurrency: int  # calls of `solve` that may run at once, each from a thread of its own
+
+    def solve(
+        self, columns: Indices, settings: Settings, start: Rows | None, allowed: Rows | None
+    ) -> Solution:
+        """Solve these columns of W.
+
+        `start` and `allowed` have a row per column, with indices in any order: the weights to
+        begin from, and the only items that may have a weight. A start weight on an item that
+        cannot have one is ignored. The result has the same bits for any number of workers and any
+        batch that keeps the tiles whole. Beyond its footprint, a call may take 8 bytes for each
+        of its columns' `Problem.candidate_bounds`.
+        """
+
+
+class Ranker(Protocol):
+    """A model's weights, kept on the device. Several threads may call it."""
+
+    def top_k(
+        self, histories: Rows, hidden: Rows, pool: Indices | None, k: int
+    ) -> tuple[Indices, Floats]:
+        """The best k items for each history, by descending score and then ascending index.
+
+        A score is the float32 sum of history value × weight, in the order of the history and
+        with each product rounded, so it has the bits of SciPy's `histories @ W`. `hidden` has a
+        row per history, of items to leave out. `pool` lists the eligible items in ascending
+        order, or is None for all. Zero and negative scores rank too. 1 ≤ k ≤ n_items, and short
+        rows are padded with −1 and −inf.
+        """
+
+
+class Backend(Protocol):
+    name: str
+    n_threads: int  # for the work on the host
+    on_host: bool  # whether its memory is the host's
+
+    @property
+    def algebra(self) -> Algebra: ...
+
+    def free_memory(self) -> int: ...
+
+    def footprint(
+        self, problem: Problem, solver: Solver, n_head: int, head_entries: int
+    ) -> Footprint:
+        """What `prepare` will take, given a bound on the entries of `HeadRows.with_tail`."""
+
+    def prepare(self, problem: Problem, solver: Solver, n_head: int, n_workers: int) -> Prepared:
+        """`n_head` is the number of best-sellers whose Gram rows the residual solver keeps."""
+
+    def gram(self, problem: Problem) -> Any:
+        """XᵀX as a whole, C-contiguous float32 array of `algebra.xp`, which the caller owns.
+
+        It takes no more than `footprint(problem, "gram", 0, 0).shared` plus 2 bytes an entry of G.
+        """
+
+    def ranker(self, weights: sp.csr_array | Floats) -> Ranker:
+        """From sparse weights with ascending indices, or dense C-contiguous ones."""

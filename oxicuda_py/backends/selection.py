@@ -1,0 +1,36 @@
+"""The choice of backend."""
+
+import warnings
+
+from oxicuda_py import checks
+from oxicuda_py.backends.protocol import Backend
+from oxicuda_py.errors import BackendUnavailable, RecsysWarning
+from oxicuda_py.host.threads import default_thread_count
+
+BACKENDS = ("auto", "cuda", "cpu", "numpy")
+
+
+def select_backend(name: str, device: int | None = None, n_threads: int | None = None) -> Backend:
+    """Check the three settings and open the backend. Each is imported only when it is chosen."""
+    checks.one_of("backend", name, BACKENDS)
+    device = checks.optional_whole_number("device", device, minimum=0)
+    n_threads = checks.optional_whole_number("n_threads", n_threads) or default_thread_count()
+    if name == "numpy":
+        from oxicuda_py.backends.reference import ReferenceBackend
+
+        return ReferenceBackend(n_threads)
+
+    if name != "cpu":
+        from oxicuda_py.backends.cuda import gpu_present, open_backend
+
+        if name == "cuda" or gpu_present():
+            try:
+                return open_backend(device, n_threads)
+            except BackendUnavailable as error:
+                if name == "cuda":
+                    raise
+                warnings.warn(f"Using the CPU. {error}", RecsysWarning, stacklevel=3)
+
+    from oxicuda_py.backends.cpu.backend import CpuBackend
+
+    return CpuBackend(n_threads)

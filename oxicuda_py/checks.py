@@ -1,0 +1,48 @@
+"""Checks of scalar settings, shared by every public entry point."""
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any
+
+from oxicuda_py.errors import InvalidConfig, InvalidLambda
+
+# Penalties are added to float32 sums, and λ₂ is inverted there.
+PENALTY_RANGE = (1e-30, 1e30)
+
+
+def whole_number(name: str, value: Any, minimum: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
+        raise InvalidConfig(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
+    return int(value)
+
+
+def optional_whole_number(name: str, value: Any, minimum: int = 1) -> int | None:
+    return None if value is None else whole_number(name, value, minimum)
+
+
+def is_finite_number(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def positive_number(name: str, value: Any) -> float:
+    if not is_finite_number(value) or value <= 0:
+        raise InvalidConfig(f"{name} must be a number above 0, not {value!r}.")
+    return float(value)
+
+
+def penalty(name: str, value: Any, *, may_be_zero: bool) -> float:
+    smallest, largest = PENALTY_RANGE
+    if not is_finite_number(value) or not (0 if may_be_zero else smallest) <= value <= largest:
+        lower = "of at least 0" if may_be_zero else f"above 0 (at least {smallest:g})"
+        raise InvalidLambda(
+            f"{name} must be a number {lower} and at most {largest:g}, not {value!r}."
+        )
+    return float(value)
+
+
+def one_of(name: str, value: Any, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        listed = ", ".join(map(repr, choices))
+        raise InvalidConfig(f"{name} must be one of {listed}, not {value!r}.")
+    return value

@@ -1,0 +1,1 @@
+"""A SLIM fit above the backends: the plan, batches, checkpoints and Dask."""
