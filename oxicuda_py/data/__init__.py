@@ -1,0 +1,1 @@
+"""Interactions: reading them from files, their ids, checking matrices, splitting, and writing."""

@@ -1,0 +1,194 @@
+"""The rows of a file as they were read, and the rule that turns them into the values of X."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+
+from oxicuda_py.checks import is_finite_number, one_of
+from oxicuda_py.errors import InvalidConfig, InvalidData
+from oxicuda_py.host.rows import Floats, Indices, offsets_of
+
+DUPLICATE_RULES = ("last", "first", "max", "sum", "mean")
+
+Mask = NDArray[np.bool_]
+Times = NDArray[np.datetime64]
+
+
+@dataclass(frozen=True)
+class ValueRule:
+    """How ratings become values: merge a pair's duplicates, apply the threshold, make binary."""
+
+    binary: bool = False
+    threshold: float | None = None
+    duplicates: str = "last"
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.binary, bool | np.bool_):
+            raise InvalidConfig(f"binary must be True or False, not {self.binary!r}.")
+        if self.threshold is not None and not is_finite_number(self.threshold):
+            raise InvalidConfig(f"threshold must be a number or None, not {self.threshold!r}.")
+        one_of("duplicates", self.duplicates, DUPLICATE_RULES)
+        object.__setattr__(self, "binary", bool(self.binary))
+        if self.threshold is not None:
+            object.__setattr__(self, "threshold", float(self.threshold))
+
+
+@dataclass(frozen=True, eq=False)
+class Events:
+    """CSR arrays in which a pair may repeat, ordered by user, item, time and then line.
+
+    `ratings` is None where the source had none, and then every event counts 1.
+    """
+
+    indptr: Indices
+    items: Indices
+    n_items: int
+    ratings: Floats | None = None
+    times: Times | None = None
+
+    @classmethod
+    def of_matrix(cls, matrix: sp.csr_array) -> "Events":
+        return cls(matrix.indptr, matrix.indices, matrix.shape[1], matrix.data)
+
+    @classmethod
+    def collect(
+        cls,
+        users: Indices,
+        items: Indices,
+        shape: tuple[int, int],
+        ratings: Floats | None = None,
+        times: Times | None = None,
+    ) -> "Events":
+        """Order events that come in any order. The positions must lie within `shape`."""
+        indptr, sorted_items, order = _sort_by_pair(users, items, shape)
+        if times is not None:
+            _sort_repeats_by_time(order, cls(indptr, sorted_items, shape[1]).opens_pair, times)
+        return cls(indptr, sorted_items, shape[1], _take(ratings, order), _take(times, order))
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.indptr) - 1, self.n_items
+
+    @property
+    def users(self) -> Indices:
+        return np.repeat(np.arange(self.shape[0], dtype=np.int32), np.diff(self.indptr))
+
+    @cached_property
+    def opens_pair(self) -> Mask:
+        """Whether each event is the first of its (user, item) pair."""
+        opens = np.ones(len(self) + 1, bool)
+        np.not_equal(self.items[1:], self.items[:-1], out=opens[1:-1])
+        opens[self.indptr] = True
+        return opens[:-1]
+
+    def select(self, keep: Mask) -> "Events":
+        if keep.all():
+            return self
+        indptr = offsets_of(keep.view(np.uint8))[self.indptr].astype(np.int32)
+        ratings, times = _take(self.ratings, keep), _take(self.times, keep)
+        return Events(indptr, self.items[keep], self.n_items, ratings, times)
+
+    def select_pairs(self, keep: Mask) -> "Events":
+        """All events of the pairs marked in `keep`, which has one entry for each pair."""
+        return self.select(keep[np.cumsum(self.opens_pair) - 1])
+
+    def take_users(self, rows: NDArray[np.integer]) -> "Events":
+        lengths = self.indptr[rows + 1] - self.indptr[rows]
+        indptr = offsets_of(lengths)
+        order = np.repeat(self.indptr[rows] - indptr[:-1], lengths) + np.arange(indptr[-1])
+        ratings, times = _take(self.ratings, order), _take(self.times, order)
+        return Events(indptr.astype(np.int32), self.items[order], self.n_items, ratings, times)
+
+    def renumber_items(self, positions: NDArray[np.integer], n_items: int) -> "Events":
+        """Move each item to its new position, and drop those whose position is −1."""
+        kept = self if (positions >= 0).all() else self.select((positions >= 0)[self.items])
+        items = positions.astype(np.int32)[kept.items]
+        if (np.diff(positions[positions >= 0]) > 0).all():
+            return Events(kept.indptr, items, n_items, kept.ratings, kept.times)
+        shape = (self.shape[0], n_items)
+        return Events.collect(kept.users, items, shape, kept.ratings, kept.times)
+
+    def merged(self, duplicates: str) -> "Events":
+        """One event for each pair. Its time is that of the last event that shaped its rating."""
+        if self.opens_pair.all():
+            return self
+        if duplicates == "first":
+            return self.select(self.opens_pair)
+        latest = self.select(np.append(self.opens_pair[1:], True))
+        if duplicates == "last" or (self.ratings is None and duplicates != "sum"):
+            return latest
+        ratings = np.ones(len(self), np.float32) if self.ratings is None else self.ratings
+        combined = _combine(ratings, np.flatnonzero(self.opens_pair), duplicates)
+        return Events(latest.indptr, latest.items, self.n_items, combined, latest.times)
+
+    def counts(self, rule: ValueRule) -> Mask:
+        """Which of these merged events get a value other than zero."""
+        if self.ratings is None:
+            return np.ones(len(self), bool)
+        counted = np.ones(len(self), bool) if rule.binary else self.ratings != 0
+        if rule.threshold is not None:
+            with np.errstate(over="ignore"):  # in float32, so that a rating of 0.7 reaches 0.7
+                counted &= self.ratings >= np.float32(rule.threshold)
+        return counted
+
+    def under(self, rule: ValueRule) -> "Events":
+        """The entries of X."""
+        pairs = self.merged(rule.duplicates)
+        kept = pairs.select(pairs.counts(rule))
+        ratings = None if rule.binary else kept.ratings
+        return Events(kept.indptr, kept.items, self.n_items, ratings, kept.times)
+
+    def to_csr(self) -> sp.csr_array:
+        """These merged events as a matrix."""
+        values = np.ones(len(self), np.float32) if self.ratings is None else self.ratings
+        matrix = sp.csr_array((values, self.items, self.indptr), shape=self.shape)
+        matrix.has_canonical_format = True
+        return matrix
+
+    def pattern(self) -> sp.csr_array:
+        """A 1 for every pair, whatever its rating."""
+        return Events(self.indptr, self.items, self.n_items).select(self.opens_pair).to_csr()
+
+
+def _take(values: NDArray[Any] | None, which: NDArray[Any]) -> NDArray[Any] | None:
+    return None if values is None else values[which]
+
+
+def _sort_by_pair(
+    users: Indices, items: Indices, shape: tuple[int, int]
+) -> tuple[Indices, Indices, Indices]:
+    """The indptr, items and line numbers in CSR order, in linear time.
+
+    A sparse transpose is a stable counting sort: one orders by item, and the next by user.
+    """
+    n_users, n_items = shape
+    one_per_line = np.arange(len(users) + 1, dtype=np.int32)
+    by_item = sp.csr_array((users, items, one_per_line), shape=(len(users), n_items)).tocsc()
+    lines, their_users = by_item.indices, by_item.data
+    by_user = sp.csr_array((lines, their_users, by_item.indptr), shape=(n_items, n_users)).tocsc()
+    indptr, indices = (np.require(part, np.int32) for part in (by_user.indptr, by_user.indices))
+    return indptr, indices, by_user.data
+
+
+def _sort_repeats_by_time(order: Indices, opens_pair: Mask, times: Times) -> None:
+    repeats = np.flatnonzero(~(opens_pair & np.append(opens_pair[1:], True)[: len(order)]))
+    lines = order[repeats]
+    order[repeats] = lines[np.lexsort((times[lines], np.cumsum(opens_pair[repeats])))]
+
+
+def _combine(ratings: Floats, starts: NDArray[np.intp], duplicates: str) -> Floats:
+    if duplicates == "max":
+        return np.maximum.reduceat(ratings, starts)
+    totals = np.add.reduceat(ratings, starts, dtype=np.float64)
+    if duplicates == "mean":
+        totals /= np.diff(starts, append=len(ratings))
+    if np.abs(totals).max() > np.finfo(np.float32).max:
+        raise InvalidData("The ratings of a repeated pair add up past float32. Scale them down.")
+    return totals.astype(np.float32)

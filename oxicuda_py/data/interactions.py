@@ -1,0 +1,103 @@
+"""A matrix of users × items together with its ids."""
+
+from functools import cached_property
+from typing import Any
+
+import scipy.sparse as sp
+
+from oxicuda_py.data.events import Events, Times, ValueRule
+from oxicuda_py.data.ids import IdIndex, Ids, axis_ids
+from oxicuda_py.data.matrices import canonical_csr
+
+__all__ = ["Interactions", "ValueRule", "events_of", "from_events", "user_index"]
+
+
+class Interactions:
+    """What each user did with each item.
+
+    Usually made by `read_interactions` or `split`. To change one, make another.
+
+    Parameters
+    ----------
+    matrix : sparse matrix or array of shape (n_users, n_items)
+        Zero means no interaction. It is copied.
+    user_ids, item_ids : sequence of int or str, optional
+        Distinct ids of the rows and of the columns. The default is 0…n−1.
+
+    Attributes
+    ----------
+    matrix : scipy.sparse.csr_array of float32
+        Sorted, without duplicates or stored zeros.
+    user_ids, item_ids : ndarray of int64 or of str objects
+    times : ndarray of datetime64 or None
+        The time, in UTC, of each entry of ``matrix.data``.
+    seen : scipy.sparse.csr_array
+        A 1 for every pair that was read, even one rated 0 or below the threshold.
+    rule : ValueRule
+        The `binary`, `threshold` and `duplicates` by which the values were read.
+    """
+
+    def __init__(self, matrix: Any, user_ids: Any = None, item_ids: Any = None) -> None:
+        values = canonical_csr(matrix).copy()
+        self._fill(
+            Events.of_matrix(values),
+            axis_ids(user_ids, values.shape[0], "user_ids"),
+            axis_ids(item_ids, values.shape[1], "item_ids"),
+            ValueRule(),
+        )
+
+    def _fill(self, events: Events, user_ids: Ids, item_ids: Ids, rule: ValueRule) -> None:
+        entries = events.under(rule)
+        self._events, self._user_ids, self._item_ids, self._rule = events, user_ids, item_ids, rule
+        self._matrix, self._times = entries.to_csr(), entries.times
+
+    @property
+    def matrix(self) -> sp.csr_array:
+        return self._matrix
+
+    @property
+    def user_ids(self) -> Ids:
+        return self._user_ids
+
+    @property
+    def item_ids(self) -> Ids:
+        return self._item_ids
+
+    @property
+    def times(self) -> Times | None:
+        return self._times
+
+    @property
+    def rule(self) -> ValueRule:
+        return self._rule
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self._events.shape
+
+    @cached_property
+    def seen(self) -> sp.csr_array:
+        return self._events.pattern()
+
+    @cached_property
+    def _user_index(self) -> IdIndex:
+        return IdIndex(self.user_ids)
+
+    def __repr__(self) -> str:
+        n_users, n_items = self.shape
+        return f"<Interactions: {n_users:,} users × {n_items:,} items, {self.matrix.nnz:,} entries>"
+
+
+def from_events(events: Events, user_ids: Ids, item_ids: Ids, rule: ValueRule) -> Interactions:
+    """Interactions from parts that are already checked."""
+    data = Interactions.__new__(Interactions)
+    data._fill(events, user_ids, item_ids, rule)
+    return data
+
+
+def events_of(data: Interactions) -> Events:
+    return data._events
+
+
+def user_index(data: Interactions) -> IdIndex:
+    return data._user_index
