@@ -1,0 +1,62 @@
+"""The ranked lists that a model returns."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from oxicuda_py.data.ids import Ids
+from oxicuda_py.host.rows import Floats, Indices
+
+
+@dataclass(frozen=True, eq=False)
+class Recommendations:
+    """The best items for one history, or for each of a batch, best first.
+
+    Attributes
+    ----------
+    indices : ndarray of int32
+        Columns of the model's weights. A batch has a row of min(k, n_items) for each user, padded
+        with −1. One history gives a vector without padding.
+    scores : ndarray of float32
+        The same shape, padded with −inf. A popular item that fills a place scores 0.
+    user_ids : ndarray or None
+        The user of each row. None for a history given as `items`.
+    item_ids : ndarray
+        The model's whole catalogue: index i stands for ``item_ids[i]``.
+    n_unknown_items : int
+        Distinct items in the histories that the model does not know, which were skipped.
+    n_weak_users : int
+        Users for whom the model has fewer than min(k, n_items) results with a positive score.
+    """
+
+    indices: Indices
+    scores: Floats
+    user_ids: Ids | None
+    item_ids: Ids = field(repr=False)
+    n_unknown_items: int
+    n_weak_users: int
+
+    @property
+    def has_signal(self) -> NDArray[np.bool_]:
+        """For each result, whether the history speaks for it, which is when it scores above 0."""
+        return self.scores > 0
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each result, with ids: `user`, `rank` from 1, `item` and `score`.
+
+        A history given as `items` has no user, and its frame has no such column.
+        """
+        indices, scores = np.atleast_2d(self.indices, self.scores)
+        filled = indices >= 0
+        rows, places = np.nonzero(filled)
+        columns: dict[str, Any] = {
+            "rank": places + 1,
+            "item": self.item_ids[indices[filled]],
+            "score": scores[filled],
+        }
+        if self.user_ids is not None:
+            columns = {"user": self.user_ids[rows], **columns}
+        return pd.DataFrame(columns, copy=False)

@@ -1,0 +1,372 @@
+"""All that a fitted item-to-item model does, whatever fitted its weights."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+from sklearn.base import BaseEstimator, clone
+from sklearn.exceptions import NotFittedError
+
+from oxicuda_py import checks
+from oxicuda_py.backends.protocol import Backend
+from oxicuda_py.backends.selection import select_backend
+from oxicuda_py.data.convert import Histories
+from oxicuda_py.data.ids import IdIndex, Ids
+from oxicuda_py.data.interactions import Interactions, ValueRule
+from oxicuda_py.errors import BackendUnavailable, DimensionMismatch, InvalidConfig, RecsysError
+from oxicuda_py.host.archive import damaged
+from oxicuda_py.host.memory import parse_memory_limit
+from oxicuda_py.host.rows import Floats, Indices, Offsets
+from oxicuda_py.models.histories import requested_histories
+from oxicuda_py.models.popularity import by_popularity, item_popularity
+from oxicuda_py.models.ranking import Eligible, Engine, Progress, Ranking, require_host_memory
+from oxicuda_py.models.recommendations import Recommendations
+from oxicuda_py.models.storage import KIND, SavedModel, write_model
+from oxicuda_py.models.weights import FLOAT32_MAX, Weights
+
+NO_SIGNAL = ("keep", "drop", "popular")
+
+_SMALLEST_POSITIVE = float(np.finfo(np.float32).smallest_subnormal)
+_WEIGHTS_PER_FRAME = 1 << 20
+
+
+class NotFitted(RecsysError, NotFittedError):
+    """The model is used before `fit`."""
+
+
+class Recommender(BaseEstimator):
+    """A model that scores items as history @ W.
+
+    Attributes
+    ----------
+    weights_ : scipy.sparse.csr_array or ndarray of float32, items × items
+        ``weights_[i, j]`` is what item i in a history adds to the score of item j. It is
+        read-only: to change it, assign another matrix.
+    item_ids_ : ndarray
+        The id of each row and column of `weights_`.
+    item_popularity_ : ndarray of int64
+        The training users who gave each item a positive value.
+    rule_ : ValueRule
+        How the training values were read, and so how histories are.
+    backend_ : str
+        The backend that fitted the model.
+    """
+
+    backend: str
+    device: int | None
+    n_threads: int | None
+    memory_limit: Any
+
+    _fitted_extras: ClassVar[tuple[str, ...]] = ()
+
+    # Made on first use, and left out of pickles.
+    _cached_engine: tuple[tuple[Any, ...], Engine] | None = None
+    _cached_popular: Indices | None = None
+
+    @property
+    def weights_(self) -> Any:
+        self._require_fitted()
+        return self._weights.read_only()
+
+    @weights_.setter
+    def weights_(self, matrix: Any) -> None:
+        weights = Weights.checked(matrix, len(self.item_ids_))
+        # Indices that the caller can still write to must not reach compiled code.
+        self._weights = Weights(weights.matrix.copy()) if weights.is_sparse else weights
+        self._cached_engine = None
+
+    @property
+    def item_ids_(self) -> Ids:
+        self._require_fitted()
+        return self._items.ids
+
+    @property
+    def item_popularity_(self) -> Offsets:
+        self._require_fitted()
+        return self._popularity
+
+    def predict(self, histories: Any = None, *, users: Any = None, items: Any = None) -> Floats:
+        """The score of every item, seen or not: histories @ W.
+
+        Parameters
+        ----------
+        histories, users, items
+            As in `recommend`.
+
+        Returns
+        -------
+        ndarray of float32
+            A vector for one history, and users × items for a batch.
+        """
+        given = self._histories(histories, users, items)
+        n_users, n_items = given.values.shape
+        require_host_memory(
+            4 * n_users * n_items,
+            f"The scores of {n_users:,} users × {n_items:,} items",
+            "Use recommend, which keeps only the best, or predict for fewer users at a time.",
+        )
+        scores = self._weights.scores(given.values)
+        return scores[0] if given.single else scores
+
+    def recommend(
+        self,
+        histories: Any = None,
+        k: int = 10,
+        *,
+        users: Any = None,
+        items: Any = None,
+        candidates: Any = None,
+        exclude: Any = None,
+        allow_seen: bool = False,
+        min_score: float | None = None,
+        no_signal: str = "keep",
+        progress: Progress = None,
+    ) -> Recommendations:
+        """The k best items for each history, by descending score and then ascending index.
+
+        Parameters
+        ----------
+        histories : Interactions, DataFrame, matrix or vector
+            Interactions and frames are matched by id, and items that the model does not know are
+            skipped and counted. A matrix or vector has a column for each of `item_ids_`.
+        k : int, default 10
+        users : id or list of ids, optional
+            Only these users of `histories`, in this order. One id gives one history.
+        items : list of ids, or mapping from id to rating, optional
+            One new history, instead of `histories`.
+        candidates : list of ids, optional
+            Rank only these items. Any that the model does not know are skipped with a warning.
+        exclude : list of ids, optional
+            Never recommend these items.
+        allow_seen : bool, default False
+            Whether the items of a history may be recommended to its user.
+        min_score : float, optional
+            Drop the results that score less.
+        no_signal : {"keep", "drop", "popular"}, default "keep"
+            What becomes of results that score 0 or less. "popular" gives their places, and those
+            that `min_score` emptied, to the most popular eligible items, with a score of 0.
+        progress : callable, optional
+            Called with the fraction done.
+
+        Returns
+        -------
+        Recommendations
+        """
+        given = self._histories(histories, users, items)
+        ranking = self._ranking(given, k, candidates, exclude, allow_seen, min_score, no_signal)
+        return ranking.whole(progress)
+
+    def recommend_batches(
+        self,
+        histories: Any = None,
+        k: int = 10,
+        *,
+        users: Any = None,
+        items: Any = None,
+        candidates: Any = None,
+        exclude: Any = None,
+        allow_seen: bool = False,
+        min_score: float | None = None,
+        no_signal: str = "keep",
+        progress: Progress = None,
+    ) -> Iterator[Recommendations]:
+        """The results of `recommend`, for consecutive users, about a million at a time.
+
+        The arguments are those of `recommend`, and are checked before this returns. Each batch
+        counts its own `n_weak_users`, and repeats the `n_unknown_items` of the whole.
+        """
+        given = self._histories(histories, users, items)
+        ranking = self._ranking(given, k, candidates, exclude, allow_seen, min_score, no_signal)
+        return ranking.blocks(progress)
+
+    def similar_items(self, item: Any, k: int = 10) -> pd.DataFrame:
+        """The items whose scores `item` raises most.
+
+        Parameters
+        ----------
+        item : id
+        k : int, default 10
+
+        Returns
+        -------
+        DataFrame
+            `item` and `score`, best first. The scores are the positive weights in the item's row
+            of `weights_`, so there may be fewer than k.
+        """
+        position, k = self._position(item), checks.whole_number("k", k)
+        _, neighbors, weights = self._weights.rows(position, position + 1)
+        raised = np.flatnonzero((weights > 0) & (neighbors != position))
+        best = raised[np.argsort(-weights[raised], kind="stable")[:k]]
+        return pd.DataFrame({"item": self.item_ids_[neighbors[best]], "score": weights[best]})
+
+    def explain(
+        self, history: Any = None, item: Any = None, *, user: Any = None, items: Any = None
+    ) -> pd.DataFrame:
+        """The items of a history that are behind the score of `item`.
+
+        Parameters
+        ----------
+        history : vector, matrix, Interactions or DataFrame
+            One history, or several from which `user` picks one.
+        item : id
+            The item whose score is explained.
+        user : id, optional
+        items : list of ids, or mapping from id to rating, optional
+            A new history, instead of `history`.
+
+        Returns
+        -------
+        DataFrame
+            A row for each history `item` that has a part in the score, largest part first: its
+            `value` in the history, its `weight`, and their product, `contribution`. The
+            contributions add up to the score.
+        """
+        target = self._position(item)
+        values = self._histories(history, user, items).values
+        if values.shape[0] != 1:
+            raise DimensionMismatch(
+                f"explain takes one history, not {values.shape[0]:,}. Pick one with user=…."
+            )
+        weights = self._weights.into(target, values.indices)
+        parts = values.data * weights
+        order = np.argsort(-parts, kind="stable")
+        order = order[parts[order] != 0]
+        return pd.DataFrame(
+            {
+                "item": self.item_ids_[values.indices[order]],
+                "value": values.data[order],
+                "weight": weights[order],
+                "contribution": parts[order],
+            }
+        )
+
+    def weight_batches(self, *, progress: Progress = None) -> Iterator[pd.DataFrame]:
+        """Every weight other than zero, in frames of about a million rows.
+
+        Yields
+        ------
+        DataFrame
+            `item`, `neighbor` and `weight`: what the item in a history adds to the score of the
+            neighbor. Rows come in the order of `item_ids_`.
+        """
+        ids = self.item_ids_
+        for first, rows in self._weights.blocks(_WEIGHTS_PER_FRAME):
+            last = first + rows.n_rows
+            items = np.repeat(ids[first:last], rows.lengths)
+            yield pd.DataFrame(
+                {"item": items, "neighbor": ids[rows.indices], "weight": rows.values}
+            )
+            if progress is not None:
+                progress(last / len(ids))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model to a .npz file at exactly this path, for `load`.
+
+        A file already there is replaced only once the new one is whole.
+        """
+        self._require_fitted()
+        fitted = {name: getattr(self, name) for name in ("backend_", *self._fitted_extras)}
+        parts = (self.rule_, self.item_ids_, self._popularity, self._weights, fitted)
+        write_model(path, SavedModel(type(self).__name__, self.get_params(), *parts))
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_weights" in vars(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if "_cached" not in name}
+
+    def _set_fitted(
+        self, data: Interactions, weights: sp.csr_array | Floats, backend_name: str
+    ) -> None:
+        """Take over the weights of a fit: float32, and with ascending indices if sparse."""
+        self._adopt(Weights(weights), data.item_ids, item_popularity(data.matrix), data.rule)
+        self.backend_ = backend_name
+
+    def _adopt(self, weights: Weights, item_ids: Ids, popularity: Offsets, rule: ValueRule) -> None:
+        self._weights, self._popularity, self.rule_ = weights, popularity, rule
+        self._items = IdIndex(item_ids)
+        self._cached_engine = self._cached_popular = None
+
+    @classmethod
+    def _restored(cls, saved: SavedModel, path: str | os.PathLike[str]) -> Self:
+        attributes = ("backend_", *cls._fitted_extras)
+        if unknown := saved.parameters.keys() - cls._get_param_names():
+            raise damaged(path, KIND, f"{cls.__name__} has no parameter {min(unknown)[:40]!r}")
+        if missing := attributes - saved.fitted.keys():
+            raise damaged(path, KIND, f"it has no {min(missing)}")
+        model = cls(**saved.parameters)
+        model._adopt(saved.weights, saved.item_ids, saved.popularity, saved.rule)
+        for name in attributes:
+            setattr(model, name, saved.fitted[name])
+        return model
+
+    def _fitter(self, data: Interactions) -> Callable[[Mapping[str, float], Self | None], Self]:
+        """For tuning: fits a copy with other penalties, given a fitted neighbour to start from."""
+        return lambda penalties, _neighbor: clone(self).set_params(**penalties).fit(data)
+
+    def _backend(self) -> Backend:
+        return select_backend(self.backend, self.device, self.n_threads)
+
+    def _engine(self) -> Engine:
+        settings = (self.backend, self.device, self.n_threads, self.memory_limit)
+        cached = self._cached_engine
+        if cached is None or cached[0] != settings:
+            self._cached_engine = cached = None  # frees a device's copy before the next is made
+            memory_limit = parse_memory_limit(self.memory_limit)
+            try:
+                backend = self._backend()
+            except BackendUnavailable:  # fitted on another machine; all backends rank alike
+                backend = select_backend("auto", None, self.n_threads)
+            engine = Engine(backend, backend.ranker(self._weights.matrix), memory_limit)
+            self._cached_engine = cached = (settings, engine)
+        return cached[1]
+
+    def _require_fitted(self) -> None:
+        if not self.__sklearn_is_fitted__():
+            raise NotFitted(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+
+    def _position(self, item: Any) -> int:
+        self._require_fitted()
+        if item is None or (np.iterable(item) and not isinstance(item, str | bytes)):
+            raise InvalidConfig(f"item must be the id of one item, not {item!r}.")
+        return int(self._items.require(item, "item")[0])
+
+    def _histories(self, source: Any, users: Any = None, items: Any = None) -> Histories:
+        self._require_fitted()
+        histories = requested_histories(self._items, self.rule_, source, users, items)
+        self._weights.require_finite_scores(histories.values)
+        return histories
+
+    def _ranking(
+        self,
+        histories: Histories,
+        k: int,
+        candidates: Any = None,
+        exclude: Any = None,
+        allow_seen: bool = False,
+        min_score: float | None = None,
+        no_signal: str = "keep",
+    ) -> Ranking:
+        n_users, n_items = histories.values.shape
+        width = min(checks.whole_number("k", k), n_items)
+        if not isinstance(allow_seen, bool | np.bool_):
+            raise InvalidConfig(f"allow_seen must be True or False, not {allow_seen!r}.")
+        if min_score is not None and not checks.is_finite_number(min_score):
+            raise InvalidConfig(f"min_score must be a number or None, not {min_score!r}.")
+        floor = -np.inf if min_score is None else min(max(min_score, -FLOAT32_MAX), FLOAT32_MAX)
+        if checks.one_of("no_signal", no_signal, NO_SIGNAL) != "keep":
+            floor = max(floor, _SMALLEST_POSITIVE)
+        eligible = Eligible.of(self._items, candidates, exclude, n_users)
+        fill = self._popular(eligible.pool) if no_signal == "popular" else None
+        filters = (eligible, bool(allow_seen), float(floor), fill)
+        return Ranking(self._engine(), histories, self.item_ids_, width, *filters)
+
+    def _popular(self, pool: Indices | None) -> Indices:
+        if pool is not None:
+            return by_popularity(self._popularity, pool)
+        if self._cached_popular is None:
+            self._cached_popular = by_popularity(self._popularity)
+        return self._cached_popular

@@ -1,0 +1,161 @@
+"""The model file, format 1, which docs/model-files.md describes field by field."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import asdict
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+
+from oxicuda_py import __version__
+from oxicuda_py.data.ids import Ids, axis_ids
+from oxicuda_py.data.interactions import ValueRule
+from oxicuda_py.data.matrices import check_shape
+from oxicuda_py.errors import InvalidConfig, InvalidData, RecsysError
+from oxicuda_py.host.archive import Arrays, damaged, read_archive, write_archive
+from oxicuda_py.host.rows import Offsets, offsets_of
+from oxicuda_py.models.weights import Weights
+
+KIND = "model"
+FORMAT_VERSION = 1
+
+_Scalar = str | int | float | bool | None
+# A Python string may hold half a surrogate pair, and it must come back as it was.
+_ENCODING = ("utf-8", "surrogatepass")
+
+
+class SavedModel(NamedTuple):
+    name: str
+    parameters: dict[str, Any]
+    rule: ValueRule
+    item_ids: Ids
+    popularity: Offsets
+    weights: Weights
+    fitted: dict[str, Any]  # by attribute name: text, or a value for each item
+
+
+def write_model(path: str | os.PathLike[str], model: SavedModel) -> None:
+    header = {
+        "written_by": __version__,
+        "model": model.name,
+        "parameters": {name: _plain(name, value) for name, value in model.parameters.items()},
+        "rule": asdict(model.rule),
+        "fitted": {name: value for name, value in model.fitted.items() if isinstance(value, str)},
+    }
+    arrays = {
+        **_id_arrays(model.item_ids),
+        "item_popularity": model.popularity,
+        **_weight_arrays(model.weights),
+        **{name: value for name, value in model.fitted.items() if not isinstance(value, str)},
+    }
+    write_archive(path, KIND, FORMAT_VERSION, header, arrays)
+
+
+def read_model(path: str | os.PathLike[str]) -> SavedModel:
+    """Everything in the result is checked, but for what depends on the model's class."""
+    header, arrays = read_archive(path, KIND, FORMAT_VERSION)
+    try:
+        item_ids = _read_ids(arrays)
+        n_items = len(item_ids)
+        popularity = _vector(arrays, "item_popularity", "iu", n_items).astype(np.int64)
+        fitted = _scalars(header, "fitted")
+        for name in arrays:
+            if name.endswith("_"):
+                fitted[name] = _vector(arrays, name, "biuf", n_items)
+        return SavedModel(
+            str(header.get("model")),
+            _scalars(header, "parameters"),
+            _read_rule(_scalars(header, "rule")),
+            item_ids,
+            popularity,
+            _read_weights(arrays, n_items),
+            fitted,
+        )
+    except RecsysError as error:
+        cause, _, _remedy = str(error).partition(". ")
+        raise damaged(path, KIND, cause.rstrip(".")) from error
+
+
+def _plain(name: str, value: Any) -> _Scalar:
+    value = value.item() if isinstance(value, np.generic) else value
+    if not isinstance(value, _Scalar):
+        raise InvalidConfig(f"{name}={value!r} cannot be saved. Set it to a number or to text.")
+    return value
+
+
+def _id_arrays(ids: Ids) -> Arrays:
+    if ids.dtype != object:
+        return {"item_ids": ids}
+    encoded = [text.encode(*_ENCODING) for text in ids]
+    return {
+        "item_id_bytes": np.frombuffer(b"".join(encoded), np.uint8),
+        "item_id_offsets": offsets_of(np.fromiter(map(len, encoded), np.int64, len(encoded))),
+    }
+
+
+def _weight_arrays(weights: Weights) -> Arrays:
+    if not weights.is_sparse:
+        return {"weights": weights.matrix}
+    return {
+        f"weights_{part}": getattr(weights.matrix, part) for part in ("indptr", "indices", "data")
+    }
+
+
+def _read_ids(arrays: Arrays) -> Ids:
+    if "item_ids" in arrays:
+        ids = _vector(arrays, "item_ids", "i")
+        check_shape(1, len(ids))
+        return axis_ids(ids, len(ids), "item_ids")
+    text = _vector(arrays, "item_id_bytes", "u").tobytes()
+    offsets = _offsets(arrays, "item_id_offsets", len(text))
+    check_shape(1, len(offsets) - 1)
+    try:
+        texts = [text[start:stop].decode(*_ENCODING) for start, stop in pairwise(offsets.tolist())]
+    except UnicodeDecodeError:
+        raise InvalidData("item_id_bytes is not UTF-8") from None
+    return axis_ids(np.array(texts, dtype=object), len(texts), "item_ids")
+
+
+def _read_weights(arrays: Arrays, n_items: int) -> Weights:
+    if "weights" in arrays:
+        return Weights.checked(arrays["weights"], n_items)
+    values = _vector(arrays, "weights_data", "f")
+    indices = _vector(arrays, "weights_indices", "i", len(values))
+    indptr = _offsets(arrays, "weights_indptr", len(values), n_items + 1)
+    # Assigned, because the constructor would narrow the indices before anything checked them.
+    matrix = sp.csr_array((n_items, n_items), dtype=np.float32)
+    matrix.data, matrix.indices, matrix.indptr = values, indices, indptr
+    return Weights.checked(matrix, n_items)
+
+
+def _read_rule(fields: Mapping[str, Any]) -> ValueRule:
+    if fields.keys() != asdict(ValueRule()).keys():
+        raise InvalidData(f"its rule has the fields {sorted(fields)}")
+    return ValueRule(**fields)
+
+
+def _scalars(header: Mapping[str, Any], name: str) -> dict[str, Any]:
+    fields = header.get(name)
+    if not isinstance(fields, dict) or not all(isinstance(v, _Scalar) for v in fields.values()):
+        raise InvalidData(f"its header has no valid {name!r}")
+    return fields
+
+
+def _vector(arrays: Arrays, name: str, kinds: str, length: int | None = None) -> NDArray[Any]:
+    if name not in arrays:
+        raise InvalidData(f"it has no {name}")
+    array = arrays[name]
+    if array.ndim != 1 or array.dtype.kind not in kinds or length not in (None, len(array)):
+        raise InvalidData(f"{name} cannot be {array.dtype} of shape {array.shape}")
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
+def _offsets(arrays: Arrays, name: str, end: int, length: int | None = None) -> NDArray[Any]:
+    offsets = _vector(arrays, name, "i", length)
+    rises = len(offsets) and offsets[0] == 0 and (offsets[1:] >= offsets[:-1]).all()
+    if not rises or offsets[-1] != end:
+        raise InvalidData(f"{name} does not rise from 0 to {end:,}")
+    return offsets

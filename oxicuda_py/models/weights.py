@@ -1,0 +1,111 @@
+"""A model's weights, sparse or dense, behind one face. Dense ones are never copied."""
+
+import copy
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+
+from oxicuda_py.data.matrices import canonical_csr, on_host
+from oxicuda_py.errors import DimensionMismatch, InvalidData
+from oxicuda_py.host.rows import Floats, Indices, Rows
+
+FLOAT32_MAX = float(np.finfo(np.float32).max)
+# Rounding may carry a float32 sum a little past its exact value.
+LARGEST_SCORE = FLOAT32_MAX / 2
+_SCORES_AT_ONCE = 1 << 22
+
+
+class Weights:
+    """W as a canonical float32 CSR array or a C-contiguous float32 array, already checked."""
+
+    def __init__(self, matrix: sp.csr_array | Floats) -> None:
+        self.matrix: Any = matrix
+        self.is_sparse = sp.issparse(matrix)
+        self.n_items: int = matrix.shape[0]
+
+    @classmethod
+    def checked(cls, source: Any, n_items: int) -> "Weights":
+        """From a matrix of unknown origin. Sparse arrays may be shared with `source`."""
+        matrix = on_host(source)
+        if matrix.shape != (n_items, n_items):
+            raise DimensionMismatch(
+                f"The weights must have a row and a column for each of the model's {n_items:,} "
+                f"items, not the shape {matrix.shape}."
+            )
+        if sp.issparse(matrix):
+            return cls(canonical_csr(matrix))
+        if matrix.dtype.kind in "biuf":
+            with np.errstate(over="ignore"):
+                weights = cls(np.require(matrix, np.float32, "CA"))
+            if np.isfinite(weights.largest):
+                return weights
+        raise InvalidData("The weights must be finite numbers that fit float32.")
+
+    def read_only(self) -> Any:
+        """A view for users. An edit in place would pass by the checks and the device's copy."""
+        if not self.is_sparse:
+            return _locked(self.matrix)
+        view = copy.copy(self.matrix)
+        view.data, view.indices, view.indptr = map(_locked, (view.data, view.indices, view.indptr))
+        return view
+
+    @cached_property
+    def largest(self) -> float:
+        """The largest magnitude, or NaN if there is one."""
+        return _largest_magnitude(self.matrix.data if self.is_sparse else self.matrix)
+
+    def require_finite_scores(self, histories: sp.csr_array) -> None:
+        largest_value = _largest_magnitude(histories.data)
+        if largest_value * self.n_items * self.largest < LARGEST_SCORE:
+            return
+        if abs(histories).astype(np.float64).sum(axis=1).max() * self.largest >= LARGEST_SCORE:
+            raise InvalidData(
+                f"History values as large as {largest_value:.3g}, times weights as large as "
+                f"{self.largest:.3g}, can overflow a float32 score. Scale the values down."
+            )
+
+    def scores(self, histories: sp.csr_array) -> Floats:
+        """histories @ W, as a dense array."""
+        if not self.is_sparse:
+            return histories @ self.matrix
+        scores = np.empty(histories.shape, np.float32)
+        step = max(1, _SCORES_AT_ONCE // self.n_items)
+        for start in range(0, len(scores), step):
+            users = slice(start, start + step)
+            (histories[users] @ self.matrix).toarray(out=scores[users])
+        return scores
+
+    def into(self, target: int, sources: Indices) -> Floats:
+        """W[sources, target]."""
+        if not len(sources):
+            return np.empty(0, np.float32)
+        return self.matrix[sources, np.full(len(sources), target)]
+
+    def rows(self, start: int, stop: int) -> Rows:
+        """The weights other than zero in these rows."""
+        return Rows.of(sp.csr_array(self.matrix[start:stop]))
+
+    def blocks(self, n_entries: int) -> Iterator[tuple[int, Rows]]:
+        """All rows in order, as (first row, rows), with about `n_entries` weights in a block."""
+        if self.is_sparse:
+            marks = np.arange(n_entries, self.matrix.nnz, n_entries)
+            cuts = np.searchsorted(self.matrix.indptr, marks)
+        else:
+            cuts = np.arange(0, self.n_items, max(1, n_entries // self.n_items))
+        for start, stop in pairwise(np.unique([0, *cuts, self.n_items]).tolist()):
+            yield start, self.rows(start, stop)
+
+
+def _locked(array: NDArray[Any]) -> NDArray[Any]:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def _largest_magnitude(values: Floats) -> float:
+    return float(np.maximum(values.max(initial=0), -values.min(initial=0)))
