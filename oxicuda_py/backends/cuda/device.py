@@ -1,0 +1,109 @@
+"""One GPU through CuPy: its context, its memory, and the launching of kernels."""
+
+import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from oxicuda_py.backends.cuda import remedies
+from oxicuda_py.backends.cuda.loader import Loader
+from oxicuda_py.errors import BackendUnavailable, InsufficientMemory
+from oxicuda_py.host.rows import Rows
+
+Array = Any  # a cupy.ndarray
+
+
+class DeviceRows(NamedTuple):
+    indptr: Array
+    indices: Array
+    values: Array
+
+
+class Gpu:
+    """Everything but `active` and `free_memory` is called inside `with gpu.active()`."""
+
+    def __init__(self, cupy: Any, index: int) -> None:
+        properties = cupy.cuda.runtime.getDeviceProperties(index)
+        self.cupy = cupy
+        self.index = index
+        self.name: str = properties["name"].decode()
+        self.capability: tuple[int, int] = (properties["major"], properties["minor"])
+        self.total_memory: int = properties["totalGlobalMem"]
+        self.multiprocessors: int = properties["multiProcessorCount"]
+        self.loader = Loader(cupy)
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """Make this the thread's device, and finish its work before another thread goes on."""
+        try:
+            with self.cupy.cuda.Device(self.index):
+                yield
+                self.cupy.cuda.get_current_stream().synchronize()
+        except self.cupy.cuda.memory.OutOfMemoryError as error:
+            raise InsufficientMemory(
+                f"The GPU ({self.name}) ran out of memory. {error} Stop other programs that use "
+                "it, set a lower memory_limit, or use the cpu backend."
+            ) from error
+
+    def free_memory(self) -> int:
+        """What the driver has left and what CuPy's pool holds idle, within the pool's limit."""
+        with self.active():
+            pool = self.cupy.get_default_memory_pool()
+            free = self.cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
+            limit = pool.get_limit()
+            return int(min(free, max(limit - pool.used_bytes(), 0)) if limit else free)
+
+    def upload(self, rows: Rows) -> DeviceRows:
+        return DeviceRows(*map(self.cupy.asarray, rows))
+
+    def launch(
+        self, kernel: str, grid: tuple[int, ...], threads: int, *args: Any, shared_bytes: int = 0
+    ) -> None:
+        """Run "file.function". Tuples are spread, and Python's numbers go in as int and float."""
+        function = self.loader.kernel(kernel)
+        function(grid, (threads,), tuple(_flatten(args)), shared_mem=shared_bytes)
+
+
+def _flatten(args: tuple[Any, ...]) -> Iterator[Any]:
+    for arg in args:
+        if isinstance(arg, tuple):
+            yield from _flatten(arg)
+        elif type(arg) in (bool, int):
+            yield np.int32(arg)
+        else:
+            yield np.float32(arg) if type(arg) is float else arg
+
+
+def import_cupy() -> Any:
+    try:
+        return importlib.import_module("cupy")
+    except Exception as error:  # a broken installation raises many kinds
+        raise BackendUnavailable(remedies.for_import(error)) from error
+
+
+def count_devices(cupy: Any) -> int:
+    try:
+        return int(cupy.cuda.runtime.getDeviceCount())
+    except Exception as error:
+        raise BackendUnavailable(remedies.for_driver(error)) from error
+
+
+def open_gpu(device: int | None) -> Gpu:
+    """The GPU of this index, or CuPy's current one. Each is opened once."""
+    cupy = import_cupy()
+    count = count_devices(cupy)
+    if (device or 0) >= count:
+        raise BackendUnavailable(
+            f"There is no GPU {device or 0}: CUDA sees {count}, numbered from 0. Choose another "
+            "device, or check CUDA_VISIBLE_DEVICES."
+        )
+    try:
+        return _opened(cupy, cupy.cuda.runtime.getDevice() if device is None else device)
+    except Exception as error:
+        raise BackendUnavailable(remedies.for_driver(error)) from error
+
+
+_opened = cache(Gpu)

@@ -1,0 +1,42 @@
+"""The sizes at which the backend changes its way of working. Tests shrink them to force each."""
+
+from dataclasses import dataclass
+
+WARP = 32
+
+
+@dataclass(frozen=True)
+class Limits:
+    """None that affects a result's bits depends on the card. Blocks are whole warps."""
+
+    # No kernel has more resident at once, given its registers.
+    threads_per_multiprocessor: int = 1024
+
+    gram_threads: int = 256
+    # Shared memory for one tile of a row of G.
+    gram_tile_bytes: int = 32 << 10
+    # A dense chunk of users for SYRK.
+    chunk_bytes: int = 256 << 20
+    # Operations of SYRK that take as long as one product of the sparse kernel.
+    sparse_product_cost: float = 400
+
+    greedy_threads: int = 256
+    # The most coordinates in a working set. A small block holds fewer.
+    working_set: int = 2048
+    # Coordinates that a working set takes beyond twice the support.
+    newcomers: int = 512
+
+    # The block for a column with fewer possible candidates than each bound.
+    residual_threads: tuple[tuple[int | None, int], ...] = ((1024, 32), (16384, 128), (None, 512))
+    # Candidates that a column needs for each warp that moves one at the same time.
+    candidates_per_warp: int = 32
+    # Screening scans the catalogue for a column that may reach this share of it.
+    scan_share: float = 1 / 4
+
+    top_k_threads: int = 256
+    # The largest k of the fast selection, and the keys that it can shortlist.
+    small_k: int = 128
+    shortlist: int = 1024
+
+
+DEFAULT = Limits()

@@ -1,0 +1,137 @@
+"""Emulated devices and their arrays, which wrap NumPy's so that host and device cannot mix."""
+
+import threading
+import weakref
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+N_DEVICES = 2
+
+
+class OutOfMemoryError(MemoryError):
+    def __init__(self, size, total, limit=0):
+        super().__init__(f"Out of memory allocating {size:,} bytes (allocated so far: {total:,}).")
+
+
+class _Thread(threading.local):
+    device = 0  # as in CUDA, a new thread begins on the first device
+
+
+this_thread = _Thread()
+
+
+class Memory:
+    """Counts live device bytes, so that tests can hold the backend to its stated footprint."""
+
+    def __init__(self):
+        self.capacity = 1 << 30
+        self.peak = 0
+        self._live = {}
+
+    @property
+    def used(self):
+        return sum(self._live.copy().values())
+
+    def track(self, array):
+        owner = array.base if isinstance(array.base, np.ndarray) else array
+        if id(owner) not in self._live:
+            used = self.used
+            if used + owner.nbytes > self.capacity:
+                raise OutOfMemoryError(owner.nbytes, used)
+            self._live[id(owner)] = owner.nbytes
+            self.peak = max(self.peak, used + owner.nbytes)
+            weakref.finalize(owner, self._live.pop, id(owner))
+
+
+memory = Memory()
+
+
+def unwrap(value):
+    """The NumPy arrays behind device arrays. A host array among them is an error."""
+    if isinstance(value, ndarray):
+        value.require_current_device()
+        return value.host
+    if isinstance(value, np.ndarray):
+        raise TypeError("A host array was mixed with device arrays.")
+    if isinstance(value, tuple | list):
+        return type(value)(map(unwrap, value))
+    return value
+
+
+def wrap(value):
+    """Results stay on the device. As in CuPy, a scalar becomes an array of no dimensions."""
+    if isinstance(value, np.ndarray | np.generic):
+        return ndarray(np.asarray(value))
+    return tuple(map(wrap, value)) if isinstance(value, tuple | list) else value
+
+
+def on_device(function, keywords=()):
+    """A NumPy function as one of device arrays, which takes only these keywords."""
+
+    def call(*args, **kwargs):
+        if unknown := kwargs.keys() - set(keywords):
+            raise TypeError(f"The stand-in's {function.__name__} does not take {unknown}.")
+        given = {name: unwrap(value) for name, value in kwargs.items()}
+        with np.errstate(all="ignore"):  # a GPU gives no floating-point warnings
+            result = function(*unwrap(args), **given)
+        return wrap(result) if kwargs.get("out") is None else kwargs["out"]
+
+    call.keywords = keywords
+    return call
+
+
+REDUCTION = ("axis", "out", "keepdims")
+METHODS = {
+    **dict.fromkeys(["all", "any", "max", "min", "argmax", "argmin"], REDUCTION),
+    **dict.fromkeys(["sum", "mean"], (*REDUCTION, "dtype")),
+    **dict.fromkeys(["diagonal", "fill", "item", "ravel", "reshape", "transpose", "view"], ()),
+    "astype": ("order", "copy"),
+    "copy": ("order",),
+    "trace": ("dtype",),
+}
+_SPECIAL_METHODS = ["getitem", "setitem", "len", "bool", "int", "float"]
+ATTRIBUTES = ["shape", "ndim", "size", "dtype", "itemsize", "nbytes", "flags", "strides", "T"]
+
+
+class ndarray(NDArrayOperatorsMixin):
+    def __init__(self, host):
+        memory.track(host)
+        self.host = host
+        self._device = this_thread.device
+
+    def require_current_device(self):
+        if self._device != this_thread.device:
+            raise ValueError(f"An array of device {self._device} was used on {this_thread.device}.")
+
+    def get(self):
+        return np.array(self.host, order="C")
+
+    def __array__(self, dtype=None, copy=None):
+        raise TypeError("Implicit conversion to a NumPy array is not allowed.")
+
+    def __array_ufunc__(self, ufunc, method, *inputs, out=(None,), **kwargs):
+        if method != "__call__":
+            return NotImplemented
+        return on_device(ufunc, ("out", "dtype"))(*inputs, out=out[0], **kwargs)
+
+    @property
+    def __cuda_array_interface__(self):
+        return self.host.__array_interface__
+
+
+def _forward(name, keywords=()):
+    setattr(ndarray, name, on_device(getattr(np.ndarray, name), keywords))
+
+
+for _name, _keywords in METHODS.items():
+    _forward(_name, _keywords)
+for _name in _SPECIAL_METHODS:
+    _forward(f"__{_name}__")
+for _name in ATTRIBUTES:
+    _get = getattr(np.ndarray, _name).__get__
+    setattr(ndarray, _name, property(lambda self, get=_get: _attribute(get(self.host))))
+
+
+def _attribute(value):
+    return wrap(value) if isinstance(value, np.ndarray) else value

@@ -1,0 +1,86 @@
+"""Turns CUDA source into a shared library for the emulator, with g++ and a cache on disk."""
+
+import ctypes
+import fcntl
+import hashlib
+import re
+import subprocess
+from functools import cache
+from itertools import count
+from pathlib import Path
+
+HERE = Path(__file__).parent
+CACHE = HERE.parent.parent / ".emulator_cache"
+
+# Fortified longjmp refuses to change stacks. Contraction would fuse __fmul_rn and __fadd_rn.
+COMMON = ["-std=c++17", "-fPIC", "-fno-plt", "-U_FORTIFY_SOURCE", "-ffp-contract=off", f"-I{HERE}"]
+INSTRUMENTED = [
+    "-O1",
+    "-fno-strict-aliasing",
+    "-fno-exceptions",
+    "-fno-math-errno",
+    "-fsanitize=thread,bounds,shift,signed-integer-overflow,integer-divide-by-zero",
+    "--param=tsan-instrument-func-entry-exit=0",
+    "-include",
+    "cuda.h",
+]
+
+KERNEL = re.compile(r'extern "C" __global__ void\s+(?:__launch_bounds__\([^)]*\)\s+)?(\w+)')
+DYNAMIC_SHARED = re.compile(r"extern __shared__ ([\w ]+) (\w+)\[\];")
+STATIC_SHARED = re.compile(r"__shared__ ([\w ]+) (\w+)((?:\[[^\]]+\])*);")
+
+
+@cache
+def runtime():
+    path = _build((HERE / "runtime.cpp").read_text(), ["-O2", "-fno-semantic-interposition"])
+    library = ctypes.CDLL(str(path))
+    library.run_kernel.restype = ctypes.c_char_p
+    return library
+
+
+def compile_kernels(code, architecture):
+    flags = [*INSTRUMENTED, f"-D__CUDA_ARCH__={architecture}"]
+    return ctypes.CDLL(str(_build(_as_cpp(code), flags, runtime()._name)))
+
+
+def _as_cpp(code):
+    """Only shared memory needs rewriting: each resident block gets its own from the runtime."""
+    declarations = count()
+
+    def static_shared(match):
+        kind, name, shape = match.groups()
+        memory = f'emulator::static_shared({next(declarations)}, "{name}", sizeof({kind}{shape}))'
+        return f"auto& {name} = *static_cast<{kind}(*){shape}>({memory});"
+
+    code = DYNAMIC_SHARED.sub(r"\1* \2 = static_cast<\1*>(emulator::dynamic_shared());", code)
+    code = STATIC_SHARED.sub(static_shared, code)
+    return code + "".join(f"\nEXPORT_KERNEL({name})" for name in KERNEL.findall(code))
+
+
+def _build(source, flags, *libraries):
+    headers = [path.read_text() for path in sorted(HERE.glob("*.h"))]
+    recipe = repr((source, COMMON, flags, libraries, headers, _toolchain()))
+    library = CACHE / f"{hashlib.sha256(recipe.encode()).hexdigest()[:20]}.so"
+    CACHE.mkdir(exist_ok=True)
+    with library.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # test processes that run side by side build it once
+        if not library.exists():
+            compiled, linked = library.with_suffix(".o"), library.with_suffix(".partial")
+            _gxx(*COMMON, *flags, "-xc++", "-c", "-", "-o", compiled, source=source)
+            # Linked apart, since -fsanitize would bring in the sanitizers' own runtimes.
+            _gxx("-shared", "-Wl,-z,defs,-Bsymbolic", compiled, *libraries, "-o", linked)
+            compiled.unlink()
+            linked.rename(library)
+    return library
+
+
+@cache
+def _toolchain():
+    return _gxx("-dumpmachine") + _gxx("--version")
+
+
+def _gxx(*arguments, source=None):
+    run = subprocess.run(["g++", *arguments], input=source, capture_output=True, encoding="utf-8")
+    if run.returncode:
+        raise RuntimeError(f"g++ failed:\n{run.stderr}")
+    return run.stdout
