@@ -4,7 +4,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from oxicuda_py.host.rows import Indices, Offsets, offsets_of
+from oxicuda_py.host.rows import Floats, Indices, Offsets, Rows, offsets_of
 
 
 def item_popularity(matrix: sp.csr_array) -> Offsets:
@@ -20,6 +20,21 @@ def by_popularity(popularity: Offsets, pool: Indices | None = None) -> Indices:
     return pool[np.argsort(-popularity[pool], kind="stable")]
 
 
+class PopularityRanker:
+    """Ranks as a backend's ranker does, by popularity alone."""
+
+    def __init__(self, popularity: Offsets) -> None:
+        self._popularity, self._order = popularity, by_popularity(popularity)
+
+    def top_k(
+        self, histories: Rows, hidden: Rows, pool: Indices | None, k: int
+    ) -> tuple[Indices, Floats]:
+        order = self._order if pool is None else by_popularity(self._popularity, pool)
+        lists = np.full((hidden.n_rows, k), -1, np.int32)
+        fill_in_order(lists, order, hidden.to_csr(len(self._popularity)))
+        return lists, np.where(lists < 0, -np.inf, self._popularity[lists]).astype(np.float32)
+
+
 def fill_in_order(lists: Indices, order: Indices, hidden: sp.csr_array) -> None:
     """Replace the trailing −1s of each list by the first items of `order` that may go there.
 
@@ -31,18 +46,18 @@ def fill_in_order(lists: Indices, order: Indices, hidden: sp.csr_array) -> None:
     n_listed, n_hidden = listed.sum(axis=1), np.diff(hidden.indptr)
     # However its barred items fall, a list is full after this many of the order.
     n_tried = np.where(n_listed < width, np.minimum(width + n_hidden, len(order)), 0)
-    users, items = _owners(n_tried), order[_places(n_tried)]
+    users, items = owners(n_tried), order[_places(n_tried)]
     barred = np.concatenate(
-        [_owners(n_listed) * n_items + lists[listed], _owners(n_hidden) * n_items + hidden.indices]
+        [owners(n_listed) * n_items + lists[listed], owners(n_hidden) * n_items + hidden.indices]
     )
-    allowed = ~_among(users * n_items + items, np.sort(barred))
+    allowed = ~among(users * n_items + items, np.sort(barred))
     users, items = users[allowed], items[allowed]
     places = n_listed[users] + _places(np.bincount(users, minlength=n_users))
     fits = places < width
     lists[users[fits], places[fits]] = items[fits]
 
 
-def _owners(lengths: NDArray[np.integer]) -> Offsets:
+def owners(lengths: NDArray[np.integer]) -> Offsets:
     """For rows of these lengths laid end to end, the row of each entry."""
     return np.repeat(np.arange(len(lengths), dtype=np.int64), lengths)
 
@@ -53,5 +68,6 @@ def _places(lengths: NDArray[np.integer]) -> Offsets:
     return np.arange(offsets[-1]) - np.repeat(offsets[:-1], lengths)
 
 
-def _among(keys: Offsets, ascending: Offsets) -> NDArray[np.bool_]:
+def among(keys: Offsets, ascending: Offsets) -> NDArray[np.bool_]:
+    """Like np.isin for keys of at least 0, without sorting anything again."""
     return np.append(ascending, -1)[np.searchsorted(ascending, keys)] == keys

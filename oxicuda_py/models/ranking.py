@@ -58,6 +58,9 @@ class Eligible(NamedTuple):
         return cls(np.delete(np.arange(len(items), dtype=np.int32), excluded), nothing)
 
 
+EVERY_ITEM = Eligible(None, np.empty(0, np.int32))
+
+
 @dataclass(frozen=True)
 class Ranking:
     """A checked request for recommendations, which can be answered whole or block by block."""
@@ -66,10 +69,10 @@ class Ranking:
     histories: Histories
     item_ids: Ids
     width: int
-    eligible: Eligible
-    allow_seen: bool
-    min_score: float  # lower scores are dropped
-    fill_order: Indices | None  # the items that fill the places left empty
+    eligible: Eligible = EVERY_ITEM
+    allow_seen: bool = False
+    min_score: float = -math.inf  # lower scores are dropped
+    fill_order: Indices | None = None  # the items that fill the places left empty
 
     @property
     def n_users(self) -> int:
@@ -186,8 +189,8 @@ def _rows(matrix: sp.csr_array, start: int, stop: int) -> Rows:
     entries = slice(indptr[0], indptr[-1])
     return Rows(
         indptr - indptr[0],
-        np.require(matrix.indices[entries], np.int32, "CW"),
-        np.require(matrix.data[entries], np.float32, "CW"),
+        np.require(matrix.indices[entries], np.int32, ["C", "W"]),
+        np.require(matrix.data[entries], np.float32, ["C", "W"]),
     )
 
 

@@ -41,7 +41,7 @@ class Weights:
             return cls(canonical_csr(matrix))
         if matrix.dtype.kind in "biuf":
             with np.errstate(over="ignore"):
-                weights = cls(np.require(matrix, np.float32, "CA"))
+                weights = cls(np.require(matrix, np.float32, ["C", "A"]))
             if np.isfinite(weights.largest):
                 return weights
         raise InvalidData("The weights must be finite numbers that fit float32.")
