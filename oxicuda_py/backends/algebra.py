@@ -50,6 +50,9 @@ class Algebra(Protocol):
     def eigh(self, a: Array) -> tuple[Array, Array]:
         """Ascending eigenvalues of a symmetric matrix, and eigenvectors as columns."""
 
+    def eigenvalues(self, a: Array) -> Array:
+        """The same, without the vectors."""
+
     def svd(self, a: Array) -> tuple[Array, Array, Array]:
         """The thin U, descending s and Vᵀ."""
 
@@ -153,6 +156,9 @@ class HostAlgebra:
 
     def eigh(self, a: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return np.linalg.eigh(a)
+
+    def eigenvalues(self, a: np.ndarray) -> np.ndarray:
+        return np.linalg.eigvalsh(a)
 
     def svd(self, a: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         try:

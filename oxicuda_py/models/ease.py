@@ -1,0 +1,250 @@
+"""EASE, the closed-form ridge sibling of SLIM (Steck, 2019)."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse as sp
+
+from oxicuda_py import checks
+from oxicuda_py.backends.algebra import add_to_diagonal
+from oxicuda_py.backends.inverse import negated_inverse, workspace_bytes
+from oxicuda_py.backends.problem import Problem
+from oxicuda_py.backends.protocol import Backend
+from oxicuda_py.data.convert import as_interactions
+from oxicuda_py.errors import InvalidLambda
+from oxicuda_py.host.memory import format_bytes
+from oxicuda_py.host.rows import Floats, Indices, Rows, offsets_of
+from oxicuda_py.host.threads import run_all
+from oxicuda_py.models.recommender import Recommender
+from oxicuda_py.training.budget import host_budget, memory_budget, require_memory
+
+# (G_jj + λ₂) · P_jj is how much item j's near-copies magnify float32's rounding of 6e-8.
+MAX_INFLATION = 2e4
+
+_ROWS_PER_TASK = 256
+_BYTES_PER_KEPT_WEIGHT = 24  # an index and a value, in three copies while W is assembled
+_SHARE_OF_INVERSE = 0.98  # of the progress shown
+
+
+@dataclass(frozen=True)
+class EasePlan:
+    """What a fit would take. Sizes are in bytes."""
+
+    backend: str
+    n_users: int
+    n_items: int
+    memory: int
+    budget: int
+    host_memory: int  # beside a GPU's; 0 when the backend's memory is the host's
+    host_budget: int
+
+    @property
+    def fits(self) -> bool:
+        return self.memory <= self.budget and self.host_memory <= self.host_budget
+
+    def __str__(self) -> str:
+        def of(needed: int, budget: int) -> str:
+            verdict = "" if needed <= budget else ", which is too little"
+            return f"{format_bytes(needed)}, of {format_bytes(budget)} available{verdict}"
+
+        lines = [
+            f"EASE on {self.n_users:,} users × {self.n_items:,} items",
+            f"Backend: {self.backend}",
+            f"Work: {float(self.n_items) ** 3:.2g} floating-point operations",
+            f"Memory: {of(self.memory, self.budget)}",
+        ]
+        if self.host_memory:
+            lines.append(f"Host memory: {of(self.host_memory, self.host_budget)}")
+        return "\n".join(lines)
+
+    def _require_room(self) -> None:
+        what = f"EASE on {self.n_items:,} items"
+        remedy = (
+            "It holds a dense items × items matrix. Drop the rarest items, allow more memory, or "
+            "use SLIM, which needs no such matrix."
+        )
+        require_memory(self.memory, self.budget, what, remedy)
+        require_memory(self.host_memory, self.host_budget, f"On the host, {what}", remedy)
+
+
+class EASE(Recommender):
+    """Item-to-item ridge regression with a zero diagonal, solved by one matrix inverse.
+
+    With P = (XᵀX + λ₂I)⁻¹, W[i, j] = −P[i, j] / P[j, j]. W is dense and signed. A fit takes
+    n_items³ operations and one float32 array of n_items², which becomes `weights_`.
+
+    Parameters
+    ----------
+    lambda_l2 : float, default 500.0
+        The ridge penalty, above 0. It is not divided by the number of users.
+    top_k : int, optional
+        Keep only this many weights in each column, those of the largest magnitude, in a sparse W.
+    backend : {"auto", "cuda", "cpu", "numpy"}, default "auto"
+    device : int, optional
+        The GPU's number.
+    n_threads : int, optional
+        By default, every core.
+    memory_limit : int or str, optional
+        Bytes, or a size such as "6GB". By default, most of what is free.
+
+    Attributes
+    ----------
+    weights_ : ndarray of float32, items × items, or scipy.sparse.csr_array with `top_k`
+    item_ids_, item_popularity_, rule_, backend_
+        As for every recommender.
+    """
+
+    def __init__(
+        self,
+        *,
+        lambda_l2: float = 500.0,
+        top_k: int | None = None,
+        backend: str = "auto",
+        device: int | None = None,
+        n_threads: int | None = None,
+        memory_limit: int | str | None = None,
+    ) -> None:
+        self.lambda_l2 = lambda_l2
+        self.top_k = top_k
+        self.backend = backend
+        self.device = device
+        self.n_threads = n_threads
+        self.memory_limit = memory_limit
+
+    def fit(
+        self, X: Any, y: None = None, *, progress: Callable[[float], None] | None = None
+    ) -> Self:
+        """Compute the weights.
+
+        Parameters
+        ----------
+        X : Interactions, DataFrame, or a sparse or dense matrix of users × items
+        y : None
+            Ignored.
+        progress : callable, optional
+            Called with the fraction done.
+
+        Returns
+        -------
+        self
+
+        Raises
+        ------
+        InsufficientMemory
+            Before the matrix is allocated, if it will not fit.
+        InvalidLambda
+            Also when `lambda_l2` is too small for float32 to invert the matrix of this data.
+        """
+        lambda_l2, top_k = self._checked_settings()
+        backend, data = self._backend(), as_interactions(X)
+        problem = Problem.of(data.matrix)
+        self._plan(problem, backend, top_k)._require_room()
+        report = progress or (lambda _done: None)
+        report(0.0)
+        matrix = _invert(backend, problem, lambda_l2, lambda done: report(_SHARE_OF_INVERSE * done))
+        if top_k is None:
+            weights = _dense_weights(matrix, backend.n_threads)
+        else:
+            weights = _pruned_weights(matrix, top_k, backend.n_threads)
+        self._set_fitted(data, weights, backend.name)
+        report(1.0)
+        return self
+
+    def plan(self, X: Any) -> EasePlan:
+        """The work and memory that `fit` would take, without fitting. Print it.
+
+        Parameters
+        ----------
+        X : as in `fit`
+
+        Returns
+        -------
+        EasePlan
+            With `memory` and `budget` in bytes, and `fits`.
+        """
+        _, top_k = self._checked_settings()
+        return self._plan(Problem.of(as_interactions(X).matrix), self._backend(), top_k)
+
+    def _checked_settings(self) -> tuple[float, int | None]:
+        lambda_l2 = checks.penalty("lambda_l2", self.lambda_l2, may_be_zero=False)
+        return lambda_l2, checks.optional_whole_number("top_k", self.top_k)
+
+    def _plan(self, problem: Problem, backend: Backend, top_k: int | None) -> EasePlan:
+        n = problem.n_items
+        matrix = 4 * n * n
+        # The solver's footprint may count a binary X's G in 16 bits, and EASE's has 32.
+        building = backend.footprint(problem, "gram", 0, 0).shared + problem.binary * 2 * n * n
+        n_workers = backend.n_threads if backend.on_host else 1
+        memory = max(building, matrix + workspace_bytes(backend.algebra, n, n_workers))
+        with_weights = matrix + _BYTES_PER_KEPT_WEIGHT * n * min(top_k or 0, n - 1)
+        budget = memory_budget(backend, self.memory_limit)
+        if backend.on_host:
+            sizes = (max(memory, with_weights), budget, 0, 0)
+        else:
+            sizes = (memory, budget, with_weights, host_budget())
+        return EasePlan(backend.name, problem.n_users, n, *sizes)
+
+
+def _invert(
+    backend: Backend, problem: Problem, lambda_l2: float, progress: Callable[[float], None]
+) -> Floats:
+    """−P, on the host."""
+    algebra = backend.algebra
+    matrix = backend.gram(problem)
+    with algebra.active():
+        add_to_diagonal(algebra, matrix, lambda_l2)
+        if negated_inverse(algebra, matrix, progress):
+            inflation = -algebra.to_host(matrix.diagonal()) * (problem.norms + lambda_l2)
+            if np.all((inflation > 0) & (inflation <= MAX_INFLATION)):
+                return algebra.to_host(matrix)
+    # P_jj ≤ 1/λ₂, so this penalty keeps the inflation in bounds whatever the data.
+    enough = max(2 * problem.norms.max() / MAX_INFLATION, 10 * lambda_l2)
+    raise InvalidLambda(
+        f"lambda_l2={lambda_l2:g} is too small for this data: some items are so nearly alike that "
+        f"float32 cannot invert XᵀX + λ₂I. Raise lambda_l2 to about {enough:.1g}. Large values "
+        "such as play counts are better read as binary, or as their logarithms."
+    )
+
+
+def _row_blocks(n: int) -> list[slice]:
+    return [slice(first, first + _ROWS_PER_TASK) for first in range(0, n, _ROWS_PER_TASK)]
+
+
+def _dense_weights(matrix: Floats, n_threads: int) -> Floats:
+    """W from −P, in place."""
+    diagonal = -matrix.diagonal()
+    np.fill_diagonal(matrix, 0)
+    run_all(
+        lambda rows: np.divide(matrix[rows], diagonal, out=matrix[rows]),
+        _row_blocks(len(matrix)),
+        n_threads,
+    )
+    return matrix
+
+
+def _pruned_weights(matrix: Floats, top_k: int, n_threads: int) -> sp.csr_array:
+    """W from −P, whose symmetry makes row j a multiple of W's column j."""
+    n = len(matrix)
+    kept: dict[int, tuple[Indices, Floats]] = {}
+
+    def prune(columns: slice) -> None:
+        for column in range(n)[columns]:
+            weights = matrix[column] / -matrix[column, column]
+            weights[column] = 0
+            items = _largest(np.abs(weights), min(top_k, n))
+            kept[column] = items, weights[items]
+
+    run_all(prune, _row_blocks(n), n_threads)
+    items, weights = zip(*(kept[column] for column in range(n)), strict=True)
+    indptr = offsets_of(np.array([len(each) for each in items]))
+    return Rows(indptr, np.concatenate(items), np.concatenate(weights)).to_csr(n).T.tocsr()
+
+
+def _largest(magnitudes: Floats, k: int) -> Indices:
+    """The places of the k largest above zero. The lowest place wins a tie."""
+    least = np.partition(magnitudes, -k)[-k]
+    above = np.flatnonzero(magnitudes > least)
+    tied = np.flatnonzero(magnitudes == least)[: k - len(above) if least > 0 else 0]
+    return np.concatenate([above, tied]).astype(np.int32)
