@@ -6,7 +6,6 @@ import hashlib
 import re
 import subprocess
 from functools import cache
-from itertools import count
 from pathlib import Path
 
 HERE = Path(__file__).parent
@@ -18,6 +17,7 @@ INSTRUMENTED = [
     "-O1",
     "-fno-strict-aliasing",
     "-fno-exceptions",
+    "-fno-gnu-unique",
     "-fno-math-errno",
     "-fsanitize=thread,bounds,shift,signed-integer-overflow,integer-divide-by-zero",
     "--param=tsan-instrument-func-entry-exit=0",
@@ -45,12 +45,12 @@ def compile_kernels(code, architecture):
 
 def _as_cpp(code):
     """Only shared memory needs rewriting: each resident block gets its own from the runtime."""
-    declarations = count()
 
     def static_shared(match):
         kind, name, shape = match.groups()
-        memory = f'emulator::static_shared({next(declarations)}, "{name}", sizeof({kind}{shape}))'
-        return f"auto& {name} = *static_cast<{kind}(*){shape}>({memory});"
+        tag = f"{name}_tag"  # its address tells a template's instances apart
+        memory = f'emulator::static_shared(&{tag}, "{name}", sizeof({kind}{shape}))'
+        return f"static char {tag}; auto& {name} = *static_cast<{kind}(*){shape}>({memory});"
 
     code = DYNAMIC_SHARED.sub(r"\1* \2 = static_cast<\1*>(emulator::dynamic_shared());", code)
     code = STATIC_SHARED.sub(static_shared, code)

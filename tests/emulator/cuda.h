@@ -74,13 +74,14 @@ inline void __syncthreads(CALLER_LINE) { emulator::barrier(false, line); }
 inline int __syncthreads_count(int vote, CALLER_LINE) { return emulator::barrier(vote, line); }
 
 template <class T>
-T __shfl_sync(unsigned mask, T value, int lane, CALLER_LINE) {
-  return emulator::from_lane(mask, value, lane & 31, line);
+T __shfl_xor_sync(unsigned mask, T value, int flipped, CALLER_LINE) {
+  return emulator::from_lane(mask, value, (threadIdx.x ^ flipped) & 31, line);
 }
 
 template <class T>
-T __shfl_xor_sync(unsigned mask, T value, int flipped, CALLER_LINE) {
-  return emulator::from_lane(mask, value, (threadIdx.x ^ flipped) & 31, line);
+T __shfl_up_sync(unsigned mask, T value, int distance, CALLER_LINE) {
+  const int lane = threadIdx.x & 31;
+  return emulator::from_lane(mask, value, lane < distance ? lane : lane - distance, line);
 }
 
 UNCHECKED inline unsigned __ballot_sync(unsigned mask, int vote, CALLER_LINE) {
@@ -131,7 +132,6 @@ inline float __fadd_rn(float a, float b) { return a + b; }
 inline float fabsf(float value) { return __builtin_fabsf(value); }
 inline float fmaxf(float a, float b) { return a > b || b != b ? a : b; }
 inline float fminf(float a, float b) { return a < b || b != b ? a : b; }
-inline float sqrtf(float value) { return __builtin_sqrtf(value); }
 
 inline long long __double2ll_rn(double value) {  // saturates, as the instruction does
   if (value >= 0x1p63) return INT64_MAX;

@@ -24,7 +24,6 @@ namespace {
 
 constexpr size_t kStackBytes = 64 << 10;
 constexpr size_t kGuardBytes = 4096;  // so that an overrun lands in no other shared array
-constexpr int kDynamicShared = -1;
 
 struct Block;
 
@@ -64,7 +63,7 @@ struct Block {
   Meeting meeting;
   int votes[2];
   std::vector<Warp> warps;
-  std::map<int, SharedArray> shared;
+  std::map<const void*, SharedArray> shared;
 };
 
 Launch launch;
@@ -184,7 +183,7 @@ void register_buffers() {
   for (Buffer buffer : buffers) {
     if (!globals.empty() && globals.back().holds(buffer.start, 1)) {  // views of one array
       const Region& last = globals.back();
-      buffer.bytes = std::max(last.bytes, buffer.start + buffer.bytes - last.start);
+      buffer.bytes = std::max<size_t>(last.bytes, buffer.start + buffer.bytes - last.start);
       buffer.start = last.start;
       globals.pop_back();
     }
@@ -239,13 +238,11 @@ Dim3 block_index() { return unflatten(current->block->index, launch.grid); }
 Dim3 block_size() { return launch.block; }
 Dim3 grid_size() { return launch.grid; }
 
-void* static_shared(int declaration, const char* name, size_t bytes) {
+void* static_shared(const void* declaration, const char* name, size_t bytes) {
   return current->block->shared.try_emplace(declaration, name, bytes).first->second.region.start;
 }
 
-void* dynamic_shared() {
-  return static_shared(kDynamicShared, "memory", launch.dynamic_shared_bytes);
-}
+void* dynamic_shared() { return static_shared(nullptr, "memory", launch.dynamic_shared_bytes); }
 
 int barrier(bool vote, int line) {
   Block& block = *current->block;

@@ -35,7 +35,7 @@ struct Launch {
 [[gnu::const]] Dim3 block_size();
 [[gnu::const]] Dim3 grid_size();
 
-void* static_shared(int declaration, const char* name, size_t bytes);
+void* static_shared(const void* declaration, const char* name, size_t bytes);
 void* dynamic_shared();
 
 // Waits for the whole block, and returns how many of its threads voted.

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from oxicuda_py.backends.protocol import MAX_SWEEPS
+
 WARP = 32
 
 
@@ -28,6 +30,7 @@ class Limits:
 
     # The block for a column with fewer possible candidates than each bound.
     residual_threads: tuple[tuple[int | None, int], ...] = ((1024, 32), (16384, 128), (None, 512))
+    max_sweeps: int = MAX_SWEEPS
     # Candidates that a column needs for each warp that moves one at the same time.
     candidates_per_warp: int = 32
     # Screening scans the catalogue for a column that may reach this share of it.
@@ -37,6 +40,9 @@ class Limits:
     # The largest k of the fast selection, and the keys that it can shortlist.
     small_k: int = 128
     shortlist: int = 1024
+
+    def resident_blocks(self, multiprocessors: int, threads: int) -> int:
+        return multiprocessors * max(self.threads_per_multiprocessor // threads, 1)
 
 
 DEFAULT = Limits()

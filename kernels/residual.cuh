@@ -1,0 +1,212 @@
+// The gradient of one column without a Gram matrix, as a Source for greedy.cuh.
+//
+// The most popular items are the head, and the rest are the tail. A block keeps X w over the
+// users for the tail's weights only. Whatever involves a head item comes from stored rows of G,
+// so that the long user lists of the best-sellers are never walked.
+#pragma once
+#include "greedy.cuh"
+#include "interactions.cuh"
+
+// X w, scaled by the column's norm, may reach 2^19 on the way to a solution.
+constexpr double kFittedUnit = double(1ull << 44);
+
+// A start may explain at most this many times the column's norm with one item.
+constexpr float kStartCeiling = 16;
+
+struct Head {
+  int size;
+  const float* among;  // size x size
+  Rows with_tail;      // a row per item, of its entries of G with the head
+};
+
+// A block's own. The first three arrays hold zeros between columns.
+struct ResidualScratch {
+  Fixed* fitted;     // per user: X w over the tail
+  Fixed* by_item;    // per item: its entry of G while screening, then its working slot + 1
+  int* head_places;  // per head item: its position among the candidates + 1
+  Fixed* from_tail;  // per head candidate: G w over the tail
+  double* targets;   // per candidate: its entry of G, less l1
+  float* opened;     // per working slot: its weight when the set was opened
+  Fixed* row_sums;   // per working slot: the row of G that is being built
+  float* rows;       // per pair of working slots: the rows built so far
+};
+
+struct Residual {
+  const Batch& batch;
+  const Interactions& x;
+  const Head& head;
+  const ResidualScratch& own;
+  int n_head;  // candidates in the head; they come first
+  double unit, inverse_unit;
+
+  // Finds the candidates from the column's row of G, which the walk over its users sums up.
+  __device__ void screen(Column& column, bool scan_catalogue) {
+    __shared__ int n_reached;
+    if (thread_id() == 0) n_reached = 0;
+    __syncthreads();
+    x.for_each_product(column.item, batch.n_items, [&](int other, double product) {
+      const Fixed term = other == column.item ? 0 : x.gram_term(column.item, other, product);
+      if (term == 0) return;
+      const bool is_first = atomicAdd(&own.by_item[other], term) == 0;
+      if (is_first && !scan_catalogue) column.list[atomicAdd(&n_reached, 1)] = other;
+    });
+    __syncthreads();
+
+    const auto gram = [&](int item) { return x.gram_entry(column.item, item, own.by_item[item]); };
+    block_screen(batch, column, scan_catalogue ? nullptr : column.list, n_reached, gram);
+    n_head = lower_bound(column.items, 0, column.count, head.size);
+    for (int c = thread_id(); c < column.count; c += n_threads()) {
+      own.targets[c] = gram(column.items[c]) - batch.l1;
+      if (c < n_head) {
+        own.head_places[column.items[c]] = c + 1;
+        own.from_tail[c] = 0;
+      }
+    }
+    __syncthreads();
+    const int n_dirty = scan_catalogue ? batch.n_items : n_reached;
+    for (int i = thread_id(); i < n_dirty; i += n_threads()) {
+      own.by_item[scan_catalogue ? i : column.list[i]] = 0;
+    }
+  }
+
+  __device__ void begin(Column& column, bool scan_catalogue) {
+    unit = kFittedUnit * x.scale(column.item);
+    inverse_unit = x.inverse_scale(column.item) / kFittedUnit;
+    screen(column, scan_catalogue);
+    block_load_start(batch, column, [&](int item) {
+      return kStartCeiling * float(x.scale(item) * x.inverse_scale(column.item));
+    });
+    if (batch.start.length(column.task) == 0) return;
+    for (int c = warp_id(); c < column.count; c += n_warps()) {
+      warp_move(column, c, 0, column.weights[c]);
+    }
+    __syncthreads();
+  }
+
+  // Takes every weight out again, which touches only the users that the column did.
+  __device__ void end(const Column& column) const {
+    for (int c = warp_id(); c < column.count; c += n_warps()) {
+      warp_move(column, c, column.weights[c], 0);
+    }
+    __syncthreads();
+    for (int c = thread_id(); c < n_head; c += n_threads()) own.head_places[column.items[c]] = 0;
+  }
+
+  // Calls visit(position among the candidates, head item, entry of G), a lane to each entry.
+  template <class Visit>
+  __device__ void for_each_head_neighbour(int item, Visit visit) const {
+    if (n_head == 0) return;
+    const Offset last = head.with_tail.end(item);
+#pragma unroll 2
+    for (Offset at = head.with_tail.begin(item) + lane_id(); at < last; at += kWarp) {
+      const int other = head.with_tail.index(at);
+      const double entry = head.with_tail.value(at);
+      if (const int place = own.head_places[other]) visit(place - 1, other, entry);
+    }
+  }
+
+  // Calls visit(user, value), a lane to each user of the item.
+  template <class Visit>
+  __device__ void for_each_user(int item, Visit visit) const {
+    const Offset last = x.by_item.end(item);
+#pragma unroll 4
+    for (Offset at = x.by_item.begin(item) + lane_id(); at < last; at += kWarp) {
+      visit(x.by_item.index(at), double(x.value(x.by_item, at)));
+    }
+  }
+
+  __device__ float warp_step(const Column& column, int c) const {
+    const int item = column.items[c];
+    double sum = 0;  // this lane's part of (G w)[item]
+    if (c < n_head) {
+      if (lane_id() == 0) sum = from_fixed(own.from_tail[c]) * inverse_unit * x.inverse_scale(item);
+      const float* row = head.among + Offset(item) * head.size;
+#pragma unroll 4
+      for (int other = lane_id(); other < n_head; other += kWarp) {
+        sum += double(__ldg(row + column.items[other])) * column.weights[other];
+      }
+    } else {
+      for_each_user(item, [&](int user, double value) {
+        sum += value * from_fixed(own.fitted[user]);
+      });
+      sum *= inverse_unit;
+      for_each_head_neighbour(item, [&](int place, int, double entry) {
+        sum += entry * column.weights[place];
+      });
+    }
+    const double slope = own.targets[c] - batch.l2 * column.weights[c] - warp_sum(sum);
+    return float(slope) / batch.curvature(item);
+  }
+
+  // Swaps one weight's rounded terms for another's, so the sums depend on the weights alone.
+  __device__ void warp_move(const Column& column, int c, float from, float to) const {
+    if (c < n_head || from == to) return;
+    const double before = from * unit, after = to * unit;
+    const auto change = [&](double by) { return to_fixed(by * after) - to_fixed(by * before); };
+    for_each_user(column.items[c], [&](int user, double value) {
+      atomicAdd(&own.fitted[user], change(value));
+    });
+    for_each_head_neighbour(column.items[c], [&](int place, int other, double entry) {
+      atomicAdd(&own.from_tail[place], change(entry * x.scale(other)));
+    });
+  }
+
+  __device__ void recompute_steps(Column& column) const {
+    for (int c = warp_id(); c < column.count; c += n_warps()) {
+      const float step = warp_step(column, c);
+      if (lane_id() == 0) column.steps[c] = step;
+    }
+    __syncthreads();
+  }
+
+  // The barrier in the search for the first move publishes these writes.
+  __device__ void open(const Column& column, int size) const {
+    for (int slot = thread_id(); slot < size; slot += n_threads()) {
+      const int c = column.list[slot];
+      own.by_item[column.items[c]] = slot + 1;
+      own.opened[slot] = column.weights[c];
+      own.row_sums[slot] = 0;
+    }
+  }
+
+  __device__ void close(const Column& column, int size) const {
+    for (int slot = warp_id(); slot < size; slot += n_warps()) {
+      const int c = column.list[slot];
+      if (lane_id() == 0) own.by_item[column.items[c]] = 0;
+      warp_move(column, c, own.opened[slot], column.weights[c]);
+    }
+    __syncthreads();
+  }
+
+  __device__ float head_entry(int head_item, int other) const {
+    if (other < head.size) return __ldg(head.among + Offset(head_item) * head.size + other);
+    const Rows& rows = head.with_tail;
+    const Offset at = lower_bound(rows.indices, rows.begin(other), rows.end(other), head_item);
+    return at < rows.end(other) && rows.index(at) == head_item ? rows.value(at) : 0;
+  }
+
+  // A row is built when its slot first moves, and kept while the working set lasts.
+  __device__ const float* row(const Column& column, int size, const Move& move) const {
+    float* row = own.rows + move.slot * size;
+    if (!move.is_first) return row;
+    const bool in_head = move.item < head.size;
+    if (!in_head) {
+      x.for_each_product(move.item, batch.n_items, [&](int other, double product) {
+        if (const Fixed place = own.by_item[other]) {
+          atomicAdd(&own.row_sums[place - 1], x.gram_term(move.item, other, product));
+        }
+      });
+      __syncthreads();
+    }
+#pragma unroll 1
+    for (int slot = thread_id(); slot < size; slot += n_threads()) {
+      const int other = column.items[column.list[slot]];
+      row[slot] = in_head ? head_entry(move.item, other)
+                          : float(x.gram_entry(move.item, other, own.row_sums[slot]));
+      own.row_sums[slot] = 0;
+    }
+    return row;
+  }
+
+  __device__ float entry(const float* row, int slot, int) const { return row[slot]; }
+};
