@@ -1,6 +1,6 @@
 """The ways in for training data and for histories."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,8 +9,17 @@ import scipy.sparse as sp
 
 from oxicuda_py.data.events import Events, ValueRule
 from oxicuda_py.data.ids import IdIndex, Ids
-from oxicuda_py.data.interactions import Interactions, events_of, from_events, user_index
+from oxicuda_py.data.interactions import (
+    Interactions,
+    events_of,
+    from_events,
+    from_matrix,
+    user_index,
+)
 from oxicuda_py.data.matrices import canonical_csr, on_host
+from oxicuda_py.data.reading import read_interactions
+from oxicuda_py.data.reading.frames import is_frame, read_frame
+from oxicuda_py.data.reading.options import Options
 from oxicuda_py.errors import DimensionMismatch
 
 
@@ -28,17 +37,14 @@ def as_interactions(X: Any) -> Interactions:
     """Checked training data. It may share arrays with X, so it must not be written to."""
     if isinstance(X, Interactions):
         return X
-    if isinstance(X, pd.DataFrame):
-        return _read_frame(X, ValueRule())
-    matrix = canonical_csr(X)
-    user_ids, item_ids = (np.arange(length, dtype=np.int64) for length in matrix.shape)
-    return from_events(Events.of_matrix(matrix), user_ids, item_ids, ValueRule())
+    return read_interactions(X) if is_frame(X) else from_matrix(X)
 
 
 def as_histories(source: Any, item_ids: IdIndex, rule: ValueRule, users: Any = None) -> Histories:
     """Histories over `item_ids`, with values read by `rule`. `users` picks rows by id."""
-    if isinstance(source, pd.DataFrame):
-        source = _read_frame(source, replace(rule, threshold=None))
+    if is_frame(source):
+        options = Options(needs_ratings=rule.needs_ratings)
+        source = from_events(*read_frame(source, options), rule)
     if not isinstance(source, Interactions):
         return _matrix_histories(source, len(item_ids), rule, users)
     events, user_ids = events_of(source), source.user_ids
@@ -53,12 +59,9 @@ def as_histories(source: Any, item_ids: IdIndex, rule: ValueRule, users: Any = N
 
 def _match_items(events: Events, own_ids: Ids, item_ids: IdIndex) -> tuple[Events, int]:
     # Only the items in use are looked up, so that one user costs little in a large catalogue.
-    in_use = np.zeros(len(own_ids), bool)
-    in_use[events.items] = True
-    found = item_ids.find(own_ids[in_use])
-    positions = np.full(len(own_ids), -1, np.int32)
-    positions[in_use] = found
-    return events.renumber_items(positions, len(item_ids)), int((found < 0).sum())
+    codes, in_use = pd.factorize(events.items)
+    found = item_ids.find(own_ids[in_use]).astype(np.int32)
+    return events.with_items(found[codes], len(item_ids)), int((found < 0).sum())
 
 
 def _matrix_histories(source: Any, n_items: int, rule: ValueRule, users: Any) -> Histories:
@@ -72,15 +75,9 @@ def _matrix_histories(source: Any, n_items: int, rule: ValueRule, users: Any) ->
     events = Events.of_matrix(canonical_csr(matrix, may_be_empty=True, may_be_vector=True))
     # A matrix of ones was made binary already, and a threshold such as 4 would empty it.
     if rule.binary and np.all(events.ratings == 1):
-        events = replace(events, ratings=None)
+        rule = replace(rule, threshold=None)
     user_ids = np.arange(events.shape[0], dtype=np.int64)
     if users is not None:
         user_ids = IdIndex(user_ids).require(users, "user")
         events, single = events.take_users(user_ids), False
     return Histories(events.under(rule).to_csr(), events.pattern(), user_ids, 0, single)
-
-
-def _read_frame(frame: pd.DataFrame, rule: ValueRule) -> Interactions:
-    from oxicuda_py.data.reading import read_interactions
-
-    return read_interactions(frame, **asdict(rule))

@@ -1,6 +1,6 @@
 """The rows of a file as they were read, and the rule that turns them into the values of X."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -35,6 +35,10 @@ class ValueRule:
         object.__setattr__(self, "binary", bool(self.binary))
         if self.threshold is not None:
             object.__setattr__(self, "threshold", float(self.threshold))
+
+    @property
+    def needs_ratings(self) -> bool:
+        return not self.binary or self.threshold is not None
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,26 +110,29 @@ class Events:
         ratings, times = _take(self.ratings, order), _take(self.times, order)
         return Events(indptr.astype(np.int32), self.items[order], self.n_items, ratings, times)
 
-    def renumber_items(self, positions: NDArray[np.integer], n_items: int) -> "Events":
-        """Move each item to its new position, and drop those whose position is −1."""
-        kept = self if (positions >= 0).all() else self.select((positions >= 0)[self.items])
-        items = positions.astype(np.int32)[kept.items]
-        if (np.diff(positions[positions >= 0]) > 0).all():
-            return Events(kept.indptr, items, n_items, kept.ratings, kept.times)
-        shape = (self.shape[0], n_items)
-        return Events.collect(kept.users, items, shape, kept.ratings, kept.times)
+    def with_items(self, positions: NDArray[np.integer], n_items: int) -> "Events":
+        """Give each event a new item, one to one, and drop those whose item becomes −1."""
+        moved = Events(self.indptr, positions.astype(np.int32), n_items, self.ratings, self.times)
+        kept = moved.select(positions >= 0)
+        descents = np.flatnonzero(kept.items[1:] < kept.items[:-1]) + 1
+        if (kept.indptr[np.searchsorted(kept.indptr, descents)] == descents).all():
+            return kept
+        order = np.argsort(kept.users.astype(np.int64) * n_items + kept.items, kind="stable")
+        ratings, times = _take(kept.ratings, order), _take(kept.times, order)
+        return Events(kept.indptr, kept.items[order], n_items, ratings, times)
 
     def merged(self, duplicates: str) -> "Events":
         """One event for each pair. Its time is that of the last event that shaped its rating."""
+        if self.ratings is None and duplicates == "sum":
+            return replace(self, ratings=np.ones(len(self), np.float32)).merged(duplicates)
         if self.opens_pair.all():
             return self
         if duplicates == "first":
             return self.select(self.opens_pair)
         latest = self.select(np.append(self.opens_pair[1:], True))
-        if duplicates == "last" or (self.ratings is None and duplicates != "sum"):
+        if duplicates == "last" or self.ratings is None:
             return latest
-        ratings = np.ones(len(self), np.float32) if self.ratings is None else self.ratings
-        combined = _combine(ratings, np.flatnonzero(self.opens_pair), duplicates)
+        combined = _combine(self.ratings, np.flatnonzero(self.opens_pair), duplicates)
         return Events(latest.indptr, latest.items, self.n_items, combined, latest.times)
 
     def counts(self, rule: ValueRule) -> Mask:

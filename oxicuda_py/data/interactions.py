@@ -3,13 +3,14 @@
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import scipy.sparse as sp
 
 from oxicuda_py.data.events import Events, Times, ValueRule
 from oxicuda_py.data.ids import IdIndex, Ids, axis_ids
 from oxicuda_py.data.matrices import canonical_csr
 
-__all__ = ["Interactions", "ValueRule", "events_of", "from_events", "user_index"]
+__all__ = ["Interactions", "ValueRule", "events_of", "from_events", "from_matrix", "user_index"]
 
 
 class Interactions:
@@ -93,6 +94,13 @@ def from_events(events: Events, user_ids: Ids, item_ids: Ids, rule: ValueRule) -
     data = Interactions.__new__(Interactions)
     data._fill(events, user_ids, item_ids, rule)
     return data
+
+
+def from_matrix(source: Any) -> Interactions:
+    """Interactions with the ids 0…n−1, which may share arrays with `source`."""
+    matrix = canonical_csr(source)
+    user_ids, item_ids = (np.arange(length, dtype=np.int64) for length in matrix.shape)
+    return from_events(Events.of_matrix(matrix), user_ids, item_ids, ValueRule())
 
 
 def events_of(data: Interactions) -> Events:

@@ -1,0 +1,55 @@
+"""What the converters of ids, ratings and times share."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+Column = pa.ChunkedArray | pd.Series
+
+
+class BadCell(Exception):
+    """A fault in one row. The caller knows where in the source that row is."""
+
+    def __init__(self, row: int | np.integer, complaint: str) -> None:
+        super().__init__(complaint)
+        self.row = int(row)
+
+
+def is_text(column: pa.ChunkedArray) -> bool:
+    return column.type in (pa.string(), pa.large_string())
+
+
+def as_arrow(column: Column) -> pa.ChunkedArray:
+    """The column with a plain type. Values of mixed types become text."""
+    if isinstance(column, pd.Series):
+        try:
+            column = pa.array(column)
+        except (pa.ArrowException, TypeError, OverflowError):
+            column = pa.array(column.astype("string"))
+    if isinstance(column, pa.Array):
+        column = pa.chunked_array([column])
+    if pa.types.is_dictionary(column.type):
+        return column.cast(column.type.value_type)
+    return column.cast(pa.large_string()) if column.type == pa.string_view() else column
+
+
+def factorize(column: pa.ChunkedArray) -> tuple[NDArray[np.int32], pa.Array]:
+    """Each cell's position among the distinct values, and those values. Null is one of them."""
+    chunks = pc.dictionary_encode(column, null_encoding="encode").chunks
+    if not chunks:
+        return np.empty(0, np.int32), pa.array([], column.type)
+    return np.concatenate([chunk.indices.to_numpy() for chunk in chunks]), chunks[-1].dictionary
+
+
+def matches(text: pa.Array | pa.ChunkedArray, pattern: str) -> NDArray[np.bool_]:
+    """Which cells match `pattern` from end to end."""
+    found = pc.match_substring_regex(text, f"^(?:{pattern})$").fill_null(False)
+    return found.to_numpy(zero_copy_only=False)
+
+
+def shown(column: pa.Array | pa.ChunkedArray, row: int | np.integer) -> str:
+    """A cell, for a message."""
+    value = column[int(row)].as_py()
+    return "missing" if value is None or value == "" else repr(str(value)[:60])

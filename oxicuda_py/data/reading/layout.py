@@ -1,0 +1,320 @@
+"""How a text file is arranged, judged from its first lines."""
+
+import csv
+import re
+from collections import Counter
+from contextlib import closing
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import NamedTuple
+
+from oxicuda_py.data.reading.columns import is_number, kind_of, simplified, usual_columns
+from oxicuda_py.data.reading.dialect import SPACES, Dialect
+from oxicuda_py.data.reading.options import ROLES, Options
+from oxicuda_py.data.reading.sources import Source
+from oxicuda_py.errors import InvalidData, InvalidNumUsers
+
+SEPARATORS = ("::", "\t", ";", ",", "|", SPACES)
+SAMPLE_LINES = 1000
+SAMPLE_CHARACTERS = 1 << 18
+MAX_TITLE_LINES = 50
+COMMENT_MARKS = ("#", "%", "//")
+# A table has at most a user, an item, a rating and a time, unless its columns are named or chosen.
+_WIDEST_PLAIN_TABLE = 4
+_CONTENT = re.compile(r'[^\s,;|:"=+-]')
+
+
+class Row(NamedTuple):
+    line: int  # how many lines come before it
+    cells: list[str]
+
+    @property
+    def filled(self) -> list[str]:
+        return [cell for cell in self.cells if cell]
+
+
+@dataclass(frozen=True)
+class Layout:
+    dialect: Dialect
+    names: list[str] | None
+    rows: list[Row]  # the first rows of data
+    is_lists: bool = False
+    is_certain: bool = True  # if not, whether users repeat must bear out `is_lists`
+
+    @property
+    def width(self) -> int:
+        return _usual_width(self.rows)
+
+    @property
+    def sample(self) -> list[list[str]]:
+        """The first cells of each column."""
+        width = self.width
+        whole = (row.cells for row in self.rows if len(row.cells) == width)
+        return [list(column) for column in zip(*whole, strict=True)]
+
+
+def find_layout(source: Source, options: Options) -> Layout:
+    lines = _first_lines(source, options)
+    separators = SEPARATORS if options.separator is None else (options.separator,)
+    dialects = [Dialect(separator, options.quoting) for separator in separators]
+    readings = {dialect: _split(lines, dialect) for dialect in dialects}
+    layout = None
+    if options.header is not False and options.format != "lists":
+        layout = _below_usual_header(readings, options)
+    if layout is None:
+        dialect = _choose_dialect(readings)
+        layout = _without_usual_header(dialect, readings[dialect], options)
+    if not layout.rows:
+        raise InvalidNumUsers("The data has no users: there are no rows below the header.")
+    return layout
+
+
+def _first_lines(source: Source, options: Options) -> dict[int, str]:
+    """The first lines that hold anything, by their number."""
+    lines: dict[int, str] = {}
+    size = 0
+    with closing(source.blocks(options.encoding)) as blocks:
+        text = next(blocks, "") if not options.skip_rows else "".join(islice(blocks, 2))
+    for number, match in islice(enumerate(re.finditer(".*\n", text)), options.skip_rows, None):
+        if _CONTENT.search(match[0]):
+            lines[number] = match[0]
+            size += len(match[0])
+        if len(lines) == SAMPLE_LINES or (size > SAMPLE_CHARACTERS and len(lines) > 20):
+            break
+    if not lines:
+        raise InvalidNumUsers("The data has no users: the file has no rows.")
+    if re.match(r'\s*(\[\s*)?\{\s*"|%%MatrixMarket|<[?!]', text[:100]):
+        raise InvalidData("It holds JSON, markup or Matrix Market data. Convert it to CSV first.")
+    return lines
+
+
+def _split(lines: dict[int, str], dialect: Dialect) -> list[Row]:
+    numbers = list(lines)
+    rows = []
+    try:
+        for index, cells in dialect.records(dialect.simplify("".join(lines.values()))):
+            rows.append(Row(numbers[index], [dialect.restore(cell).strip() for cell in cells]))
+    except csv.Error:  # a field longer than the csv module takes
+        pass
+    return [row for row in rows if row.filled]
+
+
+def _usual_width(rows: list[Row]) -> int:
+    """The most common number of cells; on a tie, that of the earlier row."""
+    return Counter(len(row.cells) for row in rows).most_common(1)[0][0] if rows else 0
+
+
+def _below_usual_header(readings: dict[Dialect, list[Row]], options: Options) -> Layout | None:
+    """The table under a row that names both the users and the items."""
+    candidates = []
+    for dialect, rows in readings.items():
+        for index, row in enumerate(rows[:MAX_TITLE_LINES]):
+            names = row.cells
+            if dialect.separator == SPACES and names[0] in COMMENT_MARKS:
+                names = names[1:]
+            if _has_column(names, "user", options) and _has_column(names, "item", options):
+                candidates.append((Layout(dialect, names, rows[index + 1 :]), rows[:index]))
+    for layout, above in candidates:
+        if fitted := _fit_header(layout):
+            _refuse_data_above(above, fitted)
+            return fitted
+    # A title may well have the words user and item in it, but hardly between separators.
+    for layout, _ in candidates:
+        if layout.dialect.separator != SPACES or usual_columns(layout.names or [], "rating"):
+            raise _header_mismatch(layout)
+    return None
+
+
+def _has_column(names: list[str], role: str, options: Options) -> bool:
+    choice = options.chosen.get(role)
+    if isinstance(choice, str):
+        return simplified(choice) in map(simplified, names)
+    wordy = [name for name in names[:500] if len(name) > 1 and not name.isdigit()]
+    return bool(usual_columns(wordy, role))
+
+
+def _fit_header(layout: Layout) -> Layout | None:
+    """The layout with one name for each column, if the header suits the rows."""
+    names, width = layout.names or [], layout.width
+    if not layout.rows or len(names) == width:
+        return layout
+    if len(names) > width:
+        if any(len(row.cells) == len(names) for row in layout.rows):
+            return layout
+        return None if any(names[width:]) else replace(layout, names=names[:width])
+    if not any(any(column) for column in layout.sample[len(names) :]):
+        return replace(layout, names=names + [""] * (width - len(names)))
+    return layout if len(layout.rows[0].cells) == len(names) and len(layout.rows) < 4 else None
+
+
+def _header_mismatch(layout: Layout) -> InvalidData:
+    row = next(row for row in layout.rows if len(row.cells) == layout.width)
+    return InvalidData(
+        f"The header has {len(layout.names or ())} fields, but line {row.line + 1} has "
+        f"{layout.width}. Name every column, and quote fields that hold the separator. "
+        "If a line holds a user and then all their items, pass format='lists'."
+    )
+
+
+def _refuse_data_above(above: list[Row], layout: Layout) -> None:
+    if above and layout.rows and _outline(above[-1]) == _outline(layout.rows[0]):
+        last = above[-1]
+        if len(last.filled) > 1 and any(map(_has_digit, last.cells)) and not _is_comment(last):
+            raise InvalidData(
+                f"Line {last.line + 1} looks like data, but a header follows it. Move the header "
+                f"to the top, or pass skip_rows={last.line + 1} or header=False."
+            )
+
+
+def _outline(row: Row) -> list[tuple[bool, bool, bool]]:
+    return [(bool(cell), _has_digit(cell), is_number(cell)) for cell in row.cells]
+
+
+def _has_digit(cell: str) -> bool:
+    return bool(re.search(r"\d", cell))
+
+
+def _is_comment(row: Row) -> bool:
+    return row.cells[0].startswith(COMMENT_MARKS)
+
+
+def _choose_dialect(readings: dict[Dialect, list[Row]]) -> Dialect:
+    """Of the separators that split most lines, the one that leaves no other inside the ids."""
+    bodies = {
+        dialect: [row for row in rows if not _is_comment(row)] or rows
+        for dialect, rows in readings.items()
+    }
+    splitting = [
+        dialect
+        for dialect, rows in bodies.items()
+        if rows and 2 * sum(len(row.cells) > 1 for row in rows) >= len(rows)
+    ]
+    if not splitting:
+        raise InvalidData(
+            "Its lines do not split into a user and an item. Name what stands between them, as in "
+            "separator=';'. A line that is wholly in quotes is one field."
+        )
+
+    def leaves_ids_clean(dialect: Dialect) -> bool:
+        others = [other.separator for other in splitting if other != dialect]
+        ids = ["".join(row.cells[:2]) for row in bodies[dialect]]
+        return 2 * sum(any(other in text for other in others) for text in ids) < len(ids)
+
+    if splitting[0].separator in ("::", "\t"):
+        return splitting[0]
+    marks = [dialect for dialect in splitting if dialect.separator != SPACES]
+    best = list(filter(leaves_ids_clean, splitting))[:1] or marks
+    if len(best) > 1:
+        choices = " or ".join(f"separator={dialect.separator!r}" for dialect in best)
+        raise InvalidData(f"Its lines can be split in more than one way. Pass {choices}.")
+    return best[0]
+
+
+def _without_usual_header(dialect: Dialect, rows: list[Row], options: Options) -> Layout:
+    rows = _below_title(rows, options)
+    if options.format == "lists":
+        has_header = _names_lists(rows[0]) if options.header is None else options.header
+        return Layout(dialect, None, rows[1:] if has_header else rows, is_lists=True)
+    may_be_lists = options.format == "auto" and not options.names_columns
+    if may_be_lists and dialect.separator != "::":
+        body = rows[1:] if options.header or _names_lists(rows[0]) else rows
+        if _looks_like_lists(body):
+            return Layout(dialect, None, body, is_lists=True, is_certain=False)
+    if options.header or (options.header is None and _starts_with_header(rows, dialect, options)):
+        layout = Layout(dialect, rows[0].cells, rows[1:])
+        if fitted := _fit_header(layout):
+            return fitted
+        raise _header_mismatch(layout)
+    layout = Layout(dialect, None, rows)
+    doubtful = may_be_lists and dialect.separator != "::" and _could_be_lists(layout)
+    return replace(layout, is_certain=not doubtful)
+
+
+def _below_title(rows: list[Row], options: Options) -> list[Row]:
+    """The rows from the first that could be a header or data."""
+    width = _usual_width(rows)
+    later = rows[len(rows) // 2 :]
+    ids_have_digits = all(_has_digit(cell) for row in later for cell in row.cells[:2])
+    is_ragged = len({len(row.filled) for row in later}) > 2
+    for index, row in enumerate(rows[:MAX_TITLE_LINES]):
+        is_words = ids_have_digits and not any(map(_has_digit, row.cells[:2]))
+        is_lone = len(row.filled) == 1 and not is_ragged and options.format != "lists"
+        is_hashtag = re.fullmatch(r"#\w+", row.cells[0]) and len(row.cells) == width
+        is_comment = _is_comment(row) and not is_hashtag
+        is_title = is_words and (is_ragged or len(row.filled) != len(later[-1].filled))
+        if not (is_comment or is_lone or (is_title and not options.header)):
+            return rows[index:]
+    return rows
+
+
+def _names_lists(row: Row) -> bool:
+    return len(row.cells[0]) > 1 and bool(usual_columns(row.cells[:1], "user"))
+
+
+def _looks_like_lists(rows: list[Row]) -> bool:
+    """Whether the rows vary in length too much to be a table with some faulty lines."""
+    widths = Counter(len(row.filled) for row in rows)
+    if len(widths) < 2 or max(widths.values()) > 0.9 * len(rows):
+        return False
+    if any("" in row.cells[: len(row.filled)] for row in rows):
+        return False
+    items = [row.cells[1] for row in rows if len(row.filled) > 1]
+    further = [cell for row in rows for cell in row.filled[2:20]]
+    if not further:
+        return False
+    if max(widths) > _WIDEST_PLAIN_TABLE:
+        return kind_of(further) == kind_of(items) and not _holds_values(items, further)
+    if any(map(is_number, further)) and len(widths) < 3:
+        return False
+    return not _holds_values(items, [row.filled[2] for row in rows if len(row.filled) > 2])
+
+
+def _could_be_lists(layout: Layout) -> bool:
+    """Whether a table without a header could as well be lists of equal length."""
+    _, items, *further = [*layout.sample, []]
+    further = [column for column in further if any(column)]
+    if not further:
+        packed = (
+            re.fullmatch(r"\W*[\w-]*\d[\w-]*(\W*[\s,;|]\W*[\w-]*\d[\w-]*)+\W*", cell[:200])
+            for cell in items
+        )
+        return 2 * sum(map(bool, packed)) > len(items)
+    return not any(_holds_values(items, column) for column in further)
+
+
+def _holds_values(items: list[str], cells: list[str]) -> bool:
+    """Whether `cells` are ratings or times, and clearly not more of `items`."""
+    kind = kind_of(cells)
+    if kind == "text":
+        return False
+    has_fractions = any(re.search(r"\d[.,]\d", cell) for cell in cells)
+    is_repetitive = len(cells) >= len(items) / 2 and 4 * len(set(cells)) <= len(set(items))
+    return kind != kind_of(items) or has_fractions or is_repetitive
+
+
+def _starts_with_header(rows: list[Row], dialect: Dialect, options: Options) -> bool:
+    first, rest = rows[0].cells, [row.cells for row in rows[1:]]
+    if any(isinstance(choice, str) for choice in options.chosen.values()):
+        return True
+    numbering = [str(column) for column in range(len(first))]
+    if dialect.separator == "," and first == numbering and len(first) > 2:
+        raise InvalidData(
+            f"The first row, {','.join(first[:5])}, could be data or the column numbers that "
+            "pandas writes. Pass header=True or header=False."
+        )
+    columns = list(zip(*(cells for cells in rest if len(cells) == len(first)), strict=True))
+    lacks_digits = [
+        not _has_digit(name) and all(map(_has_digit, column))
+        for name, column in zip(first, columns, strict=False)
+    ]
+    if any(is_number(cell) for cell in first):
+        return len(rest) >= 5 and lacks_digits[:2] == [True, True] and dialect.separator == SPACES
+    words = [name for name in first if len(name) > 1]
+    return (
+        any(usual_columns(words, role) for role in ROLES)
+        or any(
+            kind_of(column) in ("number", "time") and name
+            for name, column in zip(first, columns, strict=False)
+        )
+        or (len(rest) >= 5 and any(lacks_digits))
+    )

@@ -1,0 +1,63 @@
+"""Text in which a line is a user, followed by all that user's items."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from oxicuda_py.data.events import Events
+from oxicuda_py.data.matrices import check_entry_count, check_shape
+from oxicuda_py.data.reading.dialect import SPACES, Block, Dialect
+from oxicuda_py.data.reading.layout import Layout
+from oxicuda_py.data.reading.options import Options
+from oxicuda_py.data.reading.sources import Source
+from oxicuda_py.data.reading.table import Parsed, encode_ids
+from oxicuda_py.errors import InvalidData
+
+
+def read_lists(source: Source, layout: Layout, options: Options) -> Parsed:
+    dialect = layout.dialect
+    if options.separator is None and dialect.separator == "\t" and _items_are_spaced(layout):
+        dialect = Dialect(SPACES, dialect.quoting)
+    blocks = dialect.strict_blocks(source.blocks(options.encoding), layout.rows[0].line)
+    users, items, counts = zip(*(_split(block, dialect) for block in blocks), strict=True)
+    user_codes, user_ids = encode_ids(pa.chunked_array(users), "user", dialect)
+    item_codes, item_ids = encode_ids(pa.chunked_array(items), "item", dialect)
+    if not layout.is_certain and len(user_ids) < len(user_codes):
+        raise InvalidData(
+            f"Its lines differ in length as lists of items do, but user "
+            f"{user_ids[np.bincount(user_codes).argmax()]!r} has several, as in a table. "
+            "Pass format='lists', or format='table' to find the faulty line."
+        )
+    shape = len(user_ids), len(item_ids)
+    check_shape(*shape)
+    check_entry_count(len(item_codes))
+    events = Events.collect(np.repeat(user_codes, np.concatenate(counts)), item_codes, shape)
+    return Parsed(events, user_ids, item_ids)
+
+
+def _items_are_spaced(layout: Layout) -> bool:
+    """Whether a tab follows the user, and spaces part the items."""
+    return all(len(row.filled) <= 2 for row in layout.rows)
+
+
+def _split(block: Block, dialect: Dialect) -> tuple[pa.Array, pa.Array, np.ndarray]:
+    """The users, all their items, and how many each has."""
+    if dialect.quoting and '"' in block.text:
+        records = [cells for _, cells in dialect.records(block.text)]
+        lines = pa.array(records, pa.list_(pa.string()))
+    else:
+        lines = pc.split_pattern(pa.array(block.text.split("\n")), dialect.delimiter)
+    cells = pc.utf8_trim_whitespace(lines.flatten())
+    is_filled = pc.binary_length(cells).to_numpy() > 0
+    line_of = pc.list_parent_indices(lines).to_numpy()
+    is_user = np.diff(line_of, prepend=-1) > 0
+    is_note = pc.match_substring_regex(cells.filter(is_user), r"^(#|//)(\s|$)")
+    is_filled &= ~np.isin(line_of, line_of[is_user][is_note.to_numpy(zero_copy_only=False)])
+    is_item = is_filled & ~is_user
+    counts = np.bincount(line_of[is_item], minlength=len(lines))
+    nameless = line_of[is_user & ~is_filled]
+    if counts[nameless].any():
+        line = block.line + nameless[counts[nameless] > 0][0] + 1
+        raise InvalidData(f"Line {line} has items but no user. Fill it in, or remove the line.")
+    is_user &= is_filled
+    return cells.filter(is_user), cells.filter(is_item), counts[line_of[is_user]]

@@ -1,0 +1,79 @@
+"""The options that say how a source is laid out."""
+
+import io
+from dataclasses import dataclass
+from numbers import Integral
+
+from oxicuda_py.checks import one_of, whole_number
+from oxicuda_py.errors import InvalidConfig
+
+ROLES = ("user", "item", "rating", "time")
+FORMATS = ("auto", "table", "lists")
+DATE_ORDERS = ("dmy", "mdy", "ymd")
+
+ColumnChoice = str | int | bool | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """See `read_interactions`."""
+
+    user_column: ColumnChoice = None
+    item_column: ColumnChoice = None
+    rating_column: ColumnChoice = None
+    time_column: ColumnChoice = None
+    format: str = "auto"
+    separator: str | None = None
+    header: bool | None = None
+    skip_rows: int = 0
+    quoting: bool = True
+    decimal: str | None = None
+    time_format: str | None = None
+    encoding: str = "utf-8"
+    needs_ratings: bool = True  # False where their values cannot change the matrix
+
+    def __post_init__(self) -> None:
+        for role, choice in self.chosen.items():
+            may_be_absent = role in ("rating", "time")
+            is_flag = isinstance(choice, bool) and (choice or not may_be_absent)
+            if is_flag or not isinstance(choice, str | Integral):
+                raise InvalidConfig(f"{role}_column must be a name or a position, not {choice!r}.")
+        one_of("format", self.format, FORMATS)
+        whole_number("skip_rows", self.skip_rows, 0)
+        if self.format == "lists" and self.names_columns:
+            raise InvalidConfig(
+                "format='lists' has no columns to choose. Leave out one of the two."
+            )
+        if self.header not in (None, True, False) or self.quoting not in (True, False):
+            raise InvalidConfig("header and quoting must be True or False.")
+        if self.decimal is not None:
+            one_of("decimal", self.decimal, (".", ","))
+        if self.separator is not None and not _can_separate(self.separator):
+            raise InvalidConfig(
+                f"separator must be text without quotes or line ends, not {self.separator!r}."
+            )
+        if self.time_format not in (None, *DATE_ORDERS) and "%" not in str(self.time_format):
+            raise InvalidConfig(
+                "time_format must be 'dmy', 'mdy', 'ymd' or a pattern such as '%d.%m.%Y %H:%M', "
+                f"not {self.time_format!r}."
+            )
+        try:
+            io.TextIOWrapper(io.BytesIO(), self.encoding)
+        except (LookupError, TypeError):
+            raise InvalidConfig(
+                f"encoding={self.encoding!r} is unknown. Usual ones are utf-8, cp1252 and utf-16."
+            ) from None
+
+    @property
+    def chosen(self) -> dict[str, str | int | bool]:
+        """The columns that the user chose, by role."""
+        choices = {role: getattr(self, f"{role}_column") for role in ROLES}
+        return {role: choice for role, choice in choices.items() if choice is not None}
+
+    @property
+    def names_columns(self) -> bool:
+        return any(choice is not False for choice in self.chosen.values())
+
+
+def _can_separate(separator: object) -> bool:
+    return isinstance(separator, str) and separator != "" and not set(separator) & set('"\r\n')

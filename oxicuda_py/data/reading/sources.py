@@ -1,0 +1,138 @@
+"""A file's bytes and text: opening, decompressing and decoding."""
+
+import bz2
+import codecs
+import gzip
+import io
+import lzma
+import os
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import pyarrow as pa
+
+from oxicuda_py.errors import InsufficientMemory, InvalidData
+from oxicuda_py.host.memory import format_bytes, free_host_memory
+
+BLOCK_CHARACTERS = 1 << 24
+MAX_LINE_CHARACTERS = 1 << 26
+# The cells, their offsets and the arrays made from them take about this much per byte of text.
+MEMORY_PER_BYTE = 3
+
+_DECOMPRESSORS: dict[str, Any] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zst": lambda file: pa.CompressedInputStream(file, "zstd"),
+    ".lz4": lambda file: pa.CompressedInputStream(file, "lz4"),
+}
+_DAMAGE = (OSError, EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile)
+
+
+@dataclass(frozen=True)
+class Source:
+    """A file that can be read more than once. A pipe is held in memory for that."""
+
+    name: str
+    content: Path | bytes
+    is_decoded: bool = False  # it came as text, and is held as UTF-8
+
+    @classmethod
+    def of(cls, source: Any) -> "Source":
+        if hasattr(source, "read"):
+            name = getattr(source, "name", None)
+            name = name if isinstance(name, str) else "the stream"
+            content = source.read()
+            if isinstance(content, str):
+                return cls(name, content.encode(), is_decoded=True)
+            return cls(name, content)
+        path = Path(source).expanduser()
+        if path.is_file() or path.is_dir():
+            return cls(os.fspath(source), path)
+        return cls(os.fspath(source), path.read_bytes())
+
+    @property
+    def suffixes(self) -> list[str]:
+        return Path(self.name.lower()).suffixes
+
+    def open(self) -> IO[bytes]:
+        return (
+            self.content.open("rb") if isinstance(self.content, Path) else io.BytesIO(self.content)
+        )
+
+    def blocks(self, encoding: str) -> Iterator[str]:
+        """The text in blocks of whole lines, each of which ends with a line feed."""
+        if self.is_decoded or codecs.lookup(encoding).name == "utf-8":
+            encoding = "utf-8-sig"
+        room = free_host_memory() // MEMORY_PER_BYTE
+        n_read = 0
+        with self._open_text(encoding) as text:
+            while block := text.read(BLOCK_CHARACTERS):
+                rest = text.readline(MAX_LINE_CHARACTERS)
+                if len(rest) == MAX_LINE_CHARACTERS:
+                    raise InvalidData(
+                        f"A line is longer than the limit of {MAX_LINE_CHARACTERS:,} characters. "
+                        "Write one interaction on each line."
+                    )
+                block += rest
+                if "\0" in block:
+                    raise _undecodable(encoding)
+                n_read += len(block)
+                require_room(n_read, room)
+                yield block if block.endswith("\n") else block + "\n"
+
+    @contextmanager
+    def _open_text(self, encoding: str) -> Iterator[IO[str]]:
+        with ExitStack() as stack:
+            file = stack.enter_context(self.open())
+            suffix = "" if self.is_decoded else Path(self.name).suffix.lower()
+            try:
+                if suffix == ".zip":
+                    file = _only_member(stack.enter_context(zipfile.ZipFile(file)))
+                elif suffix in _DECOMPRESSORS:
+                    file = _DECOMPRESSORS[suffix](file)
+                yield stack.enter_context(io.TextIOWrapper(file, encoding))
+            except UnicodeError:
+                raise _undecodable(encoding) from None
+            except _DAMAGE as error:
+                raise InvalidData(
+                    f"It is cut short, damaged or not what its name says ({error}). "
+                    "Fetch or export it again."
+                ) from None
+
+
+def require_room(size: int, room: int) -> None:
+    if size > room:
+        raise InsufficientMemory(
+            f"The data unpacks to over {format_bytes(room)}, which is too much to read in the "
+            "memory that is free. Drop the columns that are not needed, or read a sample of users."
+        )
+
+
+def _only_member(archive: zipfile.ZipFile) -> IO[bytes]:
+    names = [
+        name
+        for name in archive.namelist()
+        if not name.endswith("/") and not Path(name).name.startswith(".")
+    ]
+    if len(names) != 1:
+        raise InvalidData(
+            f"The archive holds {len(names)} files ({', '.join(names[:8])}), not one. "
+            "Unpack it, and read the file of interactions."
+        )
+    try:
+        return archive.open(names[0])
+    except RuntimeError as error:  # a password, or a method that Python lacks
+        raise InvalidData(f"{error}. Unpack the archive first.") from None
+
+
+def _undecodable(encoding: str) -> InvalidData:
+    return InvalidData(
+        f"It is not {encoding.removesuffix('-sig')} text. Name its encoding: files from Windows "
+        "usually need encoding='cp1252' or encoding='utf-16'."
+    )

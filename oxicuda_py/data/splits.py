@@ -1,0 +1,157 @@
+"""Holding out interactions for evaluation."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oxicuda_py.checks import is_finite_number, one_of, whole_number
+from oxicuda_py.data.convert import as_interactions
+from oxicuda_py.data.events import Events, Mask, Times
+from oxicuda_py.data.interactions import Interactions, events_of, from_events
+from oxicuda_py.data.reading.times import parse_moment
+from oxicuda_py.errors import InvalidConfig, InvalidData
+
+METHODS = ("random", "last", "time")
+DEFAULT_TEST_FRACTION = 0.2
+
+
+def split(
+    data: Any,
+    method: str = "random",
+    *,
+    test_fraction: float | None = None,
+    n_test: int | None = None,
+    at: Any = None,
+    seed: int = 0,
+) -> tuple[Interactions, Interactions]:
+    """Split interactions into a training part and a test part.
+
+    Duplicates are merged first, so a pair lies in one part only. Both parts keep every id.
+
+    Parameters
+    ----------
+    data : Interactions, DataFrame or matrix
+    method : {"random", "last", "time"}, default "random"
+        Hold out random entries of each user, each user's latest entries, or everything from one
+        moment on. With the first two, every user keeps at least one entry for training.
+    test_fraction : float, optional
+        The share to hold out: of each user's entries, or with "time" of all. The default is 0.2,
+        except that "last" holds out one entry.
+    n_test : int, optional
+        How many entries of each user to hold out, in place of a share.
+    at : str, datetime or Unix time, optional
+        With "time", the first moment of the test part. It is UTC unless it names a zone.
+    seed : int, default 0
+        Draws the random entries, and breaks ties between a user's equal times.
+
+    Returns
+    -------
+    train, test : Interactions
+    """
+    one_of("method", method, METHODS)
+    test_fraction, n_test = _check_size(method, test_fraction, n_test, at)
+    random = np.random.default_rng(whole_number("seed", seed, 0))
+    data = as_interactions(data)
+    events = events_of(data)
+    pairs = events.merged(data.rule.duplicates)
+    is_entry = pairs.counts(data.rule)
+    if not is_entry.any():
+        raise InvalidData("The data has no entries to split: all its values are zero.")
+    if method == "random":
+        held_out = _hold_out_per_user(pairs, is_entry, None, test_fraction, n_test, random)
+    elif pairs.times is None:
+        raise InvalidData(
+            f"A split by {method!r} needs times, and the data has none. Name them with "
+            "time_column when reading, or split at random."
+        )
+    elif method == "last":
+        held_out = _hold_out_per_user(pairs, is_entry, pairs.times, test_fraction, n_test, random)
+        held_out |= _follows_held_out(pairs, pairs.times, held_out)
+    else:
+        held_out = pairs.times >= _first_test_moment(pairs.times[is_entry], test_fraction, at)
+    train, test = (
+        from_events(events.select_pairs(part), data.user_ids, data.item_ids, data.rule)
+        for part in (~held_out, held_out)
+    )
+    return train, test
+
+
+def _check_size(method: str, test_fraction: Any, n_test: Any, at: Any) -> tuple[float, int | None]:
+    if sum(value is not None for value in (test_fraction, n_test, at)) > 1:
+        raise InvalidConfig("Give only one of test_fraction, n_test and the moment to split at.")
+    if method == "time" and n_test is not None:
+        raise InvalidConfig("n_test counts per user, so it needs method='random' or method='last'.")
+    if method != "time" and at is not None:
+        raise InvalidConfig("A moment to split at needs method='time'.")
+    if test_fraction is None:
+        n_test = 1 if n_test is None and method == "last" else n_test
+        return DEFAULT_TEST_FRACTION, None if n_test is None else whole_number("n_test", n_test)
+    if not is_finite_number(test_fraction) or not 0 < test_fraction < 1:
+        raise InvalidConfig(f"test_fraction must lie between 0 and 1, not {test_fraction!r}.")
+    return float(test_fraction), None
+
+
+def _hold_out_per_user(
+    pairs: Events,
+    is_entry: Mask,
+    times: Times | None,
+    test_fraction: float,
+    n_test: int | None,
+    random: np.random.Generator,
+) -> Mask:
+    """Marks the last entries of each user, in an order that is random or by time."""
+    users = pairs.users
+    lengths = np.bincount(users[is_entry], minlength=pairs.shape[0])
+    if lengths.max() < 2:
+        raise InvalidData("No user has two entries, so none can be held out. Use more data.")
+    wanted = (
+        _share_of(lengths, test_fraction, random) if n_test is None else min(n_test, len(users))
+    )
+    n_held_out = np.minimum(wanted, lengths - 1)
+    order = random.permutation(np.flatnonzero(is_entry))
+    if times is not None:
+        order = order[np.argsort(times[order], kind="stable")]
+    # Distinct keys, so that the fast unstable sort gives one result everywhere.
+    keys = (users[order].astype(np.int64) << 32) | np.arange(len(order))
+    order = order[np.sort(keys) & 0xFFFFFFFF]
+    first_held_out = np.repeat(np.cumsum(lengths) - n_held_out, lengths)
+    held_out = np.zeros(len(pairs), bool)
+    held_out[order[np.arange(len(order)) >= first_held_out]] = True
+    return held_out
+
+
+def _share_of(
+    lengths: NDArray[np.int64], share: float, random: np.random.Generator
+) -> NDArray[np.int64]:
+    """Rounds up or down at random, so that light users are neither left out nor over-counted."""
+    counts = np.floor(lengths * share + random.random(len(lengths))).astype(np.int64)
+    if not counts[lengths > 1].any():
+        counts[lengths.argmax()] = 1
+    return counts
+
+
+def _follows_held_out(pairs: Events, times: Times, held_out: Mask) -> Mask:
+    """Low ratings from a user's test period, which training must not know as seen."""
+    users, ticks = pairs.users, times.view(np.int64)
+    test_starts = np.full(pairs.shape[0], np.iinfo(np.int64).max)
+    np.minimum.at(test_starts, users[held_out], ticks[held_out])
+    return ticks > test_starts[users]
+
+
+def _first_test_moment(times: Times, test_fraction: float, at: Any) -> np.datetime64:
+    earliest, latest = times.min(), times.max()
+    if at is not None:
+        moment = parse_moment("The moment to split at", at)
+    else:
+        n_train = min(round(len(times) * (1 - test_fraction)), len(times) - 1)
+        moment = np.partition(times, n_train)[n_train]
+        if moment == earliest < latest:
+            moment = times[times > earliest].min()
+    if not earliest < moment <= latest:
+        first, last, cut = (time.astype("datetime64[s]") for time in (earliest, latest, moment))
+        raise InvalidData(
+            f"A split at {cut} leaves one part empty, since the times run from {first} to {last}. "
+            "Choose a moment between them, or split at random."
+        )
+    return moment
