@@ -23,6 +23,7 @@ from oxicuda_py.host.memory import format_bytes, free_host_memory
 Arrays = dict[str, NDArray[Any]]
 
 _HEADER = "header"
+_OUR_NAME = b'"oxicuda '
 _MAX_HEADER_BYTES = 1 << 20
 # We do not compress, but others may have. Real weights shrink far less than this.
 _MAX_EXPANSION = 100
@@ -78,7 +79,7 @@ def _read(
     with zipfile.ZipFile(file) as archive:
         members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
         first = members.pop(_HEADER, None)
-        if first is None or first.file_size > _MAX_HEADER_BYTES:
+        if not first or first.file_size > _MAX_HEADER_BYTES or _OUR_NAME not in archive.read(first):
             raise _foreign(path, kind)
         header = json.loads(_read_array(archive, first).tobytes())
         if not isinstance(header, dict) or header.pop("format", None) != f"oxicuda {kind}":

@@ -246,21 +246,14 @@ class Recommender(BaseEstimator):
     def weight_batches(self, *, progress: Progress = None) -> Iterator[pd.DataFrame]:
         """Every weight other than zero, in frames of about a million rows.
 
-        Yields
-        ------
-        DataFrame
+        Returns
+        -------
+        iterator of DataFrame
             `item`, `neighbor` and `weight`: what the item in a history adds to the score of the
             neighbor. Rows come in the order of `item_ids_`.
         """
-        ids = self.item_ids_
-        for first, rows in self._weights.blocks(_WEIGHTS_PER_FRAME):
-            last = first + rows.n_rows
-            items = np.repeat(ids[first:last], rows.lengths)
-            yield pd.DataFrame(
-                {"item": items, "neighbor": ids[rows.indices], "weight": rows.values}
-            )
-            if progress is not None:
-                progress(last / len(ids))
+        self._require_fitted()
+        return self._weights.frames(self.item_ids_, _WEIGHTS_PER_FRAME, progress)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to a .npz file at exactly this path, for `load`.
@@ -270,7 +263,10 @@ class Recommender(BaseEstimator):
         self._require_fitted()
         fitted = {name: getattr(self, name) for name in ("backend_", *self._fitted_extras)}
         parts = (self.rule_, self.item_ids_, self._popularity, self._weights, fitted)
-        write_model(path, SavedModel(type(self).__name__, self.get_params(), *parts))
+        # A user's subclass is saved as the class of ours that it extends.
+        ours = next(cls for cls in type(self).__mro__ if Recommender in cls.__bases__)
+        parameters = {name: getattr(self, name) for name in ours._get_param_names()}
+        write_model(path, SavedModel(ours.__name__, parameters, *parts))
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_weights" in vars(self)

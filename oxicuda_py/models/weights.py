@@ -1,15 +1,17 @@
 """A model's weights, sparse or dense, behind one face. Dense ones are never copied."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
+from oxicuda_py.data.ids import Ids
 from oxicuda_py.data.matrices import canonical_csr, on_host
 from oxicuda_py.errors import DimensionMismatch, InvalidData
 from oxicuda_py.host.rows import Floats, Indices, Rows
@@ -90,15 +92,21 @@ class Weights:
         """The weights other than zero in these rows."""
         return Rows.of(sp.csr_array(self.matrix[start:stop]))
 
-    def blocks(self, n_entries: int) -> Iterator[tuple[int, Rows]]:
-        """All rows in order, as (first row, rows), with about `n_entries` weights in a block."""
+    def frames(
+        self, ids: Ids, n_entries: int, progress: Callable[[float], None] | None
+    ) -> Iterator[pd.DataFrame]:
+        """All rows in order, with about `n_entries` weights in a frame."""
         if self.is_sparse:
             marks = np.arange(n_entries, self.matrix.nnz, n_entries)
             cuts = np.searchsorted(self.matrix.indptr, marks)
         else:
             cuts = np.arange(0, self.n_items, max(1, n_entries // self.n_items))
         for start, stop in pairwise(np.unique([0, *cuts, self.n_items]).tolist()):
-            yield start, self.rows(start, stop)
+            rows = self.rows(start, stop)
+            items, neighbors = np.repeat(ids[start:stop], rows.lengths), ids[rows.indices]
+            yield pd.DataFrame({"item": items, "neighbor": neighbors, "weight": rows.values})
+            if progress is not None:
+                progress(stop / self.n_items)
 
 
 def _locked(array: NDArray[Any]) -> NDArray[Any]:

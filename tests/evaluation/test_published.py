@@ -1,0 +1,37 @@
+"""The results that others published on public data, through the public API."""
+
+import pytest
+
+import oxicuda_py as ox
+
+BARS_RECALL, BARS_NDCG = 0.1699, 0.1382
+
+
+@pytest.fixture(scope="module")
+def gowalla(data_folder):
+    folder = data_folder / "gowalla"
+    return [ox.read_interactions(folder / name, binary=True) for name in ("train.txt", "test.txt")]
+
+
+def test_slim_on_gowalla_matches_bars(gowalla):
+    train, test = gowalla
+    model = ox.SLIM(lambda_l1=0.000149, lambda_l2=149.29, top_k=100).fit(train)
+    metrics = ox.evaluate(model, train, test, k=20)
+    assert metrics["recall"] == pytest.approx(BARS_RECALL, abs=0.0005)
+    assert metrics["ndcg"] == pytest.approx(BARS_NDCG, abs=0.0005)
+
+
+def test_tuning_on_the_training_file_of_gowalla_beats_bars(gowalla):
+    train, test = gowalla
+    result = ox.tune(ox.SLIM(), train)
+    assert ox.evaluate(result.model, train, test, k=20)["ndcg"] > BARS_NDCG
+
+
+@pytest.mark.parametrize("solver", ["gram", "residual"])
+def test_slim_on_automotive_matches_the_karypis_user_guide(data_folder, solver):
+    folder = data_folder / "automotive"
+    train, test = (ox.read_interactions(folder / name) for name in ("train.ijv", "test.ijv"))
+    model = ox.SLIM(lambda_l1=20, lambda_l2=50, solver=solver).fit(train)
+    metrics = ox.evaluate(model, train, test, k=10)
+    assert metrics["hit_rate"] == pytest.approx(0.1390, abs=0.0005)
+    assert metrics["mrr"] == pytest.approx(0.0669, abs=0.0005)

@@ -1,0 +1,35 @@
+"""Models with weights that a test chooses, so that it knows the right ranking."""
+
+import numpy as np
+import scipy.sparse as sp
+
+import oxicuda_py as ox
+
+
+def model_with(weights, backend="numpy", *, dense=False, data=None, **parameters):
+    """A SLIM, or an EASE if `dense`. `data` gives it ids, popularity and a rule."""
+    matrix = sp.csr_array(weights, dtype=np.float32)
+    matrix.sum_duplicates()
+    n_items = matrix.shape[0]
+    if data is None:
+        data = ox.Interactions(sp.csr_array((1, n_items)))
+    model = (ox.EASE if dense else ox.SLIM)(backend=backend, **parameters)
+    model._set_fitted(data, matrix.toarray() if dense else matrix, backend)
+    return model
+
+
+def random_sparse(shape, density, seed, values=(1,)):
+    """Small whole numbers by default, whose float32 sums are exact and often tie."""
+    rng = np.random.default_rng(seed)
+    return sp.random_array(
+        shape,
+        density=density,
+        format="csr",
+        rng=rng,
+        data_sampler=lambda size: rng.choice(np.float32(values), size),
+    )
+
+
+def plain_ranking(scores, eligible, k):
+    """One user's list, by sorting in Python."""
+    return sorted(eligible, key=lambda item: (-scores[item], item))[:k]

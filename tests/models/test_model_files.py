@@ -1,0 +1,306 @@
+import io
+import json
+import pickle
+import signal
+import subprocess
+import sys
+import zipfile
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+
+import oxicuda_py as ox
+from oxicuda_py.backends import cuda
+from oxicuda_py.host import archive
+from tests.handmade import random_sparse
+
+RATINGS = random_sparse((30, 8), 0.4, 0, values=(1, 2, 3, 4, 5))
+AWKWARD_IDS = ["0104257", "104257", "", "NA", "trailing\0", "é\n,漢", "\ud800", "x" * 100_000]
+
+
+def as_bytes(text):
+    return np.frombuffer(text.encode(), np.uint8)
+
+
+def format_1_slim(**header_changes):
+    """Field by field, as docs/model-files.md has it. Every later release must open this."""
+    header = {
+        "format": "oxicuda model",
+        "version": 1,
+        "written_by": "0.1.0",
+        "model": "SLIM",
+        "parameters": {
+            "lambda_l1": 0.5,
+            "lambda_l2": 20.0,
+            "max_iter": 100,
+            "tol": 0.0001,
+            "top_k": None,
+            "max_neighbors": None,
+            "solver": "auto",
+            "backend": "cuda",
+            "device": 3,
+            "n_threads": None,
+            "memory_limit": "6GB",
+        },
+        "rule": {"binary": True, "threshold": 4.0, "duplicates": "last"},
+        "fitted": {"backend_": "cuda", "solver_": "gram"},
+    }
+    return {
+        "header": as_bytes(json.dumps(header | header_changes)),
+        "item_id_bytes": as_bytes("007é7"),
+        "item_id_offsets": np.array([0, 3, 5, 6], np.int64),
+        "item_popularity": np.array([1, 5, 9], np.int64),
+        "weights_indptr": np.array([0, 2, 3, 3], np.int32),
+        "weights_indices": np.array([1, 2, 2], np.int32),
+        "weights_data": np.array([0.25, 0.5, 0.125], np.float32),
+        "converged_": np.array([True, True, False]),
+        "n_updates_": np.array([0, 1, 300], np.int64),
+        "max_step_": np.array([0, 0, 0.5], np.float32),
+    }
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.npz"
+
+
+@pytest.fixture(params=[ox.SLIM, ox.EASE])
+def model(request):
+    return request.param(lambda_l2=np.float32(3), backend="numpy").fit(RATINGS)
+
+
+def test_a_format_1_slim_file_opens(path):
+    np.savez(path, **format_1_slim())
+    model = ox.load(path)
+    assert (type(model), model.lambda_l2, model.solver_) == (ox.SLIM, 20, "gram")
+    assert model.converged_.tolist() == [True, True, False]
+    recs = model.recommend(items={"007": 5, "é": 3}).to_frame()
+    assert recs.to_dict("list") == {"rank": [1], "item": ["7"], "score": [0.5]}
+    assert model.recommend(items=[], no_signal="popular").indices.tolist() == [2, 1, 0]
+
+
+def test_a_format_1_ease_file_opens(path):
+    header = {
+        "format": "oxicuda model",
+        "version": 1,
+        "written_by": "0.1.0",
+        "model": "EASE",
+        "parameters": {
+            "lambda_l2": 80.0,
+            "top_k": None,
+            "backend": "auto",
+            "device": None,
+            "n_threads": None,
+            "memory_limit": None,
+        },
+        "rule": {"binary": False, "threshold": None, "duplicates": "sum"},
+        "fitted": {"backend_": "cpu"},
+    }
+    np.savez(
+        path,
+        header=as_bytes(json.dumps(header)),
+        item_ids=np.array([2**62 + 1, -5], np.int64),
+        item_popularity=np.array([1, 2], np.int64),
+        weights=np.array([[0, -0.5], [0.25, 0]], np.float32),
+    )
+    model = ox.load(path)
+    assert (type(model), model.lambda_l2) == (ox.EASE, 80)
+    recs = model.recommend(items=[-5, -5]).to_frame()
+    assert recs.to_dict("list") == {"rank": [1], "item": [2**62 + 1], "score": [0.5]}
+
+
+def test_save_writes_the_fields_of_format_1(path, tmp_path):
+    fields = format_1_slim(written_by=ox.__version__)
+    np.savez(path, **fields)
+    ox.load(path).save(tmp_path / "again")
+    with np.load(tmp_path / "again", allow_pickle=False) as written:
+        assert json.loads(written["header"].tobytes()) == json.loads(fields["header"].tobytes())
+        assert set(written) == set(fields)
+        for name in fields.keys() - {"header"}:
+            np.testing.assert_array_equal(written[name], fields[name], strict=True)
+
+
+@pytest.mark.parametrize("ids", [None, [2**63 - 1, -3, 5, 4, 9, 8, 7, 6], AWKWARD_IDS])
+def test_a_model_comes_back_exactly(model, path, ids):
+    data = ox.Interactions(RATINGS, item_ids=ids)
+    model.fit(data).save(path)
+    loaded = ox.load(path)
+    assert (type(loaded), loaded.get_params()) == (type(model), model.get_params())
+    np.testing.assert_array_equal(loaded.item_ids_, data.item_ids, strict=True)
+    assert abs(loaded.weights_ - model.weights_).max() == 0
+    np.testing.assert_array_equal(loaded.recommend(data).scores, model.recommend(data).scores)
+    assert path.stat().st_size < 110_000  # one long id does not widen the others
+
+
+def test_an_empty_w_and_a_subclass_are_saved(path):
+    class Mine(ox.SLIM):
+        pass
+
+    with pytest.warns(ox.RecsysWarning):
+        Mine(lambda_l1=1e6, backend="numpy").fit(RATINGS).save(path)
+    assert ox.load(path).recommend(items=[1], k=2).indices.tolist() == [0, 2]
+
+
+@pytest.mark.parametrize("model_class", [ox.SLIM, ox.EASE])
+def test_a_model_recommends_the_same_where_there_is_no_gpu(backend, model_class, path):
+    model = model_class(backend=backend, device=0).fit(RATINGS)
+    expected = model.recommend(RATINGS, k=3).to_frame()
+    model.save(path)
+    pickled = pickle.dumps(model)
+
+    def unavailable(*arguments):
+        raise ox.BackendUnavailable("There is no GPU.")
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(cuda, "gpu_present", lambda: False)
+        patch.setattr(cuda, "open_backend", unavailable)
+        assert b"cupy" not in pickled and b"oxicuda_py.backends" not in pickled
+        for moved in (ox.load(path), pickle.loads(pickled)):
+            assert moved.backend_ == backend
+            found = moved.recommend(RATINGS, k=3).to_frame()
+            pd.testing.assert_frame_equal(found, expected, check_exact=True)
+
+
+def test_a_file_cut_short_anywhere_is_refused(model, path):
+    model.save(path)
+    whole = path.read_bytes()
+    for length in range(0, len(whole), 23):
+        path.write_bytes(whole[:length])
+        with pytest.raises(ox.InvalidModelFile, match=r"model\.npz"):
+            ox.load(path)
+
+
+def test_a_changed_byte_is_refused_or_harmless(model, path):
+    model.save(path)
+    whole, expected = path.read_bytes(), model.predict(RATINGS)
+    n_refused = 0
+    for position in range(0, len(whole), 7):
+        path.write_bytes(whole[:position] + bytes([whole[position] ^ 0x55]) + whole[position + 1 :])
+        try:
+            np.testing.assert_array_equal(ox.load(path).predict(RATINGS), expected)
+        except ox.InvalidModelFile:
+            n_refused += 1
+    assert n_refused > len(whole) / 14
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda path: path.write_text("user,item\n1,2\n"),
+        lambda path: path.write_bytes(pickle.dumps({"weights": 1})),
+        lambda path: sp.save_npz(path, RATINGS),
+        lambda path: np.savez(path, header=as_bytes("[1]")),
+        lambda path: np.savez(path, header=np.array(["user", "item"])),
+        lambda path: archive.write_archive(path, "checkpoint", 1, {}, {}),
+    ],
+)
+def test_a_foreign_file_is_refused(path, write):
+    write(path)
+    with pytest.raises(ox.InvalidModelFile, match="not an oxicuda model file"):
+        ox.load(path)
+
+
+def test_a_missing_file_is_reported_as_such(path):
+    with pytest.raises(FileNotFoundError):
+        ox.load(path)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"version": 2}, "format 2.*Upgrade"),
+        ({"model": "ALS"}, "'ALS'.*Upgrade"),
+        ({"version": "1"}, "version"),
+        ({"parameters": {"alpha": 1}}, "no parameter 'alpha'"),
+        ({"parameters": [1]}, "parameters"),
+        ({"rule": {"binary": True}}, "rule"),
+        ({"rule": {"binary": 3, "threshold": None, "duplicates": "last"}}, "binary"),
+        ({"fitted": {}}, "no backend_"),
+    ],
+)
+def test_a_bad_header_is_refused(path, changes, message):
+    np.savez(path, **format_1_slim(**changes))
+    with pytest.raises(ox.InvalidModelFile, match=message):
+        ox.load(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "message"),
+    [
+        ("weights_indices", [1, 2, 3], "outside"),
+        ("weights_indices", [1, -1, 2], "outside"),
+        ("weights_indices", [1, 2**32 + 2, 2], "outside"),
+        ("weights_indices", [1.0, 2.0, 2.0], "weights_indices"),
+        ("weights_indptr", [0, 2, 3, 10**9], "weights_indptr"),
+        ("weights_indptr", [0, 3, 2, 3], "weights_indptr"),
+        ("weights_indptr", [0, 2, 3], "weights_indptr"),
+        ("weights_data", [0.5, np.nan, 1], "nan"),
+        ("weights_data", None, "no weights_data"),
+        ("weights", np.ones((3, 4)), "shape"),
+        ("weights", np.full((3, 3), np.inf), "finite"),
+        ("item_id_offsets", [0, 3, 4, 6], "UTF-8"),
+        ("item_id_offsets", [0, 3, 5, 10**12], "item_id_offsets"),
+        ("item_ids", [7, 8, 7], "distinct"),
+        ("item_ids", np.empty(0, int), "no items"),
+        ("item_popularity", [1, 2], "item_popularity"),
+        ("converged_", [True], "converged_"),
+        ("converged_", None, "converged_"),
+        ("max_step_", np.array([{}, {}, {}]), "not numbers"),
+    ],
+)
+def test_a_bad_array_is_refused(path, name, value, message):
+    fields = format_1_slim() | {name: value}
+    np.savez(path, **{name: value for name, value in fields.items() if value is not None})
+    with pytest.raises(ox.InvalidModelFile, match=f"damaged.*{message}"):
+        ox.load(path)
+
+
+def test_absurd_sizes_are_refused_before_they_are_allocated(path):
+    claim = io.BytesIO()
+    description = {"descr": "<f4", "fortran_order": False, "shape": (10**6, 10**6)}
+    np.lib.format.write_array_header_1_0(claim, description)
+    for zip_size, message in [(0, "claims the shape"), (4 * 10**12, r"claims 4\.0 TB")]:
+        np.savez(path, **format_1_slim())
+        with zipfile.ZipFile(path, "a") as file:
+            file.writestr("weights.npy", claim.getvalue())
+            file.getinfo("weights.npy").file_size += zip_size
+        with pytest.raises(ox.InvalidModelFile, match=message):
+            ox.load(path)
+
+
+def test_a_file_larger_than_free_memory_is_refused(path, monkeypatch):
+    np.savez(path, **format_1_slim(), weights=np.zeros((1000, 1000), np.float32))
+    monkeypatch.setattr(archive, "free_host_memory", lambda: 10**6)
+    with pytest.raises(ox.InsufficientMemory, match="needs 4 MB"):
+        ox.load(path)
+
+
+def test_a_file_that_was_compressed_or_byte_swapped_opens(path):
+    fields = {name: a.astype(a.dtype.newbyteorder(">")) for name, a in format_1_slim().items()}
+    np.savez_compressed(path, **fields)
+    assert ox.load(path).predict(items=["007"]).tolist() == [0, 0.25, 0.5]
+
+
+KILLED_WHILE_SAVING = """
+import os, signal, sys
+import oxicuda_py as ox
+
+model = ox.load(sys.argv[1])
+model.weights_ = model.weights_ * 2
+class Fatal:
+    def __array__(self, dtype=None, copy=None):
+        os.kill(os.getpid(), signal.SIGKILL)
+model.max_step_ = Fatal()  # the last array to be written
+model.save(sys.argv[1])
+"""
+
+
+def test_a_kill_during_save_leaves_the_previous_file(path, pytestconfig):
+    np.savez(path, **format_1_slim())
+    before = path.read_bytes()
+    command = [sys.executable, "-c", KILLED_WHILE_SAVING, path]
+    assert subprocess.run(command, cwd=pytestconfig.rootpath).returncode == -signal.SIGKILL
+    assert len(list(path.parent.iterdir())) == 2  # it had begun to write
+    assert path.read_bytes() == before
