@@ -7,7 +7,11 @@ import numpy as np
 import scipy.sparse as sp
 
 from oxicuda_py.errors import InvalidData
-from oxicuda_py.host.rows import Doubles, Floats, Offsets, Rows
+from oxicuda_py.host.cooccurrence import GramRow, clear_gram_row, fill_gram_row
+from oxicuda_py.host.jit import entry_point, index_at, row_length, span
+from oxicuda_py.host.rows import Doubles, Floats, Indices, Offsets, Rows
+from oxicuda_py.host.sparse import join_rows, transpose
+from oxicuda_py.host.threads import ScratchPool, even_ranges, run_all
 
 # Leaves room below float32's 3e38 for sums of Gram entries times weights.
 LARGEST_GRAM_ENTRY = 1e30
@@ -33,16 +37,12 @@ class Problem:
     def of_rows(cls, by_user: Rows, by_item: Rows) -> "Problem":
         smallest, largest = by_item.values.min(initial=1), by_item.values.max(initial=1)
         binary = bool(smallest == largest == 1)
-        if binary:
-            norms = by_item.lengths.astype(np.float64)
-        else:
-            norms = _row_sums(by_item, np.square(by_item.values, dtype=np.float64))
+        norms, reach = _norms_and_reach(by_user, by_item)
         if norms.max() > LARGEST_GRAM_ENTRY:
             raise InvalidData(
                 f"Values as large as {max(largest, -smallest):.3g} overflow the float32 Gram "
                 "matrix. Scale them down, take their logarithm, or read the data as binary."
             )
-        reach = _row_sums(by_item, by_user.lengths[by_item.indices])
         return cls(by_user, by_item, norms, reach, binary, bool(smallest >= 0))
 
     @property
@@ -75,24 +75,57 @@ class HeadRows:
     among_head: Floats  # dense, n_head × n_head
     with_tail: Rows  # a row per item, empty for head items; head indices ascend
 
+    @staticmethod
+    def peak_bytes(n_head: int, head_entries: int) -> int:
+        """Host memory while they are built, given a bound on the entries of `with_tail`."""
+        return 4 * n_head**2 + 16 * head_entries
+
     @classmethod
-    def of(cls, problem: Problem, n_head: int) -> "HeadRows":
+    def of(cls, problem: Problem, n_head: int, n_threads: int = 1) -> "HeadRows":
+        n_items = problem.n_items
+        among_head = np.zeros((n_head, n_head), np.float32)
         if n_head == 0:
-            return cls(np.zeros((0, 0), np.float32), Rows.empty(problem.n_items))
-        precision = np.float32 if problem.binary else np.float64
-        by_item = problem.by_item.to_csr(problem.n_users).astype(precision)
-        head = by_item[:n_head]
-        product = (head @ by_item.T.tocsr()).T.tocsr().astype(np.float32)
-        rows = Rows.of(product)
-        first = rows.indptr[n_head]
-        with_tail = Rows(
-            np.maximum(rows.indptr - first, 0), rows.indices[first:], rows.values[first:]
-        )
-        return cls(product[:n_head].toarray(), with_tail)
+            return cls(among_head, Rows.empty(n_items))
+        scratch = ScratchPool(lambda: GramRow.allocate(n_items))
+        parts = []
+
+        def compute(bounds: tuple[int, int]) -> None:
+            heads = np.arange(*bounds, dtype=np.int32)
+            room = int(np.minimum(problem.reach[heads], n_items).sum())
+            rows = Rows.with_room(len(heads), room)
+            with scratch.borrow() as row:
+                _fill_head_rows(problem.by_user, problem.by_item, heads, row, among_head, rows)
+            parts.append((heads, rows.trimmed()))
+
+        run_all(compute, even_ranges(problem.reach[:n_head], 16 * n_threads), n_threads)
+        return cls(among_head, transpose(join_rows(parts, n_head), n_items, n_threads))
 
 
-def _row_sums(rows: Rows, entries: np.ndarray) -> np.ndarray:
-    sums = np.zeros(rows.n_rows, entries.dtype)
-    filled = rows.lengths > 0
-    sums[filled] = np.add.reduceat(entries, rows.indptr[:-1][filled])
-    return sums
+@entry_point
+def _fill_head_rows(
+    by_user: Rows, by_item: Rows, heads: Indices, row: GramRow, among_head: Floats, with_tail: Rows
+) -> None:
+    end = 0
+    for k, head in enumerate(heads):
+        count = fill_gram_row(by_user, by_item, head, row)
+        for item in row.items[:count]:
+            if item < len(among_head):
+                among_head[head, item] = row.sums[item]
+            else:
+                with_tail.indices[end], with_tail.values[end] = item, row.sums[item]
+                end += 1
+        with_tail.indptr[k + 1] = end
+        clear_gram_row(row, count)
+
+
+@entry_point
+def _norms_and_reach(by_user: Rows, by_item: Rows) -> tuple[Doubles, Offsets]:
+    n_items = len(by_item.indptr) - 1
+    norms, reach = np.empty(n_items), np.empty(n_items, np.int64)
+    for item in range(n_items):
+        norm, entries = 0.0, 0
+        for entry in span(by_item, item):
+            norm += np.float64(by_item.values[entry]) ** 2
+            entries += row_length(by_user, index_at(by_item.indices, entry))
+        norms[item], reach[item] = norm, entries
+    return norms, reach

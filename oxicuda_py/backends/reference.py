@@ -1,21 +1,17 @@
 """The plain algorithms in NumPy and float64, which the other backends are held to."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
+from oxicuda_py.backends.algebra import Algebra, HostAlgebra
 from oxicuda_py.backends.problem import Problem
 from oxicuda_py.backends.protocol import ACCEPT, Footprint, Settings, Solution, Solver
 from oxicuda_py.errors import InvalidLambda
 from oxicuda_py.host.memory import free_host_memory
 from oxicuda_py.host.rows import Doubles, Floats, Indices, Rows, offsets_of
-
-if TYPE_CHECKING:
-    from oxicuda_py.backends.algebra import Algebra
 
 
 def soft_threshold(v: ArrayLike, t: ArrayLike) -> Any:
@@ -112,8 +108,6 @@ class ReferenceBackend:
 
     @property
     def algebra(self) -> Algebra:
-        from oxicuda_py.backends.algebra import HostAlgebra
-
         return HostAlgebra(self.n_threads)
 
     def free_memory(self) -> int:

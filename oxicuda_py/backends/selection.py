@@ -1,6 +1,7 @@
 """The choice of backend."""
 
 import warnings
+from typing import Any
 
 from oxicuda_py import checks
 from oxicuda_py.backends.protocol import Backend
@@ -10,11 +11,18 @@ from oxicuda_py.host.threads import default_thread_count
 BACKENDS = ("auto", "cuda", "cpu", "numpy")
 
 
+def check_choice(name: Any, device: Any, n_threads: Any) -> tuple[str, int | None, int | None]:
+    return (
+        checks.one_of("backend", name, BACKENDS),
+        checks.optional_whole_number("device", device, minimum=0),
+        checks.optional_whole_number("n_threads", n_threads),
+    )
+
+
 def select_backend(name: str, device: int | None = None, n_threads: int | None = None) -> Backend:
     """Check the three settings and open the backend. Each is imported only when it is chosen."""
-    checks.one_of("backend", name, BACKENDS)
-    device = checks.optional_whole_number("device", device, minimum=0)
-    n_threads = checks.optional_whole_number("n_threads", n_threads) or default_thread_count()
+    name, device, n_threads = check_choice(name, device, n_threads)
+    n_threads = n_threads or default_thread_count()
     if name == "numpy":
         from oxicuda_py.backends.reference import ReferenceBackend
 

@@ -30,7 +30,18 @@ class Rows(NamedTuple):
 
     @classmethod
     def empty(cls, n_rows: int) -> "Rows":
-        return cls(np.zeros(n_rows + 1, np.int64), np.empty(0, np.int32), np.empty(0, np.float32))
+        return cls.with_room(n_rows, 0)
+
+    @classmethod
+    def with_room(cls, n_rows: int, n_entries: int) -> "Rows":
+        """Empty rows to append to. Only the pages that are written become resident."""
+        indices, values = np.empty(n_entries, np.int32), np.empty(n_entries, np.float32)
+        return cls(np.zeros(n_rows + 1, np.int64), indices, values)
+
+    def trimmed(self) -> "Rows":
+        """Without the room that was not used, which it releases."""
+        end = self.indptr[-1]
+        return Rows(self.indptr, self.indices[:end].copy(), self.values[:end].copy())
 
     @property
     def n_rows(self) -> int:

@@ -1,0 +1,1 @@
+"""The CPU backend: Numba, with explicit vectors and a batch of columns per thread."""

@@ -1,0 +1,193 @@
+"""The `gram` solver: greedy descent with the gradient and the rows read from a dense G."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from oxicuda_py.backends.cpu import greedy
+from oxicuda_py.backends.cpu.gram import build_gram, compact_dtype
+from oxicuda_py.backends.cpu.greedy import Candidates, WorkingSet, implements, solve_column
+from oxicuda_py.backends.cpu.output import allocate_solution, append_support, trimmed
+from oxicuda_py.backends.cpu.simd import (
+    LANES,
+    aligned_zeros,
+    count_bits,
+    lanes_above,
+    load,
+    lowest_bit,
+    padded,
+    splat,
+)
+from oxicuda_py.backends.problem import Problem
+from oxicuda_py.backends.protocol import Settings, Solution
+from oxicuda_py.host.jit import entry_point, index_at, routine, span
+from oxicuda_py.host.rows import Floats, Indices, Rows
+from oxicuda_py.host.threads import ScratchPool
+
+# Picking an entry out of a row of G costs about as much as streaming this many.
+GATHER_COST = 8
+# Binary data has G_ij ≤ G_ii, so a float32 gradient gives steps to 1e-6: enough for this `tol`.
+SINGLE_PRECISION_TOL = 2e-5
+
+
+class DenseGram(NamedTuple):
+    gram: Any
+    sums: Any  # scratch for the gradient, whose precision it sets
+
+
+class GramSolver:
+    def __init__(self, problem: Problem, n_threads: int) -> None:
+        self.concurrency = n_threads
+        self._problem = problem
+        n_items = problem.n_items
+        self._gram = build_gram(problem, compact_dtype(problem), padded(n_items), n_threads)
+        self._scratch = ScratchPool(
+            lambda: (
+                Candidates.allocate(n_items),
+                WorkingSet.allocate(n_items, greedy.WORKING_SET_CAPACITY),
+            )
+        )
+
+    def solve(
+        self, columns: Indices, settings: Settings, start: Rows | None, allowed: Rows | None
+    ) -> Solution:
+        problem = self._problem
+        single = problem.binary and settings.tol >= SINGLE_PRECISION_TOL
+        sums = aligned_zeros(problem.n_items, np.float32 if single else np.float64)
+        solution = allocate_solution(problem, columns)
+        no_rows = Rows.empty(len(columns))
+        with self._scratch.borrow() as (candidates, working):
+            _solve_columns(
+                DenseGram(self._gram, sums),
+                (1 / (problem.norms + settings.lambda_l2)).astype(np.float32),
+                settings.lambda_l1 if problem.nonnegative else -np.inf,
+                columns,
+                settings,
+                no_rows if start is None else start,
+                no_rows if allowed is None else allowed,
+                allowed is not None,
+                candidates,
+                working,
+                solution,
+            )
+        return trimmed(solution)
+
+
+@entry_point
+def _solve_columns(
+    source: DenseGram,
+    inverse_curvature: Floats,
+    least_correlation: float,
+    columns: Indices,
+    settings: Settings,
+    start: Rows,
+    allowed: Rows,
+    restricted: bool,
+    candidates: Candidates,
+    working: WorkingSet,
+    solution: Solution,
+) -> None:
+    start_weights = np.zeros(len(inverse_curvature), np.float32)
+    for row, column in enumerate(columns):
+        correlations = source.gram[column]
+        if restricted:
+            count = 0
+            for entry in span(allowed, row):
+                candidates.items[count] = allowed.indices[entry]
+                count += 1
+        else:
+            count = _screen(correlations, len(source.gram), least_correlation, candidates.items)
+
+        for entry in span(start, row):
+            start_weights[start.indices[entry]] = start.values[entry]
+        for position in range(count):
+            item = index_at(candidates.items, position)
+            may_move = (correlations[item] > least_correlation) & (item != column)
+            candidates.weights[position] = start_weights[item] * may_move
+            candidates.inverse_curvature[position] = inverse_curvature[item] * may_move
+        for entry in span(start, row):
+            start_weights[start.indices[entry]] = 0
+
+        solution.n_updates[row], solution.max_step[row], n_support = solve_column(
+            source, column, candidates, count, working, settings, np.int64(0)
+        )
+        append_support(solution.weights, row, candidates, n_support)
+
+
+@routine
+def _screen(correlations: Any, n_items: int, least_correlation: float, items: Indices) -> int:
+    """List the items that may have a weight, or all items where picking them out would not pay."""
+    # Rounded down, since the caller repeats the test exactly.
+    level = splat(least_correlation * (1 - 1e-6))
+    count = 0
+    for first in range(0, n_items, LANES):
+        count += count_bits(lanes_above(load(correlations, first), level))
+    if count * GATHER_COST >= n_items:
+        for item in range(n_items):
+            items[item] = item
+        return n_items
+    count = 0
+    for first in range(0, n_items, LANES):
+        passed = lanes_above(load(correlations, first), level)
+        while passed:
+            items[count] = first + lowest_bit(passed)
+            count += 1
+            passed &= passed - 1
+    return count
+
+
+@implements(greedy.compute_gradient, DenseGram)
+def _compute_gradient(
+    source: DenseGram,
+    column: int,
+    candidates: Candidates,
+    count: int,
+    n_support: int,
+    settings: Settings,
+) -> None:
+    gram, sums = source
+    # A list of allowed items never has the column itself, so a full list is 0…n−1.
+    if count == len(gram):
+        _subtract_whole_rows(gram, column, candidates, n_support, sums)
+    else:
+        for position in range(count):
+            sums[position] = gram[np.uintp(column), index_at(candidates.items, position)]
+        for k in range(n_support):
+            row = gram[candidates.items[candidates.support[k]]]
+            weight = sums.dtype.type(candidates.weights[candidates.support[k]])
+            for position in range(count):
+                sums[position] -= weight * sums.dtype.type(
+                    row[index_at(candidates.items, position)]
+                )
+    l1, l2 = sums.dtype.type(settings.lambda_l1), sums.dtype.type(settings.lambda_l2)
+    for position in range(count):
+        candidates.gradient[position] = sums[position] - l1 - l2 * candidates.weights[position]
+
+
+@routine
+def _subtract_whole_rows(
+    gram: Any, column: int, candidates: Candidates, n_support: int, sums: Any
+) -> None:
+    """sums = G[column] − Gw, four rows at a time so that each pass over `sums` does more."""
+    real = sums.dtype.type
+    support, weights = candidates.support, candidates.weights
+    row = gram[column]
+    for i in range(len(sums)):
+        sums[i] = row[i]
+    for k in range(0, n_support - 3, 4):
+        a, b, c, d = support[k], support[k + 1], support[k + 2], support[k + 3]
+        wa, wb, wc, wd = real(weights[a]), real(weights[b]), real(weights[c]), real(weights[d])
+        ga, gb, gc, gd = gram[a], gram[b], gram[c], gram[d]
+        for i in range(len(sums)):
+            sums[i] -= (wa * real(ga[i]) + wb * real(gb[i])) + (wc * real(gc[i]) + wd * real(gd[i]))
+    for k in range(n_support - n_support % 4, n_support):
+        row, weight = gram[support[k]], real(weights[support[k]])
+        for i in range(len(sums)):
+            sums[i] -= weight * real(row[i])
+
+
+@implements(greedy.fetch_row, DenseGram)
+def _fetch_row(source: DenseGram, item: int, others: Indices, row: Floats) -> None:
+    whole_row = source.gram[item]
+    for k in range(len(others)):
+        row[k] = whole_row[index_at(others, k)]

@@ -1,0 +1,137 @@
+"""The `residual` solver: sweeps over tiles of columns, then greedy descent on the slow ones."""
+
+import numpy as np
+
+from oxicuda_py.backends.cpu import greedy
+from oxicuda_py.backends.cpu.greedy import Candidates, WorkingSet, solve_column
+from oxicuda_py.backends.cpu.output import allocate_solution, append_support, trimmed
+from oxicuda_py.backends.cpu.simd import LANES, lane
+from oxicuda_py.backends.cpu.sparse_source import Design, SparseSource
+from oxicuda_py.backends.cpu.sweeps import solve_tile
+from oxicuda_py.backends.cpu.tile import BARRED, Tile, add_column, link_heads, release, set_start
+from oxicuda_py.backends.problem import HeadRows, Problem
+from oxicuda_py.backends.protocol import ACCEPT, Settings, Solution
+from oxicuda_py.host.jit import entry_point, index_at, routine
+from oxicuda_py.host.rows import Indices, Rows
+from oxicuda_py.host.threads import ScratchPool
+
+
+class ResidualSolver:
+    def __init__(self, problem: Problem, n_head: int, n_threads: int) -> None:
+        self.concurrency = n_threads
+        self._problem = problem
+        head = HeadRows.of(problem, n_head, n_threads)
+        design = Design(
+            problem.by_user,
+            problem.by_item,
+            problem.norms,
+            head.among_head,
+            head.with_tail,
+            problem.binary,
+            problem.nonnegative,
+        )
+        self._scratch = ScratchPool(
+            lambda: (
+                SparseSource.allocate(design),
+                Tile.allocate(design),
+                Candidates.allocate(problem.n_items),
+                WorkingSet.allocate(problem.n_items, greedy.WORKING_SET_CAPACITY),
+            )
+        )
+
+    def solve(
+        self, columns: Indices, settings: Settings, start: Rows | None, allowed: Rows | None
+    ) -> Solution:
+        solution = allocate_solution(self._problem, columns)
+        no_rows = Rows.empty(len(columns))
+        with self._scratch.borrow() as scratch:
+            _solve_tiles(
+                *scratch,
+                columns,
+                settings,
+                no_rows if start is None else start,
+                no_rows if allowed is None else allowed,
+                allowed is not None,
+                solution,
+            )
+        return trimmed(solution)
+
+
+@entry_point
+def _solve_tiles(
+    source: SparseSource,
+    tile: Tile,
+    candidates: Candidates,
+    working: WorkingSet,
+    columns: Indices,
+    settings: Settings,
+    start: Rows,
+    allowed: Rows,
+    restricted: bool,
+    solution: Solution,
+) -> None:
+    design = source.design
+    for first in range(0, len(columns), LANES):
+        rows = range(first, min(first + LANES, len(columns)))
+        count = np.int64(0)
+        for row in rows:
+            eligible = allowed.indices[allowed.indptr[row] : allowed.indptr[row + 1]]
+            count = add_column(
+                design,
+                tile,
+                count,
+                row - first,
+                columns[row],
+                settings.lambda_l1,
+                eligible,
+                restricted,
+            )
+            set_start(tile, row - first, start, row)
+        n_heads = link_heads(design, tile, count)
+        updates, steps, thresholds = solve_tile(
+            design, tile, count, n_heads, columns[first], settings
+        )
+        release(tile, count, n_heads)
+
+        for row in rows:
+            n_updates, max_step = np.int64(lane(updates, row - first)), lane(steps, row - first)
+            if max_step <= ACCEPT * lane(thresholds, row - first):
+                _append_lane(solution.weights, row, tile, count, row - first)
+            else:
+                n_candidates = _take_lane(design, tile, count, row - first, settings, candidates)
+                n_updates, max_step, n_support = solve_column(
+                    source, columns[row], candidates, n_candidates, working, settings, n_updates
+                )
+                append_support(solution.weights, row, candidates, n_support)
+            solution.n_updates[row], solution.max_step[row] = n_updates, max_step
+
+
+@routine
+def _append_lane(weights: Rows, row: int, tile: Tile, count: int, lane_number: int) -> None:
+    end = weights.indptr[row]
+    for position in range(count):
+        # Written every time and kept only when positive, which avoids an unpredictable branch.
+        weights.indices[np.uintp(end)] = tile.items[position]
+        weights.values[np.uintp(end)] = tile.weights[position, np.uintp(lane_number)]
+        end += tile.weights[position, np.uintp(lane_number)] > 0
+    weights.indptr[row + 1] = end
+
+
+@routine
+def _take_lane(
+    design: Design,
+    tile: Tile,
+    count: int,
+    lane_number: int,
+    settings: Settings,
+    candidates: Candidates,
+) -> int:
+    taken = 0
+    for position in range(count):
+        if tile.targets[position, lane_number] != BARRED:
+            item = index_at(tile.items, position)
+            candidates.items[taken] = item
+            candidates.weights[taken] = tile.weights[position, lane_number]
+            candidates.inverse_curvature[taken] = 1 / (design.norms[item] + settings.lambda_l2)
+            taken += 1
+    return taken

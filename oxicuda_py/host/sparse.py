@@ -1,0 +1,154 @@
+"""Rearranging sparse rows without the GIL."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oxicuda_py.host.jit import entry_point, index_at, inlined, routine, span
+from oxicuda_py.host.rows import Indices, Offsets, Rows, offsets_of
+from oxicuda_py.host.threads import even_ranges, run_all
+
+# Below this many entries a thread costs more to start than it saves.
+ENTRIES_PER_THREAD = 200_000
+LOWEST_KEY = np.iinfo(np.int64).min
+
+
+def allocate_rows(lengths: NDArray[np.integer]) -> Rows:
+    indptr = offsets_of(lengths)
+    return Rows(indptr, np.empty(indptr[-1], np.int32), np.empty(indptr[-1], np.float32))
+
+
+def count_indices(rows: Rows, width: int) -> Offsets:
+    """How many rows hold each index."""
+    counts = np.zeros(width, np.int64)
+    _count(rows, 0, rows.n_rows, np.arange(width, dtype=np.int32), counts)
+    return counts
+
+
+def transpose(rows: Rows, width: int, n_threads: int, new_index: Indices | None = None) -> Rows:
+    """The transpose, with ascending indices. Column c becomes row `new_index[c]`, if given."""
+    new_index = np.arange(width, dtype=np.int32) if new_index is None else new_index
+    # Each thread counts into a row of its own, which must stay small beside the entries.
+    n_parts = min(n_threads, 1 + len(rows.indices) // max(ENTRIES_PER_THREAD, 2 * width))
+    parts = even_ranges(rows.lengths, n_parts)
+    cursors = np.zeros((len(parts) + 1, width), np.int64)
+    numbers = range(len(parts))
+    run_all(lambda p: _count(rows, *parts[p], new_index, cursors[p + 1]), numbers, n_threads)
+    for part in numbers:
+        cursors[part + 1] += cursors[part]
+    result = allocate_rows(cursors[-1])
+    cursors += result.indptr[:-1]
+    run_all(lambda p: _scatter(rows, *parts[p], new_index, cursors[p], result), numbers, n_threads)
+    return result
+
+
+@entry_point
+def _count(rows: Rows, first: int, last: int, new_index: Indices, counts: Offsets) -> None:
+    for entry in range(rows.indptr[first], rows.indptr[last]):
+        counts[index_at(new_index, index_at(rows.indices, entry))] += 1
+
+
+@entry_point
+def _scatter(
+    rows: Rows, first: int, last: int, new_index: Indices, cursors: Offsets, result: Rows
+) -> None:
+    for row in range(first, last):
+        for entry in span(rows, row):
+            target = index_at(new_index, index_at(rows.indices, entry))
+            place = np.uintp(cursors[target])
+            cursors[target] += 1
+            result.indices[place] = row
+            result.values[place] = rows.values[entry]
+
+
+def take_rows(rows: Rows, which: Indices) -> Rows:
+    result = allocate_rows(rows.indptr[which + 1] - rows.indptr[which])
+    _copy_rows(rows, which, result, np.arange(len(which), dtype=np.int32))
+    return result
+
+
+def join_rows(parts: list[tuple[Indices, Rows]], n_rows: int, n_threads: int = 1) -> Rows:
+    """One matrix from parts, each with its rows' numbers. Empties the list as it frees them."""
+    lengths = np.zeros(n_rows, np.int64)
+    for numbers, rows in parts:
+        lengths[numbers] = rows.lengths
+    result = allocate_rows(lengths)
+
+    def move_parts(count: int) -> None:
+        for _ in range(count):
+            numbers, rows = parts.pop()
+            _copy_rows(rows, np.arange(len(numbers), dtype=np.int32), result, numbers)
+
+    n_threads = min(n_threads, 1 + len(result.indices) // ENTRIES_PER_THREAD)
+    shares = [len(parts[thread::n_threads]) for thread in range(n_threads)]
+    run_all(move_parts, shares, n_threads)
+    return result
+
+
+@entry_point
+def _copy_rows(source: Rows, source_rows: Indices, target: Rows, target_rows: Indices) -> None:
+    for k in range(len(source_rows)):
+        place = np.uintp(target.indptr[target_rows[k]])
+        for entry in span(source, source_rows[k]):
+            target.indices[place] = source.indices[entry]
+            target.values[place] = source.values[entry]
+            place += np.uintp(1)
+
+
+def keep_largest(rows: Rows, k: int, tie_order: Indices | None = None) -> Rows:
+    """Each row's k largest values, in their old order.
+
+    Among equal values the lowest index stays, or the lowest `tie_order[index]` if that is given.
+    """
+    lengths = rows.lengths
+    longest = int(lengths.max(initial=0))
+    if longest <= k:
+        return rows
+    result = allocate_rows(np.minimum(lengths, k))
+    ties = rows.indices if tie_order is None else tie_order[rows.indices]
+    _keep_largest(rows, rows.values.view(np.int32), ties, result, np.empty((2, longest), np.int64))
+    return result
+
+
+@entry_point
+def _keep_largest(rows: Rows, bits: Indices, ties: Indices, result: Rows, scratch: Offsets) -> None:
+    keys, shuffled = scratch[0], scratch[1]
+    for row in range(len(rows.indptr) - 1):
+        first, length = rows.indptr[row], rows.indptr[row + 1] - rows.indptr[row]
+        place, n_kept = result.indptr[row], result.indptr[row + 1] - result.indptr[row]
+        for k in range(length):
+            keys[k] = shuffled[k] = ranking_key(bits[first + k], ties[first + k])
+        cut = _nth_largest(shuffled[:length], n_kept) if n_kept < length else LOWEST_KEY
+        for k in range(length):
+            if keys[k] >= cut:
+                result.indices[place] = rows.indices[first + k]
+                result.values[place] = rows.values[first + k]
+                place += 1
+
+
+@inlined
+def ranking_key(float_bits: int, index: int) -> int:
+    """An integer that is larger for a larger float32 and, among equals, for a lower index."""
+    magnitude = np.int64(float_bits) & 0x7FFFFFFF
+    return (magnitude if float_bits >= 0 else -magnitude) * 2**32 + (0x7FFFFFFF - index)
+
+
+@routine
+def _nth_largest(keys: Offsets, n: int) -> int:
+    """Quickselect among distinct keys, which it reorders. The largest has n = 1."""
+    low, high = 0, len(keys) - 1
+    while low < high:
+        middle = (low + high) // 2
+        pivot = keys[middle]
+        keys[middle] = keys[high]
+        split = low
+        for k in range(low, high):
+            key = keys[k]
+            keys[k] = keys[split]
+            keys[split] = key
+            split += key > pivot
+        keys[high] = keys[split]
+        keys[split] = pivot
+        if split == n - 1:
+            break
+        low, high = (split + 1, high) if split < n - 1 else (low, split - 1)
+    return keys[n - 1]

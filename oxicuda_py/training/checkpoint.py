@@ -1,0 +1,159 @@
+"""A folder of finished columns, from which an interrupted fit resumes.
+
+`checkpoint.npz` says which fit the folder belongs to, and each `columns-*.npz` holds some columns.
+Every file appears whole or not at all, so a kill at any moment loses only unsaved work.
+"""
+
+import hashlib
+import os
+import time
+import warnings
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from oxicuda_py.errors import InvalidConfig, RecsysWarning
+from oxicuda_py.host.archive import Arrays, damaged, read_archive, write_archive
+from oxicuda_py.host.files import PARTIAL_SUFFIX
+from oxicuda_py.host.rows import Rows, offsets_of
+from oxicuda_py.training.columns import Results, SolvedColumns
+from oxicuda_py.training.plan import Plan
+from oxicuda_py.training.request import Resources, Target
+
+KIND = "checkpoint"
+FORMAT_VERSION = 1
+MANIFEST = "checkpoint.npz"
+SAVE_SECONDS = 2.0
+SAVE_BYTES = 2**25
+
+_PER_COLUMN = {
+    "columns": np.int32,
+    "lengths": np.int64,
+    "converged": np.bool_,
+    "n_updates": np.int64,
+    "max_step": np.float32,
+}
+_PER_WEIGHT = {"indices": np.int32, "values": np.float32}
+
+
+class Checkpoint:
+    def __init__(
+        self, folder: Any, matrix: sp.csr_array, target: Target, start: Rows | None
+    ) -> None:
+        """Check that the folder is new or belongs to this fit. Nothing is written yet."""
+        if not isinstance(folder, str | os.PathLike) or not os.fspath(folder):
+            raise InvalidConfig(f"checkpoint must be the path of a folder, not {folder!r}.")
+        self._folder = Path(folder)
+        self._n_items = matrix.shape[1]
+        self._identity = {
+            "data": _digest(Rows.of(matrix), self._n_items),
+            "init": None if start is None else _digest(start, self._n_items),
+            **asdict(target),
+        }
+        self._recorded = self._read_manifest()
+
+    def resources(self, requested: Resources) -> Resources:
+        """With the backend and solver that began the fit, since others would give other bits."""
+        if self._recorded is None:
+            return requested
+        for name, recorded in self._recorded.items():
+            if getattr(requested, name) not in ("auto", recorded):
+                message = f"Resuming with the {name} {recorded!r}, which began this checkpoint."
+                warnings.warn(message, RecsysWarning, stacklevel=3)
+        return replace(
+            requested, backend=self._recorded["backend"], solver=self._recorded["solver"]
+        )
+
+    def open(self, plan: Plan) -> Iterator[SolvedColumns]:
+        """Claim the folder if it is new, and yield the columns that it holds."""
+        if self._recorded is None:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            header = {"fit": self._identity, "backend": plan.backend, "solver": plan.solver}
+            write_archive(self._folder / MANIFEST, KIND, FORMAT_VERSION, header, {})
+        held = np.zeros(self._n_items, np.bool_)
+        for path in sorted(self._folder.glob("columns-*.npz")):
+            solved = self._checked(path, read_archive(path, KIND, FORMAT_VERSION)[1])
+            if not held[solved.columns].any():  # two runs at once may have saved the same columns
+                held[solved.columns] = True
+                yield solved
+
+    def record(self, results: Results) -> Results:
+        """Pass the results on, saving them every few seconds and when the fit ends or fails."""
+        unsaved: list[SolvedColumns] = []
+        n_bytes, last_save = 0, time.monotonic()
+        try:
+            for solved in results:
+                unsaved.append(solved)
+                n_bytes += solved.weights.nbytes
+                if n_bytes > SAVE_BYTES or time.monotonic() - last_save >= SAVE_SECONDS:
+                    self._save(unsaved)
+                    unsaved, n_bytes, last_save = [], 0, time.monotonic()
+                yield solved
+        finally:
+            results.close()
+            self._save(unsaved)
+
+    def _save(self, parts: list[SolvedColumns]) -> None:
+        if not parts:
+            return
+        pieces = (
+            (columns, weights.lengths, converged, n_updates, max_step, *weights[1:])
+            for columns, weights, converged, n_updates, max_step in parts
+        )
+        joined = map(np.concatenate, zip(*pieces, strict=True))
+        arrays = dict(zip((*_PER_COLUMN, *_PER_WEIGHT), joined, strict=True))
+        path = self._folder / f"columns-{parts[0].columns[0]}.npz"
+        write_archive(path, KIND, FORMAT_VERSION, {}, arrays)
+
+    def _read_manifest(self) -> dict[str, str] | None:
+        folder, manifest = self._folder, self._folder / MANIFEST
+        if not manifest.exists():
+            if folder.exists() and (
+                not folder.is_dir() or any(p.suffix != PARTIAL_SUFFIX for p in folder.iterdir())
+            ):
+                raise InvalidConfig(
+                    f"{folder} exists and is not a checkpoint. Give a new or an empty folder."
+                )
+            return None
+        header, _ = read_archive(manifest, KIND, FORMAT_VERSION)
+        if (
+            not isinstance(header.get("fit"), dict)
+            or header.get("backend") not in ("numpy", "cpu", "cuda")
+            or header.get("solver") not in ("gram", "residual")
+        ):
+            raise damaged(manifest, KIND, "it does not say which fit it belongs to")
+        other = [name for name, value in self._identity.items() if header["fit"].get(name) != value]
+        if other:
+            raise InvalidConfig(
+                f"The checkpoint in {folder} belongs to another fit, which differs in its "
+                f"{', '.join(other)}. Repeat that fit to resume it, or give another folder."
+            )
+        return {"backend": header["backend"], "solver": header["solver"]}
+
+    def _checked(self, path: Path, arrays: Arrays) -> SolvedColumns:
+        for name, dtype in (_PER_COLUMN | _PER_WEIGHT).items():
+            like = "columns" if name in _PER_COLUMN else "indices"
+            array = arrays.get(name)
+            if array is None or array.dtype != dtype or array.shape != (arrays[like].size,):
+                raise damaged(path, KIND, f"its {name} are missing or malformed")
+        columns, lengths, converged, n_updates, max_step = (arrays[name] for name in _PER_COLUMN)
+        weights = Rows(offsets_of(lengths), arrays["indices"], arrays["values"])
+        if (
+            any(((a < 0) | (a >= self._n_items)).any() for a in (columns, lengths, weights.indices))
+            or weights.indptr[-1] != len(weights.indices)
+            or len(np.unique(columns)) != len(columns)
+            or not np.isfinite(weights.values).all()
+        ):
+            raise damaged(path, KIND, "its indices or weights are out of range")
+        return SolvedColumns(columns, weights, converged, n_updates, max_step)
+
+
+def _digest(rows: Rows, width: int) -> str:
+    digest = hashlib.sha256(f"{rows.n_rows} {width}".encode())
+    for array in rows:
+        digest.update(array.data)
+    return digest.hexdigest()

@@ -1,0 +1,152 @@
+"""Solving batches of columns on a Dask cluster. Dask schedules them, and retries what is lost."""
+
+import threading
+from collections.abc import Iterator
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from dataclasses import replace
+from types import ModuleType
+from typing import Any
+
+from oxicuda_py.errors import BackendUnavailable, InvalidConfig
+from oxicuda_py.host.rows import Indices, Rows
+from oxicuda_py.training.budget import USABLE_SHARE, host_budget
+from oxicuda_py.training.columns import Results, SolvedColumns
+from oxicuda_py.training.engine import Engine
+from oxicuda_py.training.layout import Layout
+from oxicuda_py.training.plan import Plan
+from oxicuda_py.training.request import Resources, Target
+
+CONNECT_SECONDS = 10
+WORKER_WAIT_SECONDS = 120
+# X is sent again when every worker that held it has died.
+MAX_SENDS = 4
+
+
+@contextmanager
+def connect(address: str) -> Iterator[Any]:
+    """A client of the scheduler at this address."""
+    distributed = _import_distributed()
+    try:
+        client = distributed.Client(address, timeout=CONNECT_SECONDS)
+    except (OSError, ValueError) as error:
+        raise BackendUnavailable(
+            f"No Dask scheduler answers at {address!r} ({error}). Start one with "
+            "`dask scheduler`, and give its address as tcp://HOST:PORT."
+        ) from None
+    with client:
+        yield client
+
+
+class SharedData:
+    """X on a worker. The engine built on it lives as long as Dask keeps this object there."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._engines: dict[tuple[str, Resources], Engine] = {}
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SharedData, (self._layout,)
+
+    def __sizeof__(self) -> int:
+        return self._layout.nbytes
+
+    def engine(self, target: Target, resources: Resources) -> Engine:
+        """The calling worker's engine, within its own threads and memory."""
+        worker = _import_distributed().get_worker()
+        key = (worker.address, resources)
+        with self._lock:
+            if key not in self._engines:
+                n_threads = resources.n_threads or worker.state.nthreads
+                own = replace(resources, n_threads=n_threads)
+                host_limit = int(USABLE_SHARE * (worker.memory_manager.memory_limit or 0)) or None
+                self._engines[key] = Engine(self._layout, target, own, host_limit)
+            return self._engines[key]
+
+
+def _plan_on_worker(data: SharedData, target: Target, resources: Resources) -> Plan:
+    return data.engine(target, resources).plan
+
+
+def _solve_on_worker(
+    data: SharedData, target: Target, resources: Resources, columns: Indices, start: Rows | None
+) -> SolvedColumns:
+    return data.engine(target, resources).solve(columns, target, start)
+
+
+class Cluster:
+    """Runs batches as `Engine` does. One worker picks the backend and the solver for all."""
+
+    def __init__(self, client: Any, layout: Layout, target: Target, resources: Resources) -> None:
+        if not isinstance(client, _import_distributed().Client):
+            raise InvalidConfig(
+                f"client must be a dask.distributed.Client, not {type(client).__name__}. "
+                "Make one with Client(address)."
+            )
+        self._client, self._layout = client, layout
+        self._n_sends = 0
+        self._send()
+        plan = None
+        while plan is None:
+            with self._sending_again_if_lost():
+                task = client.submit(_plan_on_worker, self._data, target, resources, pure=False)
+                plan = task.result()
+        self.plan: Plan = replace(plan, _weights_budget=host_budget())
+        self._resources = replace(resources, backend=plan.backend, solver=plan.solver)
+        threads = client.nthreads()
+        self.parallelism = len(threads) if plan.backend == "cuda" else sum(threads.values())
+
+    def run(self, batches: list[Indices], target: Target, start: Rows | None) -> Results:
+        waiting = dict(enumerate(batches))
+        while waiting:
+            tasks = {self._submit(n, waiting[n], target, start): n for n in waiting}
+            try:
+                with self._sending_again_if_lost():
+                    for task in _import_distributed().as_completed(tasks):
+                        solved = task.result()
+                        del waiting[tasks.pop(task)]
+                        task.release()
+                        yield solved
+            finally:
+                self._client.cancel(list(tasks))
+
+    def _submit(self, number: int, columns: Indices, target: Target, start: Rows | None) -> Any:
+        arguments = target, self._resources, columns, self._layout.ranked_rows(start, columns)
+        # The heaviest batches come first, and should start first.
+        return self._client.submit(
+            _solve_on_worker, self._data, *arguments, priority=-number, pure=False
+        )
+
+    def _send(self) -> None:
+        self._n_sends += 1
+        try:
+            self._client.wait_for_workers(1, timeout=WORKER_WAIT_SECONDS)
+        except TimeoutError:
+            raise BackendUnavailable(
+                f"No worker joined the Dask cluster within {WORKER_WAIT_SECONDS} seconds. "
+                "Start one with `dask worker ADDRESS`."
+            ) from None
+        [self._data] = self._client.scatter([SharedData(self._layout)], broadcast=True, hash=False)
+
+    @contextmanager
+    def _sending_again_if_lost(self) -> Iterator[None]:
+        try:
+            yield
+        except (CancelledError, _import_distributed().KilledWorker) as error:
+            if self._n_sends == MAX_SENDS or self._client.status != "running":
+                raise BackendUnavailable(
+                    f"The Dask cluster keeps losing its workers or its scheduler ({error}). See "
+                    "their logs, give the workers more memory, and use a checkpoint to resume."
+                ) from error
+            self._send()
+
+
+def _import_distributed() -> ModuleType:
+    try:
+        import distributed
+    except ImportError:
+        raise BackendUnavailable(
+            "Dask is not installed. Install this package with its `dask` extra."
+        ) from None
+    return distributed

@@ -1,0 +1,77 @@
+"""Solving batches of columns in this process."""
+
+import threading
+from dataclasses import replace
+
+import numpy as np
+
+from oxicuda_py.backends.protocol import Prepared
+from oxicuda_py.backends.selection import select_backend
+from oxicuda_py.host.rows import Floats, Indices, Rows
+from oxicuda_py.host.sparse import keep_largest
+from oxicuda_py.host.threads import as_finished
+from oxicuda_py.training.columns import Results, SolvedColumns
+from oxicuda_py.training.layout import Layout
+from oxicuda_py.training.neighbors import NeighborSearch
+from oxicuda_py.training.plan import make_plan
+from oxicuda_py.training.request import Resources, Target
+
+
+class Engine:
+    """A backend, its plan, and X prepared on it once it is needed. Any target can be solved."""
+
+    def __init__(
+        self, layout: Layout, target: Target, resources: Resources, host_limit: int | None = None
+    ) -> None:
+        """`host_limit` is the memory that a Dask worker's process is allowed."""
+        self._layout = layout
+        self._backend = select_backend(resources.backend, resources.device, resources.n_threads)
+        if host_limit and self._backend.on_host:
+            limit = min(host_limit, resources.memory_limit or host_limit)
+            resources = replace(resources, memory_limit=limit)
+        self.plan = make_plan(layout.problem, layout.nbytes, self._backend, target, resources)
+        self.parallelism = self.plan._n_workers if self._backend.on_host else 1
+        self._neighbors = NeighborSearch(layout)
+        self._prepared: tuple[Prepared, threading.Semaphore] | None = None
+        self._preparing = threading.Lock()
+
+    def run(self, batches: list[Indices], target: Target, start: Rows | None) -> Results:
+        def solve(columns: Indices) -> SolvedColumns:
+            return self.solve(columns, target, self._layout.ranked_rows(start, columns))
+
+        if batches:
+            yield from as_finished(solve, batches, self._prepare()[0].concurrency)
+
+    def solve(self, columns: Indices, target: Target, start: Rows | None) -> SolvedColumns:
+        """Solve one batch, given by rank. Any number of threads may call this."""
+        prepared, turns = self._prepare()
+        settings = target.settings(self._layout.problem.n_items)
+        with turns:
+            allowed = None
+            if target.max_neighbors is not None:
+                n_threads = max(1, self._backend.n_threads // prepared.concurrency)
+                allowed = self._neighbors.nearest(columns, target.max_neighbors, n_threads)
+            weights, n_updates, max_step = prepared.solve(columns, settings, start, allowed)
+        converged = max_step < target.tol * np.maximum(1, _row_maxima(weights), dtype=np.float64)
+        original = self._layout.original
+        weights = weights._replace(indices=original.take(weights.indices))
+        if target.top_k is not None:
+            weights = keep_largest(weights, target.top_k)
+        return SolvedColumns(original[columns], weights, converged, n_updates, max_step)
+
+    def _prepare(self) -> tuple[Prepared, threading.Semaphore]:
+        with self._preparing:
+            if self._prepared is None:
+                plan, problem = self.plan, self._layout.problem
+                prepared = self._backend.prepare(
+                    problem, plan.solver, plan._n_head, plan._n_workers
+                )
+                self._prepared = prepared, threading.Semaphore(prepared.concurrency)
+            return self._prepared
+
+
+def _row_maxima(rows: Rows) -> Floats:
+    maxima = np.zeros(rows.n_rows, np.float32)
+    filled = rows.lengths > 0
+    maxima[filled] = np.maximum.reduceat(rows.values, rows.indptr[:-1][filled])
+    return maxima

@@ -1,0 +1,50 @@
+"""fsSLIM's candidates: each column's nearest items by cosine."""
+
+import numpy as np
+
+from oxicuda_py.host.cooccurrence import GramRow, clear_gram_row, fill_gram_row
+from oxicuda_py.host.jit import entry_point
+from oxicuda_py.host.rows import Doubles, Indices, Rows
+from oxicuda_py.host.sparse import join_rows, keep_largest
+from oxicuda_py.host.threads import ScratchPool, even_ranges, run_all
+from oxicuda_py.training.layout import Layout
+
+
+class NeighborSearch:
+    """It runs on the host for every backend, so all of them break ties alike."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._scratch = ScratchPool(lambda: GramRow.allocate(layout.problem.n_items))
+
+    def nearest(self, columns: Indices, count: int, n_threads: int) -> Rows:
+        """Up to `count` items with a positive cosine for each column."""
+        problem = self._layout.problem
+        parts = []
+
+        def search(bounds: tuple[int, int]) -> None:
+            some = columns[slice(*bounds)]
+            cosines = Rows.with_room(len(some), int(problem.candidate_bounds[some].sum()))
+            with self._scratch.borrow() as row:
+                _fill_cosines(problem.by_user, problem.by_item, problem.norms, some, row, cosines)
+            nearest = keep_largest(cosines.trimmed(), count, self._layout.original)
+            parts.append((np.arange(*bounds, dtype=np.int32), nearest))
+
+        run_all(search, even_ranges(problem.reach[columns], n_threads), n_threads)
+        return join_rows(parts, len(columns))
+
+
+@entry_point
+def _fill_cosines(
+    by_user: Rows, by_item: Rows, norms: Doubles, columns: Indices, row: GramRow, cosines: Rows
+) -> None:
+    end = 0
+    for k, column in enumerate(columns):
+        count = fill_gram_row(by_user, by_item, column, row)
+        for item in row.items[:count]:
+            if item != column and row.sums[item] > 0:
+                cosines.indices[end] = item
+                cosines.values[end] = row.sums[item] / np.sqrt(norms[item] * norms[column])
+                end += 1
+        cosines.indptr[k + 1] = end
+        clear_gram_row(row, count)
