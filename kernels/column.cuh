@@ -35,8 +35,9 @@ struct Batch {
 struct Column {
   int* items;  // the candidates, ascending
   float* weights;
-  float* steps;  // each coordinate's best move, before w >= 0 is applied
-  int* list;     // for passing use: the support, the working set, ...
+  float* steps;   // each coordinate's best move, before w >= 0 is applied
+  float* travel;  // how far each has moved in recent rounds
+  int* list;      // for passing use: the support, the working set, ...
 
   int task, item, count;
   Offset n_updates;
@@ -56,10 +57,11 @@ struct Column {
          norms, nonnegative != 0, l1, l2, aim, accept, max_updates, working_set, newcomers,      \
          n_written, out_items, out_weights, out_first, out_count, out_updates, out_max_step})
 
-#define COLUMN_PARAMETERS int capacity, int *items, float *weights, float *steps, int *list
+#define COLUMN_PARAMETERS \
+  int capacity, int *items, float *weights, float *steps, float *travel, int *list
 #define COLUMN                                                                                   \
   (Column{own_part(items, capacity), own_part(weights, capacity), own_part(steps, capacity),     \
-          own_part(list, capacity)})
+          own_part(travel, capacity), own_part(list, capacity)})
 
 // Takes the next task, unless the queue is empty.
 __device__ inline bool block_next_column(const Batch& batch, Column& column) {
@@ -95,7 +97,10 @@ __device__ inline void block_screen(const Batch& batch, Column& column, const in
 // Sets the weights to the task's start, each at most ceiling(item).
 template <class Ceiling>
 __device__ inline void block_load_start(const Batch& batch, Column& column, Ceiling ceiling) {
-  for (int c = thread_id(); c < column.count; c += n_threads()) column.weights[c] = 0;
+  for (int c = thread_id(); c < column.count; c += n_threads()) {
+    column.weights[c] = column.travel[c] = 0;
+    column.steps[c] = infinity();  // not known yet
+  }
   __syncthreads();
   const Offset last = batch.start.end(column.task);
   for (Offset at = batch.start.begin(column.task) + thread_id(); at < last; at += n_threads()) {

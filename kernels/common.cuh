@@ -126,12 +126,11 @@ __device__ inline int block_compact(T* kept, int count, Keep keep, Value value) 
 }
 
 // Takes `amount` from a counter that all blocks share, and returns what it held before.
+// The block must pass another barrier before it claims again.
 template <class T>
 __device__ inline T block_claim(T* counter, T amount) {
   __shared__ T claimed;
   if (thread_id() == 0) claimed = atomicAdd(counter, amount);
   __syncthreads();
-  const T result = claimed;
-  __syncthreads();
-  return result;
+  return claimed;
 }

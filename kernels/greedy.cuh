@@ -17,7 +17,12 @@
 constexpr int kSlotsPerThread = 8;
 
 // While violators wait outside, a working set is solved only to this share of their steps.
-constexpr float kRoughShare = 0.1f;
+constexpr float kRoughShare = 0.2f;
+
+// Recent travel fades by this factor each round, and counts up to this share of the largest step.
+// The share is small enough that a working set always holds a move worth making.
+constexpr float kTravelDecay = 0.25f;
+constexpr float kTravelCeiling = 0.25f;
 
 // Steps below this share of the largest weight are within float32's rounding of it.
 constexpr float kRoundingLevel = 1e-6f;
@@ -47,14 +52,18 @@ struct WorkingSet {
 };
 
 // Lists everything if it fits. If not: the support, and then the coordinates nearest to entering
-// it; or, when the support leaves them no room, whichever coordinates have the largest steps.
-__device__ inline WorkingSet block_choose_working_set(const Batch& batch, Column& column) {
+// it. When the support leaves them no room: the largest steps, and those that moved lately. By
+// steps alone, two alike items would take turns in the set, and each undo the other's move.
+__device__ inline WorkingSet block_choose_working_set(const Batch& batch, Column& column,
+                                                      float max_step) {
   int size = column.count;
   Key bound = kNoKey;
   bool support_fits = true;
   const auto key = [&](int c) {
-    if (column.weights[c] == 0) return rank_key(column.steps[c], c);
-    return rank_key(support_fits ? infinity() : fabsf(column.step(c)), c);
+    const bool in_support = column.weights[c] > 0;
+    if (support_fits) return rank_key(in_support ? infinity() : column.steps[c], c);
+    const float lately = fminf(column.travel[c], kTravelCeiling * max_step);
+    return rank_key((in_support ? fabsf(column.step(c)) : column.steps[c]) + lately, c);
   };
   if (column.count > batch.working_set) {
     const int support = block_list_support(column);
@@ -64,6 +73,7 @@ __device__ inline WorkingSet block_choose_working_set(const Batch& batch, Column
   }
   block_compact(
       column.list, column.count, [&](int c) { return key(c) <= bound; }, [](int c) { return c; });
+  for (int c = thread_id(); c < column.count; c += n_threads()) column.travel[c] *= kTravelDecay;
   return {size, size < column.count ? kRoughShare * fmaxf(score_of(bound), 0) : 0};
 }
 
@@ -152,7 +162,10 @@ struct Slots {
   __device__ void store(Column& column) const {
 #pragma unroll
     for (int k = 0; k < kSlotsPerThread; ++k) {
-      if (slot(k) < size) column.weights[column.list[slot(k)]] = weights[k];
+      if (slot(k) >= size) continue;
+      const int c = column.list[slot(k)];
+      column.travel[c] += fabsf(weights[k] - column.weights[c]);
+      column.weights[c] = weights[k];
     }
   }
 };
@@ -185,7 +198,8 @@ __device__ inline float block_solve_greedily(const Batch& batch, Source& source,
       return now.max_step;
     }
     const Offset before = column.n_updates;
-    block_descend(batch, source, column, block_choose_working_set(batch, column), now.scale);
+    const WorkingSet set = block_choose_working_set(batch, column, now.max_step);
+    block_descend(batch, source, column, set, now.scale);
     if (column.n_updates == before) return now.max_step;
     previous_step = now.max_step;
   }

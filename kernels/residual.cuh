@@ -37,7 +37,8 @@ struct Residual {
   const Head& head;
   const ResidualScratch& own;
   int n_head;  // candidates in the head; they come first
-  double unit, inverse_unit;
+
+  __device__ double unit(const Column& column) const { return kFittedUnit * x.scale(column.item); }
 
   // Finds the candidates from the column's row of G, which the walk over its users sums up.
   __device__ void screen(Column& column, bool scan_catalogue) {
@@ -70,8 +71,6 @@ struct Residual {
   }
 
   __device__ void begin(Column& column, bool scan_catalogue) {
-    unit = kFittedUnit * x.scale(column.item);
-    inverse_unit = x.inverse_scale(column.item) / kFittedUnit;
     screen(column, scan_catalogue);
     block_load_start(batch, column, [&](int item) {
       return kStartCeiling * float(x.scale(item) * x.inverse_scale(column.item));
@@ -117,6 +116,7 @@ struct Residual {
 
   __device__ float warp_step(const Column& column, int c) const {
     const int item = column.items[c];
+    const double inverse_unit = x.inverse_scale(column.item) / kFittedUnit;
     double sum = 0;  // this lane's part of (G w)[item]
     if (c < n_head) {
       if (lane_id() == 0) sum = from_fixed(own.from_tail[c]) * inverse_unit * x.inverse_scale(item);
@@ -141,7 +141,7 @@ struct Residual {
   // Swaps one weight's rounded terms for another's, so the sums depend on the weights alone.
   __device__ void warp_move(const Column& column, int c, float from, float to) const {
     if (c < n_head || from == to) return;
-    const double before = from * unit, after = to * unit;
+    const double before = from * unit(column), after = to * unit(column);
     const auto change = [&](double by) { return to_fixed(by * after) - to_fixed(by * before); };
     for_each_user(column.items[c], [&](int user, double value) {
       atomicAdd(&own.fitted[user], change(value));

@@ -8,6 +8,12 @@
 constexpr int kGreedyThreads = 256;
 constexpr int kCandidatesPerThread = 4;
 
+#if __CUDA_ARCH__ >= 750
+constexpr int kResidentBlocks = 3;
+#else
+constexpr int kResidentBlocks = 2;  // Volta would spill at three
+#endif
+
 struct DenseGram {
   const Batch& batch;
   const float* gram;
@@ -69,7 +75,7 @@ struct DenseGram {
   __device__ void close(const Column&, int) const {}
 };
 
-extern "C" __global__ void __launch_bounds__(kGreedyThreads, 3)
+extern "C" __global__ void __launch_bounds__(kGreedyThreads, kResidentBlocks)
 solve_columns(BATCH_PARAMETERS, COLUMN_PARAMETERS, const float* gram) {
   const Batch batch = BATCH;
   Column column = COLUMN;

@@ -93,7 +93,6 @@ __device__ inline int block_list_active(Column& column, float reach) {
 __device__ inline float block_solve(const Batch& batch, const Residual& residual, Column& column,
                                     int max_sweeps, int candidates_per_warp) {
   if (column.count == 0) return 0;
-  for (int c = thread_id(); c < column.count; c += n_threads()) column.steps[c] = infinity();
   int width = batch.nonnegative ? min(max(column.count / candidates_per_warp, 1), n_warps()) : 1;
   float reach = 0, scale = 1, last_energy = infinity();
   for (int sweep = 0; sweep < max_sweeps; ++sweep) {

@@ -17,7 +17,7 @@ EMULATED_LIMITS = limits.Limits(
     greedy_threads=64,
     residual_threads=((64, 32), (None, 64)),
     top_k_threads=64,
-    threads_per_multiprocessor=192,
+    threads_per_multiprocessor=384,
 )
 
 _modules = cache(standin.make_modules)

@@ -8,15 +8,10 @@ from types import ModuleType
 
 import numpy as np
 
-from tests.emulator import array, launch
+from tests.emulator import array, launch, linalg
 from tests.emulator.array import REDUCTION, memory, ndarray, on_device, this_thread, unwrap, wrap
 
-try:
-    from tests.emulator.linalg import FUNCTIONS as LINEAR_ALGEBRA
-except ModuleNotFoundError:
-    LINEAR_ALGEBRA = {}
-
-UFUNCS = "abs add divide isfinite matmul maximum minimum multiply negative sqrt square subtract"
+UFUNCS = "abs add divide isfinite maximum minimum multiply negative sqrt square subtract"
 
 # NumPy functions that CuPy mirrors, with the keywords that may be passed.
 MIRRORED = {
@@ -26,6 +21,7 @@ MIRRORED = {
     **dict.fromkeys(["full", "ones", "zeros", "zeros_like"], ("dtype", "order")),
     **dict.fromkeys(["arange", "ascontiguousarray", "asfortranarray", "eye"], ("dtype",)),
     **dict.fromkeys(["argsort", "concatenate", "count_nonzero", "sort", "stack"], ("axis",)),
+    "matmul": ("out",),
     **dict.fromkeys(["tril", "triu"], ("k",)),
     **dict.fromkeys(["copyto", "einsum", "fill_diagonal", "flatnonzero", "outer", "where"], ()),
 }
@@ -144,7 +140,7 @@ API = {
     "cupy.cuda.runtime.getDeviceCount": lambda: array.N_DEVICES,
     "cupy.cuda.runtime.getDeviceProperties": device_properties,
     "cupy.cuda.runtime.memGetInfo": lambda: (memory.capacity - memory.used, memory.capacity),
-    **LINEAR_ALGEBRA,
+    **linalg.FUNCTIONS,
 }
 
 

@@ -12,7 +12,8 @@ from oxicuda_py.host.rows import Indices, Rows, offsets_of
 
 SLOTS_PER_THREAD = 8  # kSlotsPerThread in greedy.cuh
 
-COLUMN_SCRATCH = (np.int32, np.float32, np.float32, np.int32)  # items, weights, steps, list
+# items, weights, steps, travel and list
+COLUMN_SCRATCH = (np.int32, np.float32, np.float32, np.float32, np.int32)
 CANDIDATE_BYTES = sum(np.dtype(kind).itemsize for kind in COLUMN_SCRATCH)
 
 # On the device for each column: its norm, its place in a batch and its part of the report.
@@ -58,9 +59,19 @@ class Batch:
         cupy, n_tasks = gpu.cupy, len(columns)
         self._gpu = gpu
         self._n_items = problem.n_items
-        self._columns = cupy.asarray(np.ascontiguousarray(columns, np.int32))
         self.bounds = problem.candidate_bounds[columns]
         most = self.bounds if allowed is None else np.minimum(self.bounds, allowed.lengths)
+        # The large arrays come first, or a small one might split the idle block that fits them.
+        self._output = _Output(
+            items=cupy.empty(int(most.sum()), np.int32),
+            weights=cupy.empty(int(most.sum()), np.float32),
+            n_written=cupy.zeros(1, np.uint64),
+            first=cupy.empty(n_tasks, np.int64),
+            count=cupy.empty(n_tasks, np.int32),
+            n_updates=cupy.empty(n_tasks, np.int64),
+            max_step=cupy.empty(n_tasks, np.float32),
+        )
+        self._columns = cupy.asarray(np.ascontiguousarray(columns, np.int32))
         self._inputs = (
             gpu.upload(Rows.empty(n_tasks) if start is None else start),
             gpu.upload(Rows.empty(0) if allowed is None else allowed),
@@ -73,11 +84,6 @@ class Batch:
             _as_step(AIM * settings.tol),
             _as_step(ACCEPT * settings.tol),
             np.int64(min(settings.max_updates, 2**62)),
-        )
-        self._output = _Output(
-            cupy.zeros(1, np.uint64),
-            *(cupy.empty(int(most.sum()), kind) for kind in (np.int32, np.float32)),
-            *(cupy.empty(n_tasks, kind) for kind in (np.int64, np.int32, np.int64, np.float32)),
         )
 
     def launch(

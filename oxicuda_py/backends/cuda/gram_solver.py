@@ -17,8 +17,8 @@ class GramSolver:
     def __init__(self, gpu: Gpu, problem: Problem, n_workers: int, limits: Limits) -> None:
         self._gpu, self._problem, self._n_workers, self._limits = gpu, problem, n_workers, limits
         with gpu.active():
-            self._gram = build_gram(gpu, problem, limits)
             self._norms = upload_norms(gpu, problem)
+            self._gram = build_gram(gpu, problem, limits)
 
     @staticmethod
     def footprint(gpu: Gpu, problem: Problem, limits: Limits) -> Footprint:

@@ -29,7 +29,7 @@ class Limits:
     newcomers: int = 512
 
     # The block for a column with fewer possible candidates than each bound.
-    residual_threads: tuple[tuple[int | None, int], ...] = ((1024, 32), (16384, 128), (None, 512))
+    residual_threads: tuple[tuple[int | None, int], ...] = ((1024, 32), (4096, 128), (None, 512))
     max_sweeps: int = MAX_SWEEPS
     # Candidates that a column needs for each warp that moves one at the same time.
     candidates_per_warp: int = 32

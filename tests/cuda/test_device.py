@@ -1,0 +1,160 @@
+"""Memory, the choice of device, and what a user is told when CUDA does not work."""
+
+import ctypes
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from oxicuda_py.backends import cuda as package
+from oxicuda_py.backends.cuda import open_backend, parity, ranker, remedies
+from oxicuda_py.backends.cuda.diagnosis import diagnose
+from oxicuda_py.backends.problem import HeadRows, Problem
+from oxicuda_py.backends.selection import select_backend
+from oxicuda_py.errors import BackendUnavailable, InsufficientMemory, RecsysWarning
+from oxicuda_py.host.rows import Rows
+from tests.cuda.cases import (
+    SETTINGS,
+    assert_optimal,
+    assert_ranks_as_reference,
+    interactions,
+    ranking_case,
+)
+from tests.emulator import standin
+from tests.emulator.array import memory
+
+pytestmark = pytest.mark.emulator
+
+
+@pytest.fixture
+def driver(emulated_cuda, monkeypatch):
+    """A machine whose driver sees a GPU, with no self-check remembered. Gives its CuPy."""
+    for module in (package, remedies):
+        monkeypatch.setattr(module, "gpu_present", lambda: True)
+    monkeypatch.setattr(parity, "_check", parity._check.__wrapped__)
+    return sys.modules["cupy"]
+
+
+def raising(error):
+    def fail(*args, **kwargs):
+        raise error
+
+    return fail
+
+
+@pytest.mark.parametrize(("status", "present"), [(0, True), (803, True), (100, False), (34, False)])
+def test_a_driver_that_fails_to_start_still_counts_as_a_gpu(monkeypatch, status, present):
+    monkeypatch.setattr(ctypes, "CDLL", lambda name: SimpleNamespace(cuInit=lambda flags: status))
+    assert package.gpu_present.__wrapped__() is present
+
+
+def test_no_driver_is_no_gpu(monkeypatch):
+    monkeypatch.setattr(ctypes, "CDLL", raising(OSError("no such library")))
+    assert not package.gpu_present.__wrapped__()
+
+
+def test_a_gpu_without_cupy_warns_with_the_remedy(driver, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "cupy", None)
+        with pytest.warns(RecsysWarning, match=r"CuPy is not installed.*oxicuda_py\[cuda12\]"):
+            assert select_backend("auto").name == "cpu"
+        assert "CuPy is not installed" in diagnose().problems[0]
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "error", "remedy"),
+    [
+        ("cupy", "RawModule", RuntimeError("failed to load libnvrtc.so.12"), "library is missing"),
+        ("cupy", "RawModule", RuntimeError("nvrtc: invalid value for --gpu-architecture"), "older"),
+        ("cupy.cublas", "syrk", ImportError("libcublas.so.12:\nnot found"), "library is missing"),
+        ("cupy", "empty", RuntimeError("cudaErrorMemoryAllocation: out of memory"), "is full"),
+        ("cupy.cuda.runtime", "getDeviceCount", RuntimeError("old driver"), "Update the NVIDIA"),
+    ],
+)
+def test_a_broken_gpu_fails_by_name_and_warns_on_auto(
+    driver, monkeypatch, owner, name, error, remedy
+):
+    monkeypatch.setattr(sys.modules[owner], name, raising(error))
+    monkeypatch.setattr("oxicuda_py.backends.cuda.device._opened", package.device.Gpu)
+    with pytest.raises(BackendUnavailable, match=remedy) as caught:
+        select_backend("cuda")
+    assert "\n" not in str(caught.value)
+    with pytest.warns(RecsysWarning, match=remedy):
+        assert select_backend("auto").name == "cpu"
+    diagnosis = diagnose()
+    assert not diagnosis.usable
+    assert remedy in diagnosis.problems[0]
+
+
+def test_the_self_check_refuses_wrong_answers(driver, monkeypatch):
+    def other_triangle(*args, lower, **kwargs):
+        return standin.syrk(*args, lower=not lower, **kwargs)
+
+    monkeypatch.setattr(driver.cublas, "syrk", other_triangle)
+    with pytest.raises(BackendUnavailable, match="Gram matrix differs"):
+        open_backend(None, 1)
+
+
+def test_auto_takes_a_working_gpu_and_doctor_lists_each(driver):
+    assert select_backend("auto").name == "cuda"
+    diagnosis = diagnose()
+    assert [(device.index, device.passed) for device in diagnosis.devices] == [(0, True), (1, True)]
+    assert diagnosis.versions["CUDA driver"] == "12.0"
+    assert not diagnosis.problems
+
+
+def test_a_device_that_does_not_exist(emulated_cuda):
+    with pytest.raises(BackendUnavailable, match="no GPU 2: CUDA sees 2"):
+        open_backend(2, 1)
+
+
+@pytest.mark.parametrize("solver", ["gram", "residual"])
+def test_another_thread_solves_on_the_chosen_device(emulated_cuda, solver):
+    x, columns = interactions(), np.array([0, 9], np.int32)
+    prepared = open_backend(1, 1).prepare(Problem.of(x), solver, 2, 2)
+    with ThreadPoolExecutor(1) as pool:
+        solution = pool.submit(prepared.solve, columns, SETTINGS, None, None).result()
+    assert_optimal(x, solution, columns)
+
+
+@pytest.mark.parametrize(("solver", "n_head"), [("gram", 0), ("residual", 0), ("residual", 10)])
+@pytest.mark.parametrize("kind", ["binary", "signed"])
+@pytest.mark.parametrize("n_workers", [1, 3])
+def test_the_footprint_bounds_the_memory_taken(emulated_cuda, solver, n_head, kind, n_workers):
+    backend, problem = open_backend(None, 1), Problem.of(interactions(kind, 150, 80, 0.05))
+    head_entries = len(HeadRows.of(problem, n_head).with_tail.indices)
+    footprint = backend.footprint(problem, solver, n_head, head_entries)
+    columns = np.arange(0, 80, 8, dtype=np.int32)
+    before = memory.peak = memory.used
+    prepared = backend.prepare(problem, solver, n_head, n_workers)
+    prepared.solve(columns, SETTINGS._replace(max_updates=5), None, None)
+
+    promised = footprint.shared + n_workers * footprint.per_worker
+    promised += 8 * problem.candidate_bounds[columns].sum()
+    assert promised / 3 < memory.peak - before <= promised
+
+
+def test_running_out_of_memory_names_the_remedy(emulated_cuda):
+    backend = open_backend(None, 1)
+    memory.capacity = memory.used + 1000
+    with pytest.raises(InsufficientMemory, match="memory_limit"):
+        backend.prepare(Problem.of(interactions()), "gram", 0, 1)
+
+
+def test_ranking_takes_fewer_blocks_when_memory_is_short(emulated_cuda, monkeypatch):
+    backend, (weights, histories) = open_backend(None, 1), ranking_case(n_items=600, density=0.002)
+    monkeypatch.setattr(ranker, "_SMALL_SCRATCH", 0)
+    room_for_one_block = 1.5 * 12 * 600
+    inputs = Rows.of(weights).nbytes + histories.nbytes * 2
+    memory.capacity = int(memory.used + inputs + room_for_one_block)
+    assert_ranks_as_reference(backend, weights, histories, histories, None, 5)
+
+
+def test_free_memory_counts_the_idle_pool_within_its_limit(emulated_cuda, monkeypatch):
+    backend = open_backend(None, 1)
+    monkeypatch.setattr(standin.MemoryPool, "free_bytes", lambda pool: 512)
+    assert backend.free_memory() == memory.capacity - memory.used + 512
+    monkeypatch.setattr(standin.MemoryPool, "get_limit", lambda pool: memory.used + 100)
+    assert backend.free_memory() == 100

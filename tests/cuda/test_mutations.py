@@ -1,0 +1,161 @@
+"""Faults planted in copies of the real kernels must make the emulated checks fail."""
+
+import re
+import shutil
+import sys
+from dataclasses import replace
+
+import pytest
+
+from oxicuda_py.backends.cuda import limits, loader
+from oxicuda_py.backends.cuda.backend import CudaBackend
+from oxicuda_py.backends.cuda.device import Gpu
+from tests.cuda import cases
+from tests.emulator.launch import KernelFault
+
+pytestmark = pytest.mark.emulator
+
+KERNELS = loader.kernel_folder()
+BARRIERS = [
+    (path.name, number)
+    for path in sorted(KERNELS.iterdir())
+    for number, line in enumerate(path.read_text().splitlines(), 1)
+    if "__syncthreads();" in line
+]
+
+# Lets one build stand for every mutant: a launch of `drop_barrier` says which barrier to leave out.
+SWITCH = """
+static int dropped = -1;
+UNCHECKED static bool is_dropped(int barrier) { return barrier == dropped; }
+UNCHECKED static void set_dropped(int barrier) { dropped = barrier; }
+extern "C" __global__ void drop_barrier(int barrier) { set_dropped(barrier); }
+"""
+
+
+def exercise_gram(backend):
+    x = cases.interactions("binary")
+    assert (cases.gram_on_host(backend, x) == (x.T @ x).toarray()).all()
+
+
+def exercise_solver(backend, solver):
+    x, columns = cases.interactions("fractions", 60, 100, 0.1), [0, 1, 5, 30, 60]
+    settings = cases.SETTINGS._replace(lambda_l2=100.0)
+    request = {"n_head": 40, "settings": settings}
+    shared_out = cases.solve(backend, x, solver, columns, n_workers=2, **request)
+    cases.assert_optimal(x, shared_out, columns, settings)
+    cases.assert_same_bits(shared_out, cases.solve(backend, x, solver, columns, **request))
+    greedy = CudaBackend(backend.gpu, 1, replace(backend.limits, max_sweeps=0))
+    warm = cases.solve(greedy, x, solver, columns, start=shared_out.weights, **request)
+    cases.assert_optimal(x, warm, columns, settings)
+
+
+def exercise_ranking(backend):
+    weights, histories = cases.ranking_case()
+    for k in (10, 100):
+        cases.assert_ranks_as_reference(backend, weights, histories, histories, None, k)
+
+
+EXERCISES = {
+    "gram": exercise_gram,
+    "topk": exercise_ranking,
+    "slim_gram": lambda backend: exercise_solver(backend, "gram"),
+    "slim_residual": lambda backend: exercise_solver(backend, "residual"),
+}
+
+
+@pytest.fixture
+def mutant(emulated_cuda, monkeypatch, tmp_path):
+    """Makes a backend on kernels whose text has gone through edit(file name, text)."""
+
+    def make(edit):
+        shutil.copytree(KERNELS, tmp_path, dirs_exist_ok=True)
+        for path in tmp_path.iterdir():
+            path.write_text(edit(path.name, path.read_text()))
+        monkeypatch.setattr(loader, "kernel_folder", lambda: tmp_path)
+        forcing = replace(
+            limits.DEFAULT,
+            sparse_product_cost=0,
+            residual_threads=((None, 64),),
+            candidates_per_warp=4,
+            scan_share=2,
+            max_sweeps=1,
+            working_set=40,
+            newcomers=8,
+        )
+        return CudaBackend(Gpu(sys.modules["cupy"], 0), 1, forcing)
+
+    return make
+
+
+def with_switches(name, text):
+    lines = text.splitlines()
+    for index, (file, number) in enumerate(BARRIERS):
+        if file == name:
+            lines[number - 1] = f"if (!is_dropped({index})) {lines[number - 1]}"
+    return SWITCH * name.endswith(".cu") + "\n".join(lines)
+
+
+def exercise_without(backend, kernel, barrier):
+    backend.gpu.launch(f"{kernel}.drop_barrier", (1,), 1, barrier)
+    EXERCISES[kernel](backend)
+
+
+@pytest.mark.parametrize("kernel", EXERCISES)
+def test_the_exercises_pass_with_nothing_dropped(mutant, kernel):
+    exercise_without(mutant(with_switches), kernel, -1)
+
+
+@pytest.mark.parametrize(("file", "line"), BARRIERS)
+def test_the_loss_of_any_one_barrier_is_caught(mutant, file, line):
+    backend = mutant(with_switches)
+    with pytest.raises(KernelFault, match=r"race within a block|unwritten"):
+        for kernel in EXERCISES:
+            if f'"{file}"' in loader.source_of(kernel):
+                exercise_without(backend, kernel, BARRIERS.index((file, line)))
+
+
+def replacing(file, old, new):
+    def edit(name, text):
+        if name != file:
+            return text
+        edited, count = re.subn(old, new, text)
+        assert count == 1, f"the mutation no longer fits {file}"
+        return edited
+
+    return edit
+
+
+@pytest.mark.parametrize(
+    ("kernel", "file", "array"),
+    [
+        ("slim_gram", "column.cuh", "steps"),
+        ("slim_residual", "slim_residual.cu", "fitted"),
+        ("slim_residual", "slim_residual.cu", "rows"),
+        ("topk", "topk.cu", "cells"),
+    ],
+)
+def test_blocks_that_share_scratch_are_caught(mutant, kernel, file, array):
+    backend = mutant(replacing(file, rf"own_part\({array}, [^)]*\)", array))
+    with pytest.raises(KernelFault, match="race between blocks"):
+        EXERCISES[kernel](backend)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "file", "cleaning"),
+    [
+        ("slim_residual", "residual.cuh", r"warp_move\(column, c, column.weights\[c\], 0\)"),
+        ("slim_residual", "residual.cuh", r"own.by_item\[scan_catalogue .*\] = 0"),
+        ("slim_residual", "residual.cuh", r"own.head_places\[column.items\[c\]\] = 0"),
+        ("topk", "topk.cu", r"request.cells\[index_of\(request.keys\[i\]\)\] = kUntouched"),
+        ("topk", "topk.cu", r"block_mark_hidden\(request, user, kUntouched\)"),
+    ],
+)
+def test_scratch_left_dirty_is_caught(mutant, kernel, file, cleaning):
+    backend = mutant(replacing(file, cleaning, "__syncthreads()" * cleaning.startswith("block")))
+    with pytest.raises((AssertionError, KernelFault)):
+        EXERCISES[kernel](backend)
+
+
+def test_the_reductions_of_cards_before_ampere(mutant, emulated_cuda):
+    emulated_cuda.architecture = 700
+    EXERCISES["slim_gram"](mutant(lambda name, text: text))
