@@ -6,7 +6,7 @@ same thing, and "07" names another.
 
 import re
 from functools import cached_property
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -51,8 +51,8 @@ def _as_id(value: Any, what: str) -> int | str:
         return int(value)
     if isinstance(value, list | tuple | dict | set | np.ndarray) or pd.isna(value):
         raise InvalidData(f"{what} must be whole numbers or text, not {value!r}.")
-    if isinstance(value, Real):
-        exact_below = 2.0 ** (np.finfo(type(value)).nmant + 1)
+    if isinstance(value, float | np.floating):
+        exact_below = 2.0 ** (np.finfo(np.asarray(value).dtype).nmant + 1)
         if not abs(float(value)) < exact_below or float(value) % 1:
             raise InvalidData(
                 f"{what} must be whole numbers or text, and the float {value} is a fraction or "

@@ -80,7 +80,9 @@ def canonical_csr(
         rows = rows.astype(np.float64, copy=True)  # so that small integer types do not wrap
         rows.sum_duplicates()
     values = _finite_float32(rows)
-    indices, indptr = (np.require(part, np.int32, "CA") for part in (rows.indices, rows.indptr))
+    indices, indptr = (
+        np.require(part, np.int32, ("C", "A")) for part in (rows.indices, rows.indptr)
+    )
     result = sp.csr_array((values, indices, indptr), shape=rows.shape)
     if not values.all():
         result = result.copy()
@@ -118,7 +120,7 @@ def _real_numbers(values: NDArray[Any]) -> NDArray[Any]:
 
 def _finite_float32(rows: sp.csr_array) -> NDArray[np.float32]:
     with np.errstate(over="ignore"):
-        values = np.require(rows.data, np.float32, "CA")
+        values = np.require(rows.data, np.float32, ("C", "A"))
     finite = np.isfinite(values)
     if not finite.all():
         entry = int(finite.argmin())

@@ -1,12 +1,14 @@
 """What the converters of ids, ratings and times share."""
 
+from typing import TypeAlias
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-Column = pa.ChunkedArray | pd.Series
+Column: TypeAlias = pa.ChunkedArray | pd.Series
 
 
 class BadCell(Exception):

@@ -49,7 +49,7 @@ _DATE = re.compile(
 )
 # Below Unix times since 1970-05 and dates such as 20240131, and above any usual play count.
 _SMALLEST_TIME = 1e7
-_SPREADSHEET_DAYS = (30_000, 60_000)
+SPREADSHEET_DAYS = (30_000, 60_000)  # 1982 to 2064
 _COLUMNS_SHOWN = 12
 
 Cells = Sequence[str]
@@ -206,5 +206,5 @@ def _assign_by_position(
 def _may_be_days(cells: Cells) -> bool:
     """Whether these could be dates as a spreadsheet counts them, in days since 1900."""
     numbers = _whole_parts(cells)
-    earliest, latest = _SPREADSHEET_DAYS
+    earliest, latest = SPREADSHEET_DAYS
     return len(numbers) > 1 and earliest <= min(numbers) and max(numbers) <= latest

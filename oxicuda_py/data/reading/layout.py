@@ -271,8 +271,10 @@ def _looks_like_lists(rows: list[Row]) -> bool:
 
 def _could_be_lists(layout: Layout) -> bool:
     """Whether a table without a header could as well be lists of equal length."""
-    _, items, *further = [*layout.sample, []]
-    further = [column for column in further if any(column)]
+    if layout.width < 2:
+        return False
+    _, items, *rest = layout.sample
+    further = [column for column in rest if any(column)]
     if not further:
         packed = (
             re.fullmatch(r"\W*[\w-]*\d[\w-]*(\W*[\s,;|]\W*[\w-]*\d[\w-]*)+\W*", cell[:200])

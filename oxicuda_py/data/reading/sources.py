@@ -8,7 +8,7 @@ import lzma
 import os
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -65,7 +65,7 @@ class Source:
             self.content.open("rb") if isinstance(self.content, Path) else io.BytesIO(self.content)
         )
 
-    def blocks(self, encoding: str) -> Iterator[str]:
+    def blocks(self, encoding: str) -> Generator[str, None, None]:
         """The text in blocks of whole lines, each of which ends with a line feed."""
         if self.is_decoded or codecs.lookup(encoding).name == "utf-8":
             encoding = "utf-8-sig"

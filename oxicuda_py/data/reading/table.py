@@ -141,8 +141,10 @@ def _empty_or_header_rows(
 
 def _rows_with(encoded: Encoded, name: str) -> Mask:
     # A header of numbers, as pandas writes, cannot be told from data where it repeats.
-    found = np.flatnonzero(encoded.ids == name) if not name.isdigit() else ()
-    return encoded.codes == found[0] if len(found) else np.zeros(len(encoded.codes), bool)
+    found = np.flatnonzero(encoded.ids == name)
+    if name.isdigit() or not len(found):
+        return np.zeros(len(encoded.codes), bool)
+    return encoded.codes == found[0]
 
 
 def _select(encoded: Encoded, rows: Mask) -> Encoded:

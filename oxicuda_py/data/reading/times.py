@@ -13,6 +13,7 @@ from pandas.tseries.api import guess_datetime_format
 
 from oxicuda_py.data.events import Times
 from oxicuda_py.data.reading.cells import BadCell, factorize, is_text, matches, shown
+from oxicuda_py.data.reading.columns import SPREADSHEET_DAYS
 from oxicuda_py.data.reading.options import DATE_ORDERS
 from oxicuda_py.data.reading.ratings import parse_numbers
 from oxicuda_py.errors import InvalidConfig, InvalidData
@@ -23,6 +24,7 @@ _REMEDY = "Mend the row, give the pattern with time_format, or pass time_column=
 # A Unix time's unit shows in its size: 1e11 is the year 5138 in seconds, and 1973 in milliseconds.
 _MICROSECONDS_FROM_SIZE = ((1e11, 1e3), (1e14, 1.0), (1e17, 1e-3))
 _DIGIT_DATES = {(19_000_101, 21_001_231): "%Y%m%d", (1.9e13, 2.101e13): "%Y%m%d%H%M%S"}
+_SPREADSHEET_DAY_OF_1970 = 25_569
 _YEAR_LAST = r"^(?P<a>\d\d?)[-/.] ?(?P<b>\d\d?)[-/.] ?(?P<c>\d{4}|\d\d?)(?P<rest>\D.*|)$"
 _HAS_YEAR_FIRST_OR_MONTH_NAME = (
     r"(?i)\d{4}[-/.]?\d\d?[-/.]?\d.*|\d{4}-\d\d|"
@@ -70,6 +72,8 @@ def _from_numbers(numbers: NDArray[Any]) -> Times:
             dates = _by_pattern(pa.chunked_array([numbers.astype(np.int64)]), pattern)
             if np.isnat(dates).mean() < 0.5:
                 return dates
+    if SPREADSHEET_DAYS[0] <= lowest and highest <= SPREADSHEET_DAYS[1]:
+        numbers = np.rint((numbers - _SPREADSHEET_DAY_OF_1970) * 86_400)
     microseconds = numbers * 1e6
     for size, factor in _MICROSECONDS_FROM_SIZE:
         if not max(highest, -lowest) < size:

@@ -1,0 +1,147 @@
+"""`oxicuda evaluate`."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import oxicuda_py as ox
+from oxicuda_py.cli.groups import given
+from oxicuda_py.cli.inputs import (
+    configure,
+    describe,
+    load_model,
+    new_model,
+    read_data,
+    read_histories,
+)
+from oxicuda_py.cli.messages import note, progress_bar
+from oxicuda_py.cli.options import AsJson, Layout, Machine, Penalties, Settings, Values, option
+from oxicuda_py.cli.outputs import print_json, print_table
+from oxicuda_py.cli.training import name_of, timed_fit
+from oxicuda_py.errors import InvalidConfig, InvalidModelFile
+
+Method = StrEnum("Method", "random last time")
+Scores = dict[str, dict[str, float]]
+
+_split = partial(option, panel="Split (without --test)")
+
+
+@dataclass
+class Split:
+    method: Annotated[
+        Method | None,
+        _split(
+            "--split",
+            help="Per user at random (the default), each user's last, or by time.",
+        ),
+    ] = None
+    test_fraction: Annotated[float | None, _split(help="The share held out. Default: 0.2.")] = None
+    n_test: Annotated[int | None, _split(help="Entries held out per user, instead.")] = None
+    at: Annotated[
+        str | None, _split(metavar="TIME", help="Where a split by time falls, such as 2024-01-31.")
+    ] = None
+    seed: Annotated[int | None, _split(help="Default: 0.")] = None
+
+
+def evaluate(
+    files: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="[MODEL] FILE", help="The interactions, after a saved model if there is one."
+        ),
+    ],
+    *,
+    test: Annotated[
+        Path | None, option(metavar="FILE", help="Held-out interactions. Default: split FILE.")
+    ] = None,
+    k: Annotated[int, option("-k", min=1, help="The length of the lists that are judged.")] = 20,
+    as_json: AsJson = False,
+    split: Split,
+    penalties: Penalties,
+    settings: Settings,
+    values: Values,
+    layout: Layout,
+    machine: Machine,
+) -> None:
+    """Measure a model's accuracy beside that of recommending the most popular items.
+
+    With MODEL and --test, the model is judged as it is, with FILE as the histories. Otherwise a
+    model is fitted on the training part: with the settings of MODEL, if that is given.
+    """
+    *saved, file = files
+    if len(saved) > 1:
+        raise InvalidConfig("Too many files. Give [MODEL] FILE, and held-out data with --test.")
+    if test and given(split):
+        raise InvalidConfig("--test is held out already. Leave out the options of the split.")
+    parameters = given(settings) | given(penalties)
+    if saved and test:
+        if parameters or values != Values(threshold=values.threshold):
+            raise InvalidConfig(
+                "With MODEL and --test nothing is fitted, and the model's own settings hold. "
+                "Leave out MODEL, or the options that shape a fit."
+            )
+        model = _load(saved[0], machine)
+        train = read_histories(file, layout, model)
+        held_out = (
+            read_data(test, layout, values, model)
+            if given(values)
+            else read_histories(test, layout, model)
+        )
+    else:
+        origin = _load(saved[0], machine) if saved else None
+        model = (
+            _like(origin, parameters, machine) if saved else new_model(settings, machine, penalties)
+        )
+        train = read_data(file, layout, values, origin)
+        note(f"Read {describe(train)}.")
+        if test:
+            held_out = read_data(test, layout, values.for_held_out())
+        else:
+            train, held_out = ox.split(train, **given(split))
+            note(f"Held out {held_out.matrix.nnz:,} entries.")
+        if saved:
+            note(f"{saved[0]} may have seen them, so a model with its settings is fitted anew.")
+        del origin
+        note(f"Fitted {timed_fit(model, train)}.")
+    scores = beside_popularity(model, train, held_out, k)
+    if as_json:
+        print_json({"k": k, **scores})
+    else:
+        print_scores(scores, name_of(model), k)
+
+
+def _load(path: Path, machine: Machine) -> Any:
+    try:
+        return load_model(path, machine)
+    except InvalidModelFile as error:
+        raise InvalidModelFile(f"{error} Held-out interactions go after --test.") from None
+
+
+def _like(origin: Any, parameters: dict[str, Any], machine: Machine) -> Any:
+    """An unfitted model with the settings of `origin`, but for those that options change."""
+    from sklearn.base import clone
+
+    kind = type(origin).__name__
+    if parameters.pop("model", kind.lower()) != kind.lower():
+        raise InvalidConfig(f"The saved model is {kind}. Leave out --model, or MODEL.")
+    return configure(clone(origin), parameters, machine)
+
+
+def beside_popularity(model: Any, train: Any, test: Any, k: int) -> Scores:
+    from oxicuda_py.evaluation.metrics import evaluate_popularity
+
+    with progress_bar("Evaluating") as progress:
+        scores = ox.evaluate(model, train, test, k, progress=progress)
+        return {"model": scores, "popularity": evaluate_popularity(model, train, test, k)}
+
+
+def print_scores(scores: Scores, model_name: str, k: int) -> None:
+    rows = [
+        [f"{metric}@{k}", f"{value:.4f}", f"{scores['popularity'][metric]:.4f}"]
+        for metric, value in scores["model"].items()
+    ]
+    print_table([["", model_name, "Popularity"], *rows])

@@ -1,0 +1,68 @@
+"""`oxicuda demo`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import oxicuda_py as ox
+from oxicuda_py.cli.assessing import beside_popularity, print_scores
+from oxicuda_py.cli.inputs import describe, new_model, read_data
+from oxicuda_py.cli.messages import note, printable
+from oxicuda_py.cli.options import Layout, Machine, Penalties, Settings, Values
+from oxicuda_py.cli.outputs import print_table
+from oxicuda_py.cli.training import timed_fit
+
+CATALOGUE_ITEMS = 10_000
+# Fair on binary data of many sizes, where the library's defaults overfit.
+PENALTIES = Penalties(lambda_l1=0.5, lambda_l2=100.0)
+LIST_LENGTH = 20
+USERS_SHOWN = ITEMS_SHOWN = REASONS_SHOWN = 3
+
+
+def demo(
+    file: Annotated[
+        Path | None,
+        typer.Argument(metavar="[FILE]", help="Your interactions. Default: a generated catalogue."),
+    ] = None,
+    *,
+    layout: Layout,
+    machine: Machine,
+) -> None:
+    """Show the whole path: read, split, fit, evaluate, recommend and explain."""
+    model = new_model(Settings(), machine, PENALTIES)
+    data = read_data(file, layout, Values(binary=True)) if file else _generated()
+    print(printable(f"Data: {file or 'a generated catalogue'}, {describe(data)}"))
+    train, test = ox.split(data)
+    print(f"Split: {test.matrix.nnz:,} entries held out at random", flush=True)
+    note("The first run after an install also compiles the solver, which later runs reuse.")
+    print(f"Fit: {timed_fit(model, train)}\n\nAccuracy on the held-out entries", flush=True)
+    print_scores(beside_popularity(model, train, test, LIST_LENGTH), "SLIM", LIST_LENGTH)
+    print("\nRecommendations")
+    _print_recommendations(model, train)
+    name = printable(file or "ratings.csv")
+    print(f"\nNext:\n  oxicuda tune {name} -o model.npz")
+    print(f"  oxicuda recommend model.npz {name} -o recommendations.csv")
+
+
+def _generated() -> "ox.Interactions":
+    from oxicuda_py.data.synthetic import catalogue
+
+    matrix = catalogue(CATALOGUE_ITEMS)
+    n_users, n_items = matrix.shape
+    user_ids, item_ids = [f"user{n}" for n in range(n_users)], [f"item{n}" for n in range(n_items)]
+    return ox.Interactions(matrix, user_ids, item_ids)
+
+
+def _print_recommendations(model: Any, train: "ox.Interactions") -> None:
+    import numpy as np
+
+    by_activity = np.argsort(np.diff(train.matrix.indptr), kind="stable")
+    active = by_activity[len(by_activity) * 3 // 4 :][:USERS_SHOWN]
+    best = model.recommend(train, ITEMS_SHOWN, users=train.user_ids[active], no_signal="popular")
+    rows = [["user", "item", "score", "because of"]]
+    for user, _, item, score in best.to_frame().itertuples(index=False):
+        parts = model.explain(train, item, user=user).head(REASONS_SHOWN)
+        reasons = [f"{part.item} ({part.contribution:+.3f})" for part in parts.itertuples()]
+        rows.append([user, item, f"{score:.3f}", ", ".join(reasons) or "its popularity"])
+    print_table(rows)

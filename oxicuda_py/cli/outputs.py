@@ -1,0 +1,112 @@
+"""Where results go: checked before the work starts, and written without harm to other files."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import tempfile
+from collections.abc import Iterable, Sequence
+from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from oxicuda_py.cli.inputs import STANDARD_STREAM
+from oxicuda_py.cli.messages import note, printable
+from oxicuda_py.cli.options import TableOutput
+from oxicuda_py.cli.process import tidy_on_signal
+from oxicuda_py.errors import InvalidConfig
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def check_output(path: Path | None, *others: Path | None) -> None:
+    """Fail now if `path` cannot be written, or is one of the files that the command uses."""
+    if path is None:
+        return
+    if path == STANDARD_STREAM:
+        raise InvalidConfig("Only tables go to standard output. Give a file's name, not -.")
+    if path.is_dir():
+        raise InvalidConfig(f"{path} is a folder. Give a file's name.")
+    if path.exists() and not os.access(path, os.W_OK):
+        raise InvalidConfig(f"{path} is read-only. Choose another name.")
+    if path.exists() and not path.is_file():
+        return
+    for other in filter(None, others):
+        if _is_part_of(path, other):
+            raise InvalidConfig(f"Writing {path} would overwrite {other}. Choose another name.")
+    try:
+        tempfile.TemporaryFile(dir=path.resolve().parent).close()
+    except OSError as error:
+        raise InvalidConfig(
+            f"{path} cannot be written: {error.strerror}. Choose another folder."
+        ) from None
+
+
+def _is_part_of(path: Path, other: Path) -> bool:
+    if not path.exists():
+        return path.resolve() == other.resolve()
+    if other == STANDARD_STREAM:
+        return os.path.samestat(path.stat(), os.fstat(0))
+    return other.exists() and (path.samefile(other) or other.resolve() in path.resolve().parents)
+
+
+def table_path(destination: TableOutput) -> Path | None:
+    return None if destination.output == STANDARD_STREAM else destination.output
+
+
+def check_table_output(destination: TableOutput, *inputs: Path | None) -> None:
+    from oxicuda_py.data.writing import check_table_path
+
+    if path := table_path(destination):
+        check_output(path, *inputs)
+        check_table_path(path)
+
+
+def shows_on_terminal(destination: TableOutput) -> bool:
+    return table_path(destination) is None and sys.stdout.isatty()
+
+
+def write_frames(frames: Iterable[pd.DataFrame], destination: TableOutput) -> None:
+    from oxicuda_py.data.writing import csv_chunks, write_table
+
+    # The first batch may compile or fail, which should happen before a file is opened.
+    remaining = iter(frames)
+    frames = chain([next(remaining)], remaining)
+    if path := table_path(destination):
+        with tidy_on_signal():
+            write_table(frames, path, raw_ids=destination.raw_ids)
+    elif shows_on_terminal(destination):
+        for chunk in csv_chunks(map(_with_printable_ids, frames), raw_ids=destination.raw_ids):
+            sys.stdout.write(chunk.decode())
+    else:
+        sys.stdout.flush()
+        sys.stdout.buffer.writelines(csv_chunks(frames, raw_ids=destination.raw_ids))
+    sys.stdout.flush()
+
+
+def _with_printable_ids(frame: pd.DataFrame) -> pd.DataFrame:
+    text = frame.select_dtypes(exclude="number")
+    return frame.assign(**{name: text[name].map(printable) for name in text.columns})
+
+
+def save_model(model: Any, path: Path) -> None:
+    with tidy_on_signal():
+        model.save(path)
+    note(f"Saved {path}.")
+
+
+def print_json(content: Any) -> None:
+    print(json.dumps(content, indent=2, allow_nan=False))
+
+
+def print_table(rows: Sequence[Sequence[object]]) -> None:
+    """Plain aligned columns, which no id can turn into markup."""
+    from rich.cells import cell_len
+
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        padded = (cell + " " * (n - cell_len(cell)) for cell, n in zip(row, widths, strict=True))
+        print("  ".join(padded).rstrip(), flush=True)

@@ -1,0 +1,174 @@
+"""The commands that use a saved model: `recommend`, `similar`, `explain` and `export`."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from enum import StrEnum
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from oxicuda_py.cli.inputs import load_model, read_histories, read_ids
+from oxicuda_py.cli.messages import counted, note, progress_bar
+from oxicuda_py.cli.options import DATA_HELP, Layout, Machine, ModelFile, TableOutput, option
+from oxicuda_py.cli.outputs import check_table_output, shows_on_terminal, write_frames
+from oxicuda_py.errors import InvalidConfig
+
+NoSignal = StrEnum("NoSignal", "keep drop popular")
+
+HistoryFile = Annotated[Path | None, typer.Argument(metavar="[FILE]", help=DATA_HELP)]
+History = Annotated[
+    list[str] | None,
+    option(
+        metavar="ITEM", help="An item of one new history, in place of FILE. Repeat it for more."
+    ),
+]
+
+_filter = partial(option, panel="Filters")
+_id_file = partial(_filter, metavar="FILE", help="The same, from a file with an id on each line.")
+
+
+def recommend(
+    model_file: ModelFile,
+    file: HistoryFile = None,
+    *,
+    k: Annotated[int, option("-k", min=1, help="Items for each user.")] = 10,
+    destination: TableOutput,
+    user: Annotated[
+        list[str] | None, option(metavar="ID", help="Only this user of FILE. Repeat it for more.")
+    ] = None,
+    history: History = None,
+    candidate: Annotated[
+        list[str] | None, _filter(metavar="ITEM", help="Rank only these items. Repeat it.")
+    ] = None,
+    candidates_from: Annotated[Path | None, _id_file()] = None,
+    exclude: Annotated[
+        list[str] | None, _filter(metavar="ITEM", help="Never recommend these items. Repeat it.")
+    ] = None,
+    exclude_from: Annotated[Path | None, _id_file()] = None,
+    allow_seen: Annotated[
+        bool, _filter("--allow-seen", help="Recommend items of the history too.")
+    ] = False,
+    min_score: Annotated[float | None, _filter(help="Drop results that score less.")] = None,
+    no_signal: Annotated[
+        NoSignal,
+        _filter(help="Keep results that score 0 or less, drop them, or use popular items."),
+    ] = NoSignal["keep"],
+    layout: Layout,
+    machine: Machine,
+) -> None:
+    """Write the best items for each user, as user,rank,item,score."""
+    _require_one_source(file, user, history)
+    check_table_output(destination, model_file, file, candidates_from, exclude_from)
+    model = load_model(model_file, machine)
+    candidates = read_ids(candidate, candidates_from, layout)
+    excluded = read_ids(exclude, exclude_from, layout)
+    histories = read_histories(file, layout, model) if file else None
+    counts: Counter[str] = Counter()
+    with progress_bar("Recommending", wanted=not shows_on_terminal(destination)) as progress:
+        batches = model.recommend_batches(
+            histories,
+            k,
+            users=user or None,
+            items=history or None,
+            candidates=candidates,
+            exclude=excluded,
+            allow_seen=allow_seen,
+            min_score=min_score,
+            no_signal=no_signal.value,
+            progress=progress,
+        )
+        write_frames(_counted_frames(batches, counts), destination)
+    _report(counts, k, no_signal, destination)
+
+
+def _require_one_source(file: Path | None, user: object, history: list[str] | None) -> None:
+    if bool(file) == bool(history) or (user and not file):
+        raise InvalidConfig(
+            "A model holds no histories. Give either a file of interactions, from which --user "
+            "picks, or the items of one new user with --history."
+        )
+
+
+def _counted_frames(batches: Iterable[Any], counts: Counter[str]) -> Iterator[Any]:
+    for batch in batches:
+        frame = batch.to_frame()
+        n_users = 1 if batch.user_ids is None else len(batch.user_ids)
+        counts.update(rows=len(frame), users=n_users, weak=batch.n_weak_users)
+        counts["unknown"] = batch.n_unknown_items
+        yield frame
+
+
+def _report(counts: Counter[str], k: int, no_signal: str, destination: TableOutput) -> None:
+    if destination.output:
+        written = (
+            f"{counted(counts['rows'], 'recommendation')} for {counted(counts['users'], 'user')}"
+        )
+        note(f"Wrote {written} to {destination.output}.")
+    _note_unknown(counts["unknown"])
+    if counts["weak"]:
+        outcome = {
+            "keep": "To drop or replace the rest, pass --no-signal drop or --no-signal popular.",
+            "drop": "The rest were dropped.",
+            "popular": "Popular items fill their lists, with a score of 0.",
+        }
+        note(
+            f"{counts['weak']:,} of {counted(counts['users'], 'user')} had fewer than "
+            f"{counted(k, 'item')} with a positive score. {outcome[no_signal]}"
+        )
+
+
+def _note_unknown(n_items: int) -> None:
+    if n_items:
+        note(f"Skipped {counted(n_items, 'item')} that the model does not know.")
+
+
+def similar(
+    model_file: ModelFile,
+    item: Annotated[str, typer.Argument(metavar="ITEM", help="An item's id.")],
+    *,
+    k: Annotated[int, option("-k", min=1, help="How many items at most.")] = 10,
+    destination: TableOutput,
+) -> None:
+    """Write the items whose scores an item raises most, as item,score."""
+    check_table_output(destination, model_file)
+    neighbors = load_model(model_file).similar_items(item, k)
+    write_frames([neighbors], destination)
+    if neighbors.empty:
+        note(f"{item!r} raises the score of no other item.")
+
+
+def explain(
+    model_file: ModelFile,
+    file: HistoryFile = None,
+    *,
+    item: Annotated[str, option(metavar="ID", help="The item whose score is explained.")],
+    user: Annotated[str | None, option(metavar="ID", help="The user of FILE.")] = None,
+    history: History = None,
+    destination: TableOutput,
+    layout: Layout,
+) -> None:
+    """Write the history items behind a score, as item,value,weight,contribution."""
+    _require_one_source(file, user, history)
+    check_table_output(destination, model_file, file)
+    model = load_model(model_file)
+    histories = read_histories(file, layout, model) if file else None
+    if histories is not None and user is None and histories.shape[0] > 1:
+        raise InvalidConfig(f"{file} has {histories.shape[0]:,} users. Pick one with --user.")
+    parts = model.explain(histories, item, user=user, items=history or None)
+    write_frames([parts], destination)
+    if history:
+        _note_unknown(len(set(history) - set(map(str, model.item_ids_))))
+    note(f"The contributions add up to the score of {item!r}: {parts['contribution'].sum():.6g}.")
+
+
+def export(model_file: ModelFile, *, destination: TableOutput) -> None:
+    """Write the weights, as item,neighbor,weight, for serving elsewhere.
+
+    A weight is what the item in a history adds to the score of the neighbor.
+    """
+    check_table_output(destination, model_file)
+    model = load_model(model_file)
+    with progress_bar("Exporting", wanted=not shows_on_terminal(destination)) as progress:
+        write_frames(model.weight_batches(progress=progress), destination)

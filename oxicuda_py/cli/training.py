@@ -1,0 +1,186 @@
+"""`oxicuda fit` and `oxicuda tune`."""
+
+import time
+from contextlib import ExitStack
+from enum import StrEnum
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+import oxicuda_py as ox
+from oxicuda_py.cli.inputs import describe, new_model, read_data
+from oxicuda_py.cli.messages import counted, note, progress_bar
+from oxicuda_py.cli.options import (
+    AsJson,
+    DataFile,
+    Layout,
+    Machine,
+    ModelOutput,
+    Penalties,
+    Seed,
+    Settings,
+    Values,
+    option,
+)
+from oxicuda_py.cli.outputs import check_output, print_json, print_table, save_model
+from oxicuda_py.cli.process import tidy_on_signal
+from oxicuda_py.errors import InvalidConfig
+
+Metric = StrEnum("Metric", "ndcg recall precision map mrr hit_rate")
+
+_long_fit = partial(option, panel="Long fits of SLIM")
+
+
+def fit(
+    file: DataFile,
+    output: ModelOutput = None,
+    *,
+    dry_run: Annotated[bool, option("--dry-run", help="Print the plan, and fit nothing.")] = False,
+    penalties: Penalties,
+    settings: Settings,
+    init: Annotated[
+        Path | None, _long_fit(metavar="MODEL", help="Start from this model's weights.")
+    ] = None,
+    checkpoint: Annotated[
+        Path | None,
+        _long_fit(metavar="FOLDER", help="Keep finished work here, and resume from it."),
+    ] = None,
+    scheduler: Annotated[
+        str | None, _long_fit(metavar="ADDRESS", help="Fit on this Dask scheduler's workers.")
+    ] = None,
+    values: Values,
+    layout: Layout,
+    machine: Machine,
+) -> None:
+    """Fit a model with the given penalties, and save it."""
+    if output is None and not dry_run:
+        raise InvalidConfig("Say where to save the model, as in -o model.npz, or pass --dry-run.")
+    if settings.model == "ease" and (init or checkpoint or scheduler):
+        raise InvalidConfig("--init, --checkpoint and --scheduler are for SLIM only.")
+    if dry_run and scheduler:
+        raise InvalidConfig(
+            "--dry-run plans for this machine. Run it on a worker, without --scheduler."
+        )
+    check_output(output, file, checkpoint)
+    model = new_model(settings, machine, penalties, runs_here=scheduler is None)
+    extras: dict[str, Any] = {"init": ox.load(init)} if init else {}
+    if checkpoint:
+        extras["checkpoint"] = checkpoint
+    with ExitStack() as stack:
+        if scheduler:
+            from oxicuda_py.training.distributed import connect
+
+            extras["client"] = stack.enter_context(connect(scheduler))
+        data = read_data(file, layout, values)
+        if dry_run or output is None:
+            _print_plan(model, data)
+            return
+        note(f"Read {describe(data)}.")
+        note(f"Fitted {timed_fit(model, data, **extras)}.")
+        save_model(model, output)
+
+
+def _print_plan(model: Any, data: "ox.Interactions") -> None:
+    plan = model.plan(data)
+    print(plan, flush=True)
+    if not getattr(plan, "fits", True):
+        plan._require_room()
+
+
+def timed_fit(model: Any, data: "ox.Interactions", **extras: Any) -> str:
+    """Fit, and say how it went."""
+    started = time.perf_counter()
+    with progress_bar("Fitting") as progress:
+        model.fit(data, progress=progress, **extras)
+    seconds = time.perf_counter() - started
+    return f"{name_of(model)} on {model.backend_} in {seconds:.1f} s{_outcome(model)}"
+
+
+def name_of(model: Any) -> str:
+    parameters = model.get_params()
+    penalties = [
+        f"l{n} = {parameters[f'lambda_l{n}']:g}" for n in "12" if f"lambda_l{n}" in parameters
+    ]
+    return f"{type(model).__name__} ({', '.join(penalties)})"
+
+
+def _outcome(model: Any) -> str:
+    if not hasattr(model, "converged_"):
+        return ""
+    converged = (
+        f"{model.converged_.sum():,} of {counted(len(model.converged_), 'column')} converged"
+    )
+    return f": {model.solver_} solver, {counted(model.weights_.nnz, 'weight')}, {converged}"
+
+
+def tune(
+    file: DataFile,
+    output: ModelOutput = None,
+    *,
+    metric: Annotated[Metric, option(help="What to maximise.")] = Metric["ndcg"],
+    k: Annotated[int, option("-k", min=1, help="The length of the lists that are judged.")] = 20,
+    lambda_l1: Annotated[
+        list[float] | None,
+        option("--l1", help="A λ₁ to try. Repeat it for more. Default: from the data."),
+    ] = None,
+    lambda_l2: Annotated[list[float] | None, option("--l2", help="A λ₂ to try, likewise.")] = None,
+    validation: Annotated[
+        Path | None, option(metavar="FILE", help="Judge on this file, not on a random split.")
+    ] = None,
+    seed: Seed = 0,
+    plot: Annotated[
+        Path | None, option(metavar="FILE", help="Draw the search: .png, .svg or .pdf.")
+    ] = None,
+    as_json: AsJson = False,
+    settings: Settings,
+    values: Values,
+    layout: Layout,
+    machine: Machine,
+) -> None:
+    """Find the best penalties, then fit on all the data with them, and save the model."""
+    from oxicuda_py.evaluation.plot import check_plot_path
+
+    check_output(output, file, validation)
+    check_output(plot, file, validation, output)
+    if plot:
+        check_plot_path(plot)
+    model = new_model(settings, machine)
+    data = read_data(file, layout, values)
+    held_out = read_data(validation, layout, values.for_held_out()) if validation else None
+    note(f"Read {describe(data)}.")
+    search = {"lambda_l1": lambda_l1 or None, "lambda_l2": lambda_l2 or None, "seed": seed}
+    started = time.perf_counter()
+    with progress_bar("Tuning") as progress:
+        result = ox.tune(
+            model, data, metric=metric.value, k=k, validation=held_out, progress=progress, **search
+        )
+    note(
+        f"Ran {counted(len(result.trials), 'trial')} on {result.model.backend_} in "
+        f"{time.perf_counter() - started:.1f} s. The best is {name_of(result.model)}, with a "
+        f"validation {result.metric}@{result.k} of {result.best_score:.4f}."
+    )
+    if output:
+        save_model(result.model, output)
+    else:
+        note("The model was not saved. To keep it, pass -o model.npz.")
+    if plot:
+        with tidy_on_signal():
+            result.plot(plot)
+    _print_trials(result, as_json)
+
+
+def _print_trials(result: Any, as_json: bool) -> None:
+    if as_json:
+        summary = {
+            name: getattr(result, name) for name in ("metric", "k", "best_params", "best_score")
+        }
+        trials = result.trials.astype(object).where(result.trials.notna(), None)
+        print_json(summary | {"trials": trials.to_dict("records")})
+        return
+    names = list(result.best_params)
+    rows = [[name.removeprefix("lambda_") for name in names] + [f"{result.metric}@{result.k}", ""]]
+    for trial in result.trials.sort_values(names).to_dict("records"):
+        is_best = all(trial[name] == result.best_params[name] for name in names)
+        score = f"{trial[result.metric]:.4f}"
+        rows.append([*(f"{trial[name]:g}" for name in names), score, "best" * is_best])
+    print_table(rows)
