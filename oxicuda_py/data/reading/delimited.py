@@ -1,6 +1,6 @@
 """Text with one interaction on each line."""
 
-import csv
+import re
 from collections.abc import Iterator
 from itertools import islice
 
@@ -10,7 +10,7 @@ import pyarrow.csv
 
 from oxicuda_py.data.reading.columns import choose_columns
 from oxicuda_py.data.reading.dialect import Block
-from oxicuda_py.data.reading.layout import COMMENT_MARKS, Layout
+from oxicuda_py.data.reading.layout import Layout
 from oxicuda_py.data.reading.options import Options
 from oxicuda_py.data.reading.sources import Source
 from oxicuda_py.data.reading.table import Parsed, Table, convert
@@ -51,6 +51,7 @@ class _Parser:
             {role: cells[str(column)] for role, column in self.columns.items()},
             self._place_of,
             dialect=self.dialect,
+            starts_with_user=self.columns["user"] == 0,
             header={role: names[column] for role, column in self.columns.items()} if names else {},
         )
 
@@ -101,15 +102,21 @@ class _Parser:
         )
 
     def _holds_data(self, line: str) -> bool:
-        content = line.replace(self.dialect.delimiter, "").strip().strip('"\x1a').strip()
-        return bool(content) and not content.startswith(COMMENT_MARKS)
+        first_cell = line.strip().partition(self.dialect.delimiter)[0]
+        if re.fullmatch(f"#+|{self.dialect.comment_pattern}", first_cell):
+            return False
+        return bool(line.replace(self.dialect.delimiter, "").strip().strip('"\x1a').strip())
 
     def _wrong_width(self, block: Block, record: str, width: int) -> InvalidData:
         line = block.line + block.text.count("\n", 0, f"\n{block.text}".find(f"\n{record}\n")) + 1
+        remedy = "Mend or remove it, and quote fields that hold the separator."
+        if self.layout.names is None and line == self.layout.rows[0].line + 1:
+            remedy = f"If it is a title, pass skip_rows={line}."
+        if self.layout.names is None:
+            remedy += " If a line holds a user and then all their items, pass format='lists'."
         return InvalidData(
             f"Line {line} has {width} field{'s' * (width != 1)}, not {self.width}: "
-            f"{self.dialect.restore(record[:80])!r}. Mend or remove it, and quote fields that hold "
-            "the separator. If a line holds a user and then all their items, pass format='lists'."
+            f"{self.dialect.restore(record[:80])!r}. {remedy}"
         )
 
     def _place_of(self, row: int) -> str:
@@ -118,8 +125,5 @@ class _Parser:
         block = next(islice(self._blocks(), index, None))
         records = self.dialect.records(block.text)
         lines = (line for line, cells in records if len(cells) == self.width)
-        try:
-            line = next(islice(lines, row - [0, *self.block_ends][index], None))
-        except csv.Error:  # a field longer than the csv module takes
-            return f"Row {row + 1} of the data"
+        line = next(islice(lines, row - [0, *self.block_ends][index], None))
         return f"Line {block.line + line + 1}"

@@ -1,7 +1,5 @@
 """Separators and quotes: from text as it was written to strict CSV, which Arrow parses."""
 
-import csv
-import io
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -52,18 +50,30 @@ class Dialect:
     def restore(self, cell: str) -> str:
         return cell.replace(self.delimiter, self.separator)
 
+    @property
+    def comment_pattern(self) -> str:
+        """The first cell of a comment. A space follows its mark, so that "#1" is still an id."""
+        return r"(#+|%+|//)" + ("" if self.separator == SPACES else r"\s.*")
+
     def records(self, text: str) -> Iterator[tuple[int, list[str]]]:
-        """Each record's first line and its cells, slowly: for samples and for messages."""
-        reader = csv.reader(
-            io.StringIO(text),
-            delimiter=self.delimiter,
-            quoting=csv.QUOTE_MINIMAL if self.quoting else csv.QUOTE_NONE,
-            skipinitialspace=self.delimiter != SPACES,
-        )
-        line = 0
-        for cells in reader:
-            yield line, cells
-            line = reader.line_num
+        """Each record's first line and its cells, slowly: for samples and for messages.
+
+        A quote that encloses no whole field is an ordinary character here.
+        """
+        mark = re.escape(self.delimiter)
+        quoted = f"{self._padding}({_QUOTED}){self._padding}" if self.quoting else "(\0)"
+        field = re.compile(f"(?:{quoted}|([^{mark}\n]*))([{mark}\n])")
+        line, n_lines, cells = 0, 1, []
+        for in_quotes, plain, end in map(re.Match.groups, field.finditer(text)):
+            cells.append(in_quotes[1:-1].replace('""', '"') if in_quotes else plain)
+            n_lines += in_quotes.count("\n") if in_quotes else 0
+            if end == "\n":
+                yield line, cells
+                line, n_lines, cells = line + n_lines, 1, []
+
+    @property
+    def _padding(self) -> str:
+        return "" if self.delimiter == SPACES else " *+"
 
     def strict_blocks(self, blocks: Iterable[str], first_line: int) -> Iterator[Block]:
         """The text from `first_line` on, cut between records and never inside quotes."""
@@ -98,7 +108,7 @@ class Dialect:
     def _make_strict(self, text: str) -> tuple[str, str]:
         """The whole records, and the rest. Takes `a, "b"`, and `"b" c` as the text that it is."""
         mark = re.escape(self.delimiter)
-        padding = "" if self.delimiter == SPACES else " *+"
+        padding = self._padding
         closing = f"{padding}(?=[{mark}\n])"
         literal = f'"[^"{mark}\n]*+"(?!")[^{mark}\n]++'
         field = f'(?>{padding}(?:{_QUOTED}{closing}|{literal}|(?!")[^{mark}\n]*+))'

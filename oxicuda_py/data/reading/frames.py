@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
+import pyarrow.dataset
 
 from oxicuda_py.data.matrices import check_entry_count, check_shape
 from oxicuda_py.data.reading.columns import choose_columns
@@ -38,7 +38,7 @@ def read_frame(frame: Any, options: Options) -> Parsed:
         if name is not None and str(name) not in names:
             series.append(pd.Series(frame.index.get_level_values(level)))
             names.append(str(name))
-    check_shape(len(frame), 1)
+    check_shape(min(len(frame), 1), 1)
     n_sampled = _sample_length(len(names))
     sample = [_as_text(column.iloc[:n_sampled].dropna()) for column in series]
     columns = choose_columns(names, sample, options)
@@ -49,18 +49,19 @@ def read_parquet(source: Source, options: Options) -> Parsed:
     """A Parquet file, or a folder of them. Only the chosen columns are loaded."""
     content = source.content
     try:
-        files = pq.ParquetDataset(
-            content if isinstance(content, Path) else pa.BufferReader(content)
-        )
-        n_rows = sum(part.count_rows() for part in files.fragments)
-        check_shape(min(n_rows, 1), 1)
+        if isinstance(content, Path):
+            files = pyarrow.dataset.dataset(content, format="parquet", partitioning="hive")
+        else:
+            files = pyarrow.dataset.ParquetFileFormat().make_fragment(pa.py_buffer(content))
+        n_rows = files.count_rows()
+        if not n_rows and isinstance(content, Path) and not files.files:
+            raise FileNotFoundError
         check_entry_count(n_rows)
         require_room(n_rows * _MEMORY_PER_ROW, free_host_memory())
-        first = next(part for part in files.fragments if part.count_rows())
-        head = first.head(SAMPLE_LINES, schema=files.schema) if not files.partitioning else None
-        columns = _choose_in_arrow(head or files.read().slice(0, SAMPLE_LINES), options)
-        names = {role: files.schema.names[column] for role, column in columns.items()}
-        table = files.read(columns=list(names.values()))
+        head = files.head(SAMPLE_LINES)
+        columns = _choose_in_arrow(head, options)
+        names = {role: head.column_names[column] for role, column in columns.items()}
+        table = files.to_table(columns=list(names.values()))
     except (pa.ArrowException, OSError, UnicodeError) as error:
         if isinstance(error, PermissionError):
             raise
@@ -75,6 +76,7 @@ def read_parquet(source: Source, options: Options) -> Parsed:
 
 
 def _choose_in_arrow(table: pa.Table, options: Options) -> dict[str, int]:
+    check_shape(min(len(table), 1), 1)
     head = table.slice(0, _sample_length(table.num_columns))
     sample = [_as_text(column.drop_null().to_pylist()) for column in head.columns]
     return choose_columns(table.column_names, sample, options)

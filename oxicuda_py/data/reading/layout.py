@@ -1,6 +1,5 @@
 """How a text file is arranged, judged from its first lines."""
 
-import csv
 import re
 from collections import Counter
 from contextlib import closing
@@ -21,7 +20,9 @@ MAX_TITLE_LINES = 50
 COMMENT_MARKS = ("#", "%", "//")
 # A table has at most a user, an item, a rating and a time, unless its columns are named or chosen.
 _WIDEST_PLAIN_TABLE = 4
-_CONTENT = re.compile(r'[^\s,;|:"=+-]')
+_MAX_LINES_SEARCHED = 1 << 21
+# An empty row, or a rule drawn under a header.
+_NO_CONTENT = re.compile(r'[\s,;|:"]*+(\+?[-=]{3}[-=+\s,;|:]*+)?')
 
 
 class Row(NamedTuple):
@@ -54,10 +55,10 @@ class Layout:
 
 
 def find_layout(source: Source, options: Options) -> Layout:
-    lines = _first_lines(source, options)
+    first_line, text = _first_lines(source, options)
     separators = SEPARATORS if options.separator is None else (options.separator,)
     dialects = [Dialect(separator, options.quoting) for separator in separators]
-    readings = {dialect: _split(lines, dialect) for dialect in dialects}
+    readings = {dialect: _split(first_line, text, dialect) for dialect in dialects}
     layout = None
     if options.header is not False and options.format != "lists":
         layout = _below_usual_header(readings, options)
@@ -69,34 +70,32 @@ def find_layout(source: Source, options: Options) -> Layout:
     return layout
 
 
-def _first_lines(source: Source, options: Options) -> dict[int, str]:
-    """The first lines that hold anything, by their number."""
-    lines: dict[int, str] = {}
-    size = 0
+def _first_lines(source: Source, options: Options) -> tuple[int, str]:
+    """The number of the first line that holds anything, and the text from there."""
+    lines: list[str] = []
+    first = size = 0
     with closing(source.blocks(options.encoding)) as blocks:
-        text = next(blocks, "") if not options.skip_rows else "".join(islice(blocks, 2))
-    for number, match in islice(enumerate(re.finditer(".*\n", text)), options.skip_rows, None):
-        if _CONTENT.search(match[0]):
-            lines[number] = match[0]
-            size += len(match[0])
-        if len(lines) == SAMPLE_LINES or (size > SAMPLE_CHARACTERS and len(lines) > 20):
-            break
+        every_line = (match[0] for block in blocks for match in re.finditer(".*\n", block))
+        for number, line in islice(enumerate(every_line), options.skip_rows, _MAX_LINES_SEARCHED):
+            if lines or not _NO_CONTENT.fullmatch(line):
+                first = first if lines else number
+                lines.append(line)
+                size += len(line)
+            if len(lines) == SAMPLE_LINES or (size > SAMPLE_CHARACTERS and len(lines) > 20):
+                break
     if not lines:
         raise InvalidNumUsers("The data has no users: the file has no rows.")
-    if re.match(r'\s*(\[\s*)?\{\s*"|%%MatrixMarket|<[?!]', text[:100]):
+    if re.match(r'\s*(\[\s*)?\{\s*"|%%MatrixMarket|<[?!]', "".join(lines[:3])[:100]):
         raise InvalidData("It holds JSON, markup or Matrix Market data. Convert it to CSV first.")
-    return lines
+    return first, "".join(lines)
 
 
-def _split(lines: dict[int, str], dialect: Dialect) -> list[Row]:
-    numbers = list(lines)
-    rows = []
-    try:
-        for index, cells in dialect.records(dialect.simplify("".join(lines.values()))):
-            rows.append(Row(numbers[index], [dialect.restore(cell).strip() for cell in cells]))
-    except csv.Error:  # a field longer than the csv module takes
-        pass
-    return [row for row in rows if row.filled]
+def _split(first_line: int, text: str, dialect: Dialect) -> list[Row]:
+    rows = (
+        Row(first_line + line, [dialect.restore(cell).strip() for cell in cells])
+        for line, cells in dialect.records(dialect.simplify(text))
+    )
+    return [row for row in rows if not _NO_CONTENT.fullmatch("".join(row.cells))]
 
 
 def _usual_width(rows: list[Row]) -> int:
@@ -211,7 +210,7 @@ def _choose_dialect(readings: dict[Dialect, list[Row]]) -> Dialect:
 
 
 def _without_usual_header(dialect: Dialect, rows: list[Row], options: Options) -> Layout:
-    rows = _below_title(rows, options)
+    rows = _below_title(rows, dialect, options)
     if options.format == "lists":
         has_header = _names_lists(rows[0]) if options.header is None else options.header
         return Layout(dialect, None, rows[1:] if has_header else rows, is_lists=True)
@@ -230,7 +229,7 @@ def _without_usual_header(dialect: Dialect, rows: list[Row], options: Options) -
     return replace(layout, is_certain=not doubtful)
 
 
-def _below_title(rows: list[Row], options: Options) -> list[Row]:
+def _below_title(rows: list[Row], dialect: Dialect, options: Options) -> list[Row]:
     """The rows from the first that could be a header or data."""
     width = _usual_width(rows)
     later = rows[len(rows) // 2 :]
@@ -239,8 +238,9 @@ def _below_title(rows: list[Row], options: Options) -> list[Row]:
     for index, row in enumerate(rows[:MAX_TITLE_LINES]):
         is_words = ids_have_digits and not any(map(_has_digit, row.cells[:2]))
         is_lone = len(row.filled) == 1 and not is_ragged and options.format != "lists"
-        is_hashtag = re.fullmatch(r"#\w+", row.cells[0]) and len(row.cells) == width
-        is_comment = _is_comment(row) and not is_hashtag
+        is_comment = _is_comment(row) and (
+            len(row.cells) != width or re.fullmatch(dialect.comment_pattern, row.cells[0])
+        )
         is_title = is_words and (is_ragged or len(row.filled) != len(later[-1].filled))
         if not (is_comment or is_lone or (is_title and not options.header)):
             return rows[index:]
@@ -266,7 +266,10 @@ def _looks_like_lists(rows: list[Row]) -> bool:
         return kind_of(further) == kind_of(items) and not _holds_values(items, further)
     if any(map(is_number, further)) and len(widths) < 3:
         return False
-    return not _holds_values(items, [row.filled[2] for row in rows if len(row.filled) > 2])
+    columns = (
+        [row.filled[n] for row in rows if len(row.filled) > n] for n in range(2, max(widths))
+    )
+    return not any(_holds_values(items, column) for column in columns)
 
 
 def _could_be_lists(layout: Layout) -> bool:
@@ -309,7 +312,7 @@ def _starts_with_header(rows: list[Row], dialect: Dialect, options: Options) -> 
         not _has_digit(name) and all(map(_has_digit, column))
         for name, column in zip(first, columns, strict=False)
     ]
-    if any(is_number(cell) for cell in first):
+    if any(kind_of([cell]) in ("number", "time") for cell in first):
         return len(rest) >= 5 and lacks_digits[:2] == [True, True] and dialect.separator == SPACES
     words = [name for name in first if len(name) > 1]
     return (

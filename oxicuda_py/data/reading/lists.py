@@ -6,6 +6,7 @@ import pyarrow.compute as pc
 
 from oxicuda_py.data.events import Events
 from oxicuda_py.data.matrices import check_entry_count, check_shape
+from oxicuda_py.data.reading.cells import matches
 from oxicuda_py.data.reading.dialect import SPACES, Block, Dialect
 from oxicuda_py.data.reading.layout import Layout
 from oxicuda_py.data.reading.options import Options
@@ -51,8 +52,8 @@ def _split(block: Block, dialect: Dialect) -> tuple[pa.Array, pa.Array, np.ndarr
     is_filled = pc.binary_length(cells).to_numpy() > 0
     line_of = pc.list_parent_indices(lines).to_numpy()
     is_user = np.diff(line_of, prepend=-1) > 0
-    is_note = pc.match_substring_regex(cells.filter(is_user), r"^(#|//)(\s|$)")
-    is_filled &= ~np.isin(line_of, line_of[is_user][is_note.to_numpy(zero_copy_only=False)])
+    is_comment = matches(cells.filter(is_user), dialect.comment_pattern)
+    is_filled &= ~np.isin(line_of, line_of[is_user][is_comment])
     is_item = is_filled & ~is_user
     counts = np.bincount(line_of[is_item], minlength=len(lines))
     nameless = line_of[is_user & ~is_filled]

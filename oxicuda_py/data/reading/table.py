@@ -43,6 +43,7 @@ class Table:
     place_of: Callable[[int], str]  # where a row is, for a message
     dialect: Dialect | None = None  # of the text that it came from, if any
     header: dict[str, str] = field(default_factory=dict)
+    starts_with_user: bool = False  # so that a comment's mark would be in that column
 
 
 def convert(table: Table, options: Options) -> Parsed:
@@ -55,7 +56,7 @@ def convert(table: Table, options: Options) -> Parsed:
     encoded = dict(as_finished(encode, ("user", "item"), n_threads=2))
     users, items = encoded.pop("user"), encoded.pop("item")
     values = {role: as_arrow(table.columns.pop(role)) for role in list(table.columns)}
-    is_data = ~_empty_or_header_rows(users, items, values, table.header)
+    is_data = ~_rows_without_data(users, items, values, table)
     if not is_data.all():
         users, items = _select(users, is_data), _select(items, is_data)
         values = {role: column.filter(is_data) for role, column in values.items()}
@@ -126,15 +127,20 @@ def _natural_order(text: pa.Array) -> pa.Array:
     return pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names])
 
 
-def _empty_or_header_rows(
-    users: Encoded, items: Encoded, values: dict[str, pa.ChunkedArray], header: dict[str, str]
+def _rows_without_data(
+    users: Encoded, items: Encoded, values: dict[str, pa.ChunkedArray], table: Table
 ) -> Mask:
+    """Empty rows, comments, and the header where it repeats."""
     skipped = (users.codes < 0) & (items.codes < 0)
     for column in values.values() if skipped.any() else ():
         if is_text(column):
             column = pc.if_else(matches(column, r"\s*"), None, column)
         skipped &= column.is_null(nan_is_null=True).to_numpy()
-    if header:
+    if table.dialect and table.starts_with_user:
+        is_comment = matches(pa.array(users.ids, pa.large_string()), table.dialect.comment_pattern)
+        if is_comment.any():
+            skipped |= np.append(is_comment, False)[users.codes]
+    if header := table.header:
         skipped |= _rows_with(users, header["user"]) & _rows_with(items, header["item"])
     return skipped
 
