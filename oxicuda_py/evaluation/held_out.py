@@ -49,7 +49,7 @@ class HeldOut:
             n_relevant[users],
         )
 
-    def warn_if_mostly_unreachable(self) -> None:
+    def warn_if_mostly_unreachable(self, stacklevel: int) -> None:
         """Such metrics tell of a mistake in the data, not of the model."""
         total = int(self.n_relevant.sum())
         is_new = np.diff(self.histories.seen.indptr) == 0
@@ -64,7 +64,7 @@ class HeldOut:
                 f"Most of the {total:,} test interactions cannot be predicted: {counts}. Check "
                 "that train and test are the two parts of one split, with ids spelled alike.",
                 RecsysWarning,
-                stacklevel=4,
+                stacklevel=stacklevel,
             )
 
 

@@ -43,12 +43,13 @@ def evaluate(
         "recall", "ndcg", "precision", "map", "mrr", "hit_rate" and "coverage", each from 0 to 1.
     """
     held_out = _held_out(model, train, test, k)
+    held_out.warn_if_mostly_unreachable(stacklevel=3)
     return measure(model, held_out, k, progress)
 
 
 def evaluate_popularity(model: Recommender, train: Any, test: Any, k: int = 20) -> dict[str, float]:
     """What `evaluate` gives for recommending the model's most popular training items instead."""
-    held_out = _held_out(model, train, test, k, warn=False)
+    held_out = _held_out(model, train, test, k)
     engine = Engine(select_backend("numpy"), PopularityRanker(model.item_popularity_), None)
     width = min(k, len(model.item_ids_))
     return _measure(Ranking(engine, held_out.histories, model.item_ids_, width), held_out, k, None)
@@ -66,14 +67,12 @@ def require_recommender(model: Any) -> None:
         raise InvalidConfig(f"model must be a SLIM or an EASE, such as SLIM(), not {given}.")
 
 
-def _held_out(model: Recommender, train: Any, test: Any, k: int, warn: bool = True) -> HeldOut:
+def _held_out(model: Recommender, train: Any, test: Any, k: int) -> HeldOut:
     require_recommender(model)
     checks.whole_number("k", k)
     model._require_fitted()
     held_out = HeldOut.of(model._items, model.rule_, train, test)
     model._weights.require_finite_scores(held_out.histories.values)
-    if warn:
-        held_out.warn_if_mostly_unreachable()
     return held_out
 
 

@@ -49,7 +49,7 @@ def draw(result: TuningResult, path: str | os.PathLike[str] | None) -> Any:
 
 def _draw_panel(panel: Any, result: TuningResult, name: str) -> None:
     trials, metric = result.trials.sort_values(name), result.metric
-    lines = [(None, trials)]
+    lines: list[tuple[str | None, Any]] = [(None, trials)]
     for other in result.best_params.keys() - {name}:
         lines = [(f"{_SYMBOLS[other]} = {at:g}", line) for at, line in trials.groupby(other)]
     for label, line in lines:

@@ -264,7 +264,7 @@ class Recommender(BaseEstimator):
         fitted = {name: getattr(self, name) for name in ("backend_", *self._fitted_extras)}
         parts = (self.rule_, self.item_ids_, self._popularity, self._weights, fitted)
         # A user's subclass is saved as the class of ours that it extends.
-        ours = next(cls for cls in type(self).__mro__ if Recommender in cls.__bases__)
+        ours: Any = next(cls for cls in type(self).__mro__ if Recommender in cls.__bases__)
         parameters = {name: getattr(self, name) for name in ours._get_param_names()}
         write_model(path, SavedModel(ours.__name__, parameters, *parts))
 
