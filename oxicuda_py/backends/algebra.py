@@ -62,10 +62,18 @@ class Algebra(Protocol):
     def triangularise(self, x: Array, y: Array) -> tuple[Array, Array, float]:
         """With the thin QR of a tall float64 x: R, Qᵀy, and ‖y − QQᵀy‖²."""
 
+    def merge_triangles(self, x: Array, y: Array) -> tuple[Array, Array, float]:
+        """The same for an x that begins and ends with a square upper triangle, which is cheaper."""
+
 
 def add_to_diagonal(algebra: Algebra, matrix: Array, value: float) -> None:
     diagonal = algebra.xp.arange(len(matrix))
     matrix[diagonal, diagonal] += value
+
+
+def sum_of_squares(array: Array) -> float:
+    flat = (array.T if array.flags.f_contiguous else array).ravel()
+    return float(flat @ flat)
 
 
 class _BlasThreads:
@@ -172,9 +180,16 @@ class HostAlgebra:
     def triangularise(self, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
         width = x.shape[1]
         with _scipy_threads(2 * x.size * (width + 2 * y.shape[1])):
-            reflectors, blocks, _ = lapack.dgeqrt(min(width, 128 if width > 512 else 32), x)
+            reflectors, blocks, _ = lapack.dgeqrt(min(width, max(32, width // 4), 256), x)
             # Yᵀ is in Fortran's order already, so Q goes on from the right.
             rotated = lapack.dgemqrt(reflectors, blocks, y.T, side="R")[0].T
-        outside = rotated[width:]
-        leftover = float(np.einsum("ij,ij->", outside, outside))
-        return np.triu(reflectors[:width]), rotated[:width].copy(), leftover
+        return np.triu(reflectors[:width]), rotated[:width].copy(), sum_of_squares(rotated[width:])
+
+    def merge_triangles(self, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+        width = x.shape[1]
+        with _scipy_threads(2 * width**2 * y.shape[1]):
+            r, reflectors, blocks, _ = lapack.dtpqrt(width, min(width, 64), x[:width], x[width:])
+            inside, outside, _ = lapack.dtpmqrt(
+                width, reflectors, blocks, y[:width], y[width:], trans="T"
+            )
+        return r, inside, sum_of_squares(outside)

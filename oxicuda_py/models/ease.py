@@ -20,53 +20,38 @@ from oxicuda_py.host.threads import run_all
 from oxicuda_py.models.recommender import Recommender
 from oxicuda_py.training.budget import host_budget, memory_budget, require_memory
 
-# (G_jj + λ₂) · P_jj is how much item j's near-copies magnify float32's rounding of 6e-8.
-MAX_INFLATION = 2e4
+# (G_jj + λ₂) · P_jj is how much item j's near-copies magnify float32's rounding. The
+# weights err by about 1e-6 times its largest value, so at this limit they keep two digits.
+MAX_INFLATION = 1e4
 
 _ROWS_PER_TASK = 256
 _BYTES_PER_KEPT_WEIGHT = 24  # an index and a value, in three copies while W is assembled
 _SHARE_OF_INVERSE = 0.98  # of the progress shown
+_MEMORY_REMEDY = (
+    "It holds a dense items × items matrix. Drop the rarest items, allow more memory, or use "
+    "SLIM, which needs no such matrix."
+)
 
 
 @dataclass(frozen=True)
 class EasePlan:
-    """What a fit would take. Sizes are in bytes."""
+    """How a fit will run. `str(plan)` describes it."""
 
     backend: str
-    n_users: int
-    n_items: int
-    memory: int
-    budget: int
-    host_memory: int  # beside a GPU's; 0 when the backend's memory is the host's
-    host_budget: int
-
-    @property
-    def fits(self) -> bool:
-        return self.memory <= self.budget and self.host_memory <= self.host_budget
+    shape: tuple[int, int]
+    n_entries: int
+    memory_needed: int  # of the backend's memory
+    memory_available: int
 
     def __str__(self) -> str:
-        def of(needed: int, budget: int) -> str:
-            verdict = "" if needed <= budget else ", which is too little"
-            return f"{format_bytes(needed)}, of {format_bytes(budget)} available{verdict}"
-
-        lines = [
-            f"EASE on {self.n_users:,} users × {self.n_items:,} items",
-            f"Backend: {self.backend}",
-            f"Work: {float(self.n_items) ** 3:.2g} floating-point operations",
-            f"Memory: {of(self.memory, self.budget)}",
-        ]
-        if self.host_memory:
-            lines.append(f"Host memory: {of(self.host_memory, self.host_budget)}")
-        return "\n".join(lines)
-
-    def _require_room(self) -> None:
-        what = f"EASE on {self.n_items:,} items"
-        remedy = (
-            "It holds a dense items × items matrix. Drop the rarest items, allow more memory, or "
-            "use SLIM, which needs no such matrix."
+        n_users, n_items = self.shape
+        needed, available = map(format_bytes, (self.memory_needed, self.memory_available))
+        return (
+            f"Data     {n_users:,} users × {n_items:,} items, {self.n_entries:,} entries\n"
+            f"Backend  {self.backend}\n"
+            f"Work     one matrix inverse, {n_items**3:.2g} floating-point operations\n"
+            f"Memory   {needed} of {available} available"
         )
-        require_memory(self.memory, self.budget, what, remedy)
-        require_memory(self.host_memory, self.host_budget, f"On the host, {what}", remedy)
 
 
 class EASE(Recommender):
@@ -140,7 +125,7 @@ class EASE(Recommender):
         lambda_l2, top_k = self._checked_settings()
         backend, data = self._backend(), as_interactions(X)
         problem = Problem.of(data.matrix)
-        self._plan(problem, backend, top_k)._require_room()
+        self._plan(problem, backend, top_k)
         report = progress or (lambda _done: None)
         report(0.0)
         matrix = _invert(backend, problem, lambda_l2, lambda done: report(_SHARE_OF_INVERSE * done))
@@ -153,7 +138,7 @@ class EASE(Recommender):
         return self
 
     def plan(self, X: Any) -> EasePlan:
-        """The work and memory that `fit` would take, without fitting. Print it.
+        """How `fit(X)` would run on this machine, or the error that it would raise for memory.
 
         Parameters
         ----------
@@ -162,7 +147,8 @@ class EASE(Recommender):
         Returns
         -------
         EasePlan
-            With `memory` and `budget` in bytes, and `fits`.
+            With `backend`, and `memory_needed` and `memory_available` in bytes. Print it for a
+            description.
         """
         _, top_k = self._checked_settings()
         return self._plan(Problem.of(as_interactions(X).matrix), self._backend(), top_k)
@@ -174,17 +160,19 @@ class EASE(Recommender):
     def _plan(self, problem: Problem, backend: Backend, top_k: int | None) -> EasePlan:
         n = problem.n_items
         matrix = 4 * n * n
-        # The solver's footprint may count a binary X's G in 16 bits, and EASE's has 32.
-        building = backend.footprint(problem, "gram", 0, 0).shared + problem.binary * 2 * n * n
         n_workers = backend.n_threads if backend.on_host else 1
-        memory = max(building, matrix + workspace_bytes(backend.algebra, n, n_workers))
-        with_weights = matrix + _BYTES_PER_KEPT_WEIGHT * n * min(top_k or 0, n - 1)
-        budget = memory_budget(backend, self.memory_limit)
-        if backend.on_host:
-            sizes = (max(memory, with_weights), budget, 0, 0)
-        else:
-            sizes = (memory, budget, with_weights, host_budget())
-        return EasePlan(backend.name, problem.n_users, n, *sizes)
+        gram = backend.footprint(problem, "gram", 0, 0)
+        # SLIM's G, which the footprint counts, may have only 16 bits an entry.
+        building = max(gram.shared, matrix) + gram.per_worker * min(n_workers, gram.max_workers)
+        inverting = matrix + workspace_bytes(backend.algebra, n, n_workers)
+        finishing = matrix + _BYTES_PER_KEPT_WEIGHT * n * min(top_k or 0, n - 1)  # on the host
+        needed = max(building, inverting, finishing if backend.on_host else 0)
+        available = memory_budget(backend, self.memory_limit)
+        what = f"EASE on {n:,} items"
+        require_memory(needed, available, what, _MEMORY_REMEDY)
+        if not backend.on_host:
+            require_memory(finishing, host_budget(), f"On the host, {what}", _MEMORY_REMEDY)
+        return EasePlan(backend.name, (problem.n_users, n), problem.n_entries, needed, available)
 
 
 def _invert(

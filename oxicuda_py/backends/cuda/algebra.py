@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from oxicuda_py.backends.algebra import Array, Result, Task
+from oxicuda_py.backends.algebra import Array, Result, Task, sum_of_squares
 from oxicuda_py.backends.cuda.device import open_gpu
 from oxicuda_py.errors import BackendUnavailable
 
@@ -81,5 +81,6 @@ class CudaAlgebra:
     def triangularise(self, x: Array, y: Array) -> tuple[Array, Array, float]:
         q, r = self.xp.linalg.qr(x)
         inside = q.T @ y
-        outside = y - q @ inside
-        return r, inside, float((outside * outside).sum())
+        return r, inside, sum_of_squares(y - q @ inside)
+
+    merge_triangles = triangularise  # cuSOLVER has no routine that skips the zeros

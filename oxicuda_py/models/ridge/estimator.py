@@ -17,6 +17,7 @@ from oxicuda_py.errors import DimensionMismatch, InvalidConfig, InvalidData
 from oxicuda_py.host.rows import Doubles
 from oxicuda_py.models.ridge.inputs import (
     checked_alphas,
+    checked_factorisations,
     checked_splits,
     dense_on_host,
     reported_as,
@@ -157,7 +158,7 @@ class Ridge2FoldCV(_LinearModel):
         backend = select_backend(self.backend, self.device, self.n_threads)
         algebra = backend.algebra
 
-        with algebra.active(), reported_as(InvalidData):
+        with algebra.active(), checked_factorisations():
             columns = y.reshape(len(y), -1)
             whole = Samples(algebra, algebra.to_device(x), algebra.to_device(columns), centred)
             unit = top_singular_value(whole, splits) if alpha_type == "relative" else 1.0
@@ -195,10 +196,11 @@ class Ridge2FoldCV(_LinearModel):
             raise InvalidData("Ridge2FoldCV requires y to be passed, but the target y is None.")
         with reported_as(InvalidData):
             x = check_array(dense_on_host("X", X), input_name="X", **_FLOATS)
-            y = check_array(dense_on_host("y", y), input_name="y", ensure_2d=False, **_FLOATS)
+            any_length = {"ensure_2d": False, "ensure_min_samples": 0}
+            y = check_array(dense_on_host("y", y), input_name="y", **any_length, **_FLOATS)
         if y.ndim == 0 or len(x) != len(y):
             raise DimensionMismatch(
-                f"X has {len(x)} rows but y has the shape {y.shape}. Pass one row of y per row of X."
+                f"X has {len(x)} rows but y has the shape {y.shape}. Give y a row for each of X."
             )
         return x, y
 

@@ -25,6 +25,16 @@ def reported_as(kind: type[RecsysError], context: str = "") -> Iterator[None]:
         raise kind(f"{context}{error}") from error
 
 
+@contextmanager
+def checked_factorisations() -> Iterator[None]:
+    try:
+        yield
+    except np.linalg.LinAlgError as error:
+        raise InvalidData(
+            f"X could not be factorised ({error}). Standardise its columns, or use another backend."
+        ) from error
+
+
 def checked_alphas(alphas: Any, relative: bool) -> Doubles:
     wanted = f"alphas must be one number or a flat, non-empty list of numbers, not {alphas!r}."
     try:

@@ -21,9 +21,11 @@ class Compact(NamedTuple):
 class Samples:
     """X and Y in float64, centred on their own means if there is an intercept.
 
-    Each condensed form is computed once. (`cached_property` would make the folds wait for each
-    other, as it holds one lock for all instances on Python 3.11.)
+    Each condensed form is computed on first use, from the smallest form at hand.
     """
+
+    x_mean: Array  # one row, or None if not centred
+    y_mean: Array
 
     def __init__(self, algebra: Algebra, x: Array, y: Array, centred: bool) -> None:
         self.algebra = algebra
@@ -35,7 +37,8 @@ class Samples:
         self.tall = self.n_rows >= self.n_features
         self._gram: Array | None = None
         self._cross: Array | None = None
-        self._compact: Compact | None = None
+        self.smallest_form = Compact(self.x, self.y, 0.0)
+        self._n_triangles = 0  # that `smallest_form` is made of
 
     def take(self, rows: np.ndarray) -> "Samples":
         """A fold. Its means are measured from this set's means."""
@@ -45,23 +48,30 @@ class Samples:
     def gram(self) -> Array:
         """The smaller of XᵀX and XXᵀ."""
         if self._gram is None:
-            self._gram = self.x.T @ self.x if self.tall else self.x @ self.x.T
+            x = self.smallest_form.x
+            self._gram = x.T @ x if self.tall else x @ x.T
         return self._gram
 
     def cross(self) -> Array:
         """XᵀY."""
         if self._cross is None:
-            self._cross = self.x.T @ self.y
+            self._cross = self.smallest_form.x.T @ self.smallest_form.y
         return self._cross
 
     def compact(self) -> Compact:
-        if self._compact is None:
-            self._compact = Compact(self.x, self.y, 0.0)
-        x, y, leftover = self._compact
-        if len(x) >= _WORTH_TRIANGULARISING * self.n_features:
-            x, y, outside = self.algebra.triangularise(x, y)
-            self._compact = Compact(x, y, leftover + outside)
-        return self._compact
+        """A triangle where that saves work, and else the rows as they are."""
+        worth_it = self.n_rows >= _WORTH_TRIANGULARISING * self.n_features
+        return self.triangle() if worth_it else self.smallest_form
+
+    def triangle(self) -> Compact:
+        """R and QᵀY, for tall samples."""
+        x, y, leftover = self.smallest_form
+        if self._n_triangles != 1:
+            algebra = self.algebra
+            reduce = algebra.merge_triangles if self._n_triangles else algebra.triangularise
+            x, y, outside = reduce(x, y)
+            self.smallest_form, self._n_triangles = Compact(x, y, leftover + outside), 1
+        return self.smallest_form
 
     def shift_from(self, other: "Samples", weight: float) -> tuple[Array, Array]:
         """The difference of the means, as one row of X and one of Y that counts `weight` times."""
@@ -79,15 +89,10 @@ class Samples:
             self._gram = sum((row.x.T @ row.x for row in gap), first._gram + second._gram)
         if first._cross is not None and second._cross is not None:
             self._cross = sum((row.x.T @ row.y for row in gap), first._cross + second._cross)
-        if first._compact is not None and second._compact is not None:
-            xs, ys, leftovers = zip(first._compact, second._compact, *gap, strict=True)
+        if first._n_triangles == second._n_triangles == 1:
+            xs, ys, leftovers = zip(first.smallest_form, *gap, second.smallest_form, strict=True)
             stack = self.algebra.xp.concatenate
-            self._compact = Compact(stack(xs), stack(ys), sum(leftovers))
-
-
-def sum_of_squares(array: Array) -> float:
-    flat = (array.T if array.flags.f_contiguous else array).ravel()
-    return float(flat @ flat)
+            self.smallest_form, self._n_triangles = Compact(stack(xs), stack(ys), sum(leftovers)), 2
 
 
 def _centre(array: Array) -> tuple[Array, Array]:

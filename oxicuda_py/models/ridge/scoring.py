@@ -6,9 +6,9 @@ a quadratic in φ, whose matrix (AᵀA) ∘ (BBᵀ) serves all alphas.
 
 import numpy as np
 
-from oxicuda_py.backends.algebra import Algebra, Array
+from oxicuda_py.backends.algebra import Algebra, Array, sum_of_squares
 from oxicuda_py.host.rows import Doubles
-from oxicuda_py.models.ridge.samples import Samples, sum_of_squares
+from oxicuda_py.models.ridge.samples import Samples
 from oxicuda_py.models.ridge.spectrum import EPSILON, Penalty, Spectrum
 
 # The relative error that rounding may add to a score, by pessimistic estimates.
@@ -29,9 +29,9 @@ def squared_errors(spectrum: Spectrum, penalty: Penalty, train: Samples, test: S
     if spectrum.conditions is not None and test.tall:
         errors = _from_moments(spectrum, shrinkage, test)
     else:
-        x, y, leftover = test.compact()
+        x, y, leftover = test.smallest_form
         route = _target_by_target if test.n_targets <= _FEW_TARGETS else _around_residuals
-        errors = leftover + route(algebra, x @ spectrum.basis, spectrum.targets, y, shrinkage)
+        errors = leftover + route(algebra, spectrum, shrinkage, x, y)
     if test.centred:  # the intercept is the training fold's, so the means differ by this row
         x, y = test.shift_from(train, test.n_rows)
         misses = y - (algebra.to_device(shrinkage) * (x @ spectrum.basis)) @ spectrum.targets
@@ -46,8 +46,7 @@ def survives_rounding(
 
     They do not when the fit is nearly exact: a tiny error is then a difference of large sums.
     """
-    if spectrum.conditions is None:
-        return True
+    assert spectrum.conditions is not None
     x_squares, y_squares = sum_of_squares(test.x), sum_of_squares(test.y)
     if test.centred:
         x_squares += sum_of_squares(test.shift_from(train, test.n_rows)[0])
@@ -73,24 +72,26 @@ def _change(steps: Array, slope: Array, curvature: Array) -> Array:
 
 
 def _target_by_target(
-    algebra: Algebra, a: Array, b: Array, y: Array, shrinkage: Doubles
+    algebra: Algebra, spectrum: Spectrum, shrinkage: Doubles, x: Array, y: Array
 ) -> Doubles:
     """Explicit residuals, for all alphas at once."""
     shares = algebra.to_device(shrinkage)
     errors = np.zeros(len(shrinkage))
     for target in range(y.shape[1]):
-        misses = y[:, target] - (shares * b[:, target]) @ a.T
+        weights = (shares * spectrum.targets[:, target]) @ spectrum.basis.T
+        misses = y[:, target] - weights @ x.T
         errors += algebra.to_host((misses * misses).sum(axis=1))
     return errors
 
 
 def _around_residuals(
-    algebra: Algebra, a: Array, b: Array, y: Array, shrinkage: Doubles
+    algebra: Algebra, spectrum: Spectrum, shrinkage: Doubles, x: Array, y: Array
 ) -> Doubles:
     """Expand the quadratic around one alpha's explicit residual, and again where it cancels.
 
     The weakest penalty goes first, as a tiny error is usually its own or a neighbour's.
     """
+    a, b = x @ spectrum.basis, spectrum.targets
     curvature = (a.T @ a) * (b @ b.T)
     magnitudes = abs(curvature)
     errors = np.empty(len(shrinkage))

@@ -5,27 +5,30 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oxicuda_py.backends.algebra import Array, Result
+from oxicuda_py.backends.algebra import Array
 from oxicuda_py.host.rows import Doubles
 from oxicuda_py.models.ridge.samples import Samples
 from oxicuda_py.models.ridge.scoring import distinct_rows, squared_errors, survives_rounding
 from oxicuda_py.models.ridge.spectrum import (
     Penalty,
     Spectrum,
-    fast_spectrum,
+    full_spectrum,
+    gram_spectrum,
     largest_singular_value,
-    stable_spectrum,
+    sketched_spectrum,
 )
-
-# Operations of a fit whose two folds are best run side by side. Below, starting threads costs more
-# than it saves; above, BLAS shares out each fold's work well by itself.
-_SIDE_BY_SIDE_FLOPS = (1e7, 2e9)
 
 
 class Split(NamedTuple):
     train: np.ndarray
     test: np.ndarray
     both_ways: bool
+
+
+class Way(NamedTuple):
+    train: Samples
+    test: Samples
+    test_rows: np.ndarray
 
 
 class Model(NamedTuple):
@@ -67,50 +70,56 @@ def _score_split(
     whole: Samples, split: Split, penalty: Penalty, judge: Judge | None
 ) -> list[Doubles]:
     """The scores from train to test, and then the other way if the split goes both ways."""
-    rows = (split.train, split.test)
-    folds = (whole.take(split.train), whole.take(split.test))
-    directions = range(2 if split.both_ways else 1)
-    flops = whole.x.size * (min(whole.x.shape) + whole.n_targets)
-    side_by_side = split.both_ways and _SIDE_BY_SIDE_FLOPS[0] < flops < _SIDE_BY_SIDE_FLOPS[1]
-
-    def each_way(function: Callable[[int], Result]) -> list[Result]:
-        if side_by_side:
-            return whole.algebra.map(function, directions)
-        return [function(way) for way in directions]
-
-    def measure(route: Callable[[Samples, Penalty], Spectrum]) -> tuple[list, list]:
-        spectra = each_way(lambda way: route(folds[way], penalty))
-        return spectra, each_way(
-            lambda way: squared_errors(spectra[way], penalty, folds[way], folds[1 - way])
-        )
-
-    spectra, errors = measure(fast_spectrum)
-    if not all(
-        survives_rounding(errors[way], spectra[way], penalty, folds[way], folds[1 - way])
-        for way in directions
-    ):
-        spectra, errors = measure(stable_spectrum)
-    if split.both_ways and np.array_equal(np.sort(np.concatenate(rows)), np.arange(whole.n_rows)):
-        whole.reuse_halves(*folds)
-    if judge is None:
-        return [-errors[way] / folds[1 - way].y.size for way in directions]
+    first, second = whole.take(split.train), whole.take(split.test)
+    ways = [Way(first, second, split.test)]
+    if split.both_ways:
+        ways.append(Way(second, first, split.train))
+    measured = _through_gram(ways, penalty) or _stably(ways, penalty)
+    rows = np.sort(np.concatenate([split.train, split.test]))
+    if split.both_ways and np.array_equal(rows, np.arange(whole.n_rows)):
+        whole.reuse_halves(first, second)
     return [
-        _judged(judge, spectra[way], penalty, whole, folds[way], rows[1 - way])
-        for way in directions
+        -errors / way.test.y.size
+        if judge is None
+        else _judged(judge, spectrum, penalty, whole, way)
+        for way, (spectrum, errors) in zip(ways, measured, strict=True)
+    ]
+
+
+def _through_gram(ways: list[Way], penalty: Penalty) -> list[tuple[Spectrum, Doubles]] | None:
+    """Each way's spectrum and squared errors, or None as soon as a guard objects."""
+    measured = []
+    for train, test, _ in ways:
+        spectrum = gram_spectrum(train, penalty)
+        if spectrum is None:
+            return None
+        errors = squared_errors(spectrum, penalty, train, test)
+        if not survives_rounding(errors, spectrum, penalty, train, test):
+            return None
+        measured.append((spectrum, errors))
+    return measured
+
+
+def _stably(ways: list[Way], penalty: Penalty) -> list[tuple[Spectrum, Doubles]]:
+    sketches = [sketched_spectrum(way.train, penalty) for way in ways]
+    for way, sketch in zip(ways, sketches, strict=True):
+        if sketch is None:  # all the QRs first: on the host, they and the SVDs use rival threads
+            way.train.compact()
+    spectra = [
+        sketch or full_spectrum(way.train) for way, sketch in zip(ways, sketches, strict=True)
+    ]
+    return [
+        (spectrum, squared_errors(spectrum, penalty, way.train, way.test))
+        for way, spectrum in zip(ways, spectra, strict=True)
     ]
 
 
 def _judged(
-    judge: Judge,
-    spectrum: Spectrum,
-    penalty: Penalty,
-    whole: Samples,
-    train: Samples,
-    test_rows: np.ndarray,
+    judge: Judge, spectrum: Spectrum, penalty: Penalty, whole: Samples, way: Way
 ) -> Doubles:
     shrinkage, place_of = distinct_rows(penalty.shrinkage(spectrum.values))
 
     def model(index: int) -> Model:
-        return host_model(spectrum.weights(whole.algebra, shrinkage[index]), whole, train)
+        return host_model(spectrum.weights(whole.algebra, shrinkage[index]), whole, way.train)
 
-    return judge(model, len(shrinkage), test_rows)[place_of]
+    return judge(model, len(shrinkage), way.test_rows)[place_of]

@@ -1,12 +1,13 @@
 """X = U S Vᵀ by three routes: two fast ones that check themselves, and one that is always right."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from oxicuda_py.backends.algebra import Algebra, Array, add_to_diagonal
+from oxicuda_py.backends.algebra import Algebra, Array, add_to_diagonal, sum_of_squares
 from oxicuda_py.host.rows import Doubles
-from oxicuda_py.models.ridge.samples import Samples, sum_of_squares
+from oxicuda_py.models.ridge.samples import Samples
 
 EPSILON = float(np.finfo(np.float64).eps)
 
@@ -50,16 +51,6 @@ class Spectrum:
 
     def weights(self, algebra: Algebra, shrinkage: Doubles) -> Array:
         return (self.basis * algebra.to_device(shrinkage)) @ self.targets
-
-
-def fast_spectrum(samples: Samples, penalty: Penalty) -> Spectrum:
-    """By the cheapest route that is accurate for these alphas."""
-    return gram_spectrum(samples, penalty) or stable_spectrum(samples, penalty)
-
-
-def stable_spectrum(samples: Samples, penalty: Penalty) -> Spectrum:
-    """By the cheapest route that does not square the condition number."""
-    return sketched_spectrum(samples, penalty) or full_spectrum(samples)
 
 
 def largest_singular_value(samples: Samples) -> float:
@@ -151,21 +142,30 @@ def full_spectrum(samples: Samples) -> Spectrum:
     x, y, _ = samples.compact()
     u, s, vt = algebra.svd(x)
     values = algebra.to_host(s)
-    real = values > _noise_levels(samples, values, vt)
+    real = values > _noise_levels(samples, values, vt if samples.tall else u.T)
     inverses = algebra.to_device(np.where(real, 1 / values, 0))
     return Spectrum(np.where(real, values, 0), vt.T * inverses, u.T @ y)
 
 
-def _noise_levels(samples: Samples, values: Doubles, vt: Array) -> Doubles:
+def _noise_levels(samples: Samples, values: Doubles, vectors: Array) -> Doubles:
     """Per direction, the largest singular value that rounding could have made out of nothing.
 
-    Long sums err in proportion to the columns that a direction draws on, and the SVD in proportion
-    to the largest value. Keeping the two apart saves a small feature beside a huge one.
+    `vectors` has the singular vectors of X's short side as rows.
     """
     algebra, top = samples.algebra, values[0]
     if top == 0:
         return values
-    loadings = vt * vt
-    column_squares = algebra.to_device((values / top) ** 2) @ loadings
-    drawn_on = np.sqrt(algebra.to_host(loadings @ column_squares))
-    return EPSILON * top * (max(samples.x.shape) * drawn_on + 8 * len(values) ** 0.5)
+    loadings = vectors * vectors
+    line_squares = algebra.to_device((values / top) ** 2) @ loadings
+    drawn_on = np.sqrt(algebra.to_host(loadings @ line_squares))
+    return noise_level(samples, top * drawn_on, top)
+
+
+def noise_level(samples: Samples, line_norm: Any, top: float) -> Any:
+    """The rounding of a singular value, from the norm of the long columns or rows behind it.
+
+    Sums along those lines err in proportion to the lines, and the SVD in proportion to the top
+    value. The usual max(shape)·ε·top for both would drop a small feature beside a huge one.
+    """
+    shape = samples.x.shape
+    return EPSILON * max(shape) * line_norm + EPSILON * 8 * min(shape) ** 0.5 * top
