@@ -107,6 +107,11 @@ class ndarray(NDArrayOperatorsMixin):
     def get(self):
         return np.array(self.host, order="C")
 
+    def set(self, arr):
+        if (arr.dtype, arr.shape) != (self.dtype, self.shape) or not self.flags.c_contiguous:
+            raise TypeError("set needs a contiguous array of the same type and shape.")
+        unwrap(self)[...] = arr
+
     def __array__(self, dtype=None, copy=None):
         raise TypeError("Implicit conversion to a NumPy array is not allowed.")
 

@@ -9,6 +9,7 @@ from oxicuda_py.backends.cuda.gram import build_gram
 from oxicuda_py.backends.cuda.gram_solver import GramSolver
 from oxicuda_py.backends.cuda.ranker import CudaRanker
 from oxicuda_py.backends.cuda.residual_solver import ResidualSolver
+from oxicuda_py.backends.problem import HeadRows
 
 if TYPE_CHECKING:
     import scipy.sparse as sp
@@ -48,7 +49,8 @@ class CudaBackend:
     def prepare(self, problem: Problem, solver: Solver, n_head: int, n_workers: int) -> Prepared:
         if solver == "gram":
             return GramSolver(self.gpu, problem, int(n_workers), self.limits)
-        return ResidualSolver(self.gpu, problem, int(n_head), int(n_workers), self.limits)
+        head = HeadRows.of(problem, n_head, self.n_threads)
+        return ResidualSolver(self.gpu, problem, head, int(n_workers), self.limits)
 
     def gram(self, problem: Problem) -> Array:
         with self.gpu.active():

@@ -71,7 +71,7 @@ class Batch:
             n_updates=cupy.empty(n_tasks, np.int64),
             max_step=cupy.empty(n_tasks, np.float32),
         )
-        self._columns = cupy.asarray(np.ascontiguousarray(columns, np.int32))
+        self._columns = gpu.to_device(columns, np.int32)
         self._inputs = (
             gpu.upload(Rows.empty(n_tasks) if start is None else start),
             gpu.upload(Rows.empty(0) if allowed is None else allowed),
@@ -91,7 +91,7 @@ class Batch:
     ) -> None:
         """Queue the kernel on these tasks, with BATCH_PARAMETERS, COLUMN_PARAMETERS and `args`."""
         cupy = self._gpu.cupy
-        queue = (cupy.asarray(tasks.astype(np.int32)), len(tasks), cupy.zeros(1, np.int32))
+        queue = (self._gpu.to_device(tasks, np.int32), len(tasks), cupy.zeros(1, np.int32))
         batch = (self._columns, queue, self._inputs, shape.working_set, newcomers, self._output)
         scratch = tuple(cupy.empty((blocks, shape.capacity), kind) for kind in COLUMN_SCRATCH)
         self._gpu.launch(kernel, (blocks,), shape.threads, batch, shape.capacity, scratch, *args)
@@ -109,7 +109,7 @@ class Batch:
 
 
 def upload_norms(gpu: Gpu, problem: Problem) -> Array:
-    return gpu.cupy.asarray(problem.norms.astype(np.float32))
+    return gpu.to_device(problem.norms, np.float32)
 
 
 def _as_step(share: float) -> np.float32:

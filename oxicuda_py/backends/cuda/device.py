@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from oxicuda_py.backends.cuda import remedies
 from oxicuda_py.backends.cuda.loader import Loader
@@ -56,8 +57,16 @@ class Gpu:
             limit = pool.get_limit()
             return int(min(free, max(limit - pool.used_bytes(), 0)) if limit else free)
 
+    def to_device(self, host: np.ndarray, dtype: DTypeLike | None = None) -> Array:
+        """A C-contiguous copy. `cupy.asarray` would pin as much host memory again, and keep it."""
+        host = np.ascontiguousarray(host, dtype)
+        array = self.cupy.empty(host.shape, host.dtype)
+        if host.size:
+            array.set(host)
+        return array
+
     def upload(self, rows: Rows) -> DeviceRows:
-        return DeviceRows(*map(self.cupy.asarray, rows))
+        return DeviceRows(*map(self.to_device, rows))
 
     def launch(
         self, kernel: str, grid: tuple[int, ...], threads: int, *args: Any, shared_bytes: int = 0

@@ -23,7 +23,7 @@ class DeviceInteractions(NamedTuple):
         _, exponents = np.frexp(np.maximum(np.sqrt(problem.norms), _SMALLEST_NORM))
         scales = np.ldexp(np.float32(1), -exponents)
         by_user, by_item = map(gpu.upload, _stored_rows(problem))
-        return cls(by_user, by_item, gpu.cupy.asarray(scales), problem.binary)
+        return cls(by_user, by_item, gpu.to_device(scales, np.float32), problem.binary)
 
 
 def interactions_bytes(problem: Problem) -> int:

@@ -20,7 +20,7 @@ class CudaRanker:
         self._weights: Array
         with gpu.active():
             if isinstance(weights, np.ndarray):
-                self._kernel, self._weights = "topk.top_k_dense", gpu.cupy.asarray(weights)
+                self._kernel, self._weights = "topk.top_k_dense", gpu.to_device(weights)
             else:
                 self._kernel, self._weights = "topk.top_k_sparse", gpu.upload(Rows.of(weights))
 
@@ -54,9 +54,9 @@ class CudaRanker:
         return max(blocks, 1)
 
     def _upload_pool(self, pool: Indices | None) -> tuple[Array, Array, int, bool]:
-        cupy = self._gpu.cupy
+        gpu, cupy = self._gpu, self._gpu.cupy
         if pool is None:
             return cupy.empty(0, np.int32), cupy.empty(0, np.uint8), self._n_items, False
         eligible = np.zeros(self._n_items, np.uint8)
         eligible[pool] = 1
-        return cupy.asarray(pool, np.int32), cupy.asarray(eligible), len(pool), True
+        return gpu.to_device(pool, np.int32), gpu.to_device(eligible), len(pool), True

@@ -24,22 +24,22 @@ class ResidualSolver:
     concurrency = 1
 
     def __init__(
-        self, gpu: Gpu, problem: Problem, n_head: int, n_workers: int, limits: Limits
+        self, gpu: Gpu, problem: Problem, head: HeadRows, n_workers: int, limits: Limits
     ) -> None:
         self._gpu, self._problem, self._limits = gpu, problem, limits
+        n_head, cupy = len(head.among_head), gpu.cupy
         self._n_head, self._n_workers = n_head, n_workers
         largest, share = _pooled_scratch(problem, limits)
         self._pool_bytes = largest + n_workers * share
-        head, cupy = HeadRows.of(problem, n_head), gpu.cupy
         with gpu.active():
             self._norms = upload_norms(gpu, problem)
             self._data = (
                 DeviceInteractions.of(gpu, problem),
                 problem.n_users,
                 n_head,
-                cupy.asarray(np.ascontiguousarray(head.among_head)),
+                gpu.to_device(head.among_head),
                 gpu.upload(head.with_tail),
-                cupy.asarray(problem.candidate_bounds.astype(np.int32)),
+                gpu.to_device(problem.candidate_bounds, np.int32),
             )
             # A launch leaves these as it found them: `fitted`, `by_item` and `head_places`.
             self.zeroed: tuple[Array, ...] = (
@@ -67,7 +67,8 @@ class ResidualSolver:
         with self._gpu.active():
             batch = Batch(self._gpu, self._problem, self._norms, columns, settings, start, allowed)
             for tasks, shape in _tiers(batch.bounds, self._limits):
-                self._launch(batch, tasks, shape)
+                heaviest_first = np.argsort(-self._problem.reach[columns[tasks]], kind="stable")
+                self._launch(batch, tasks[heaviest_first], shape)
             return batch.collect()
 
     def _launch(self, batch: Batch, tasks: np.ndarray, shape: Shape) -> None:

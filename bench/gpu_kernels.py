@@ -1,0 +1,112 @@
+"""Times kernels with CUDA events, and counts the bytes that each must at least read and write.
+
+The counts leave out repeated rounds and the unused parts of memory transactions, and take no
+account of caches. So a share of the copy bandwidth measures useful traffic, and can pass 100%.
+"""
+
+from collections import Counter
+from contextlib import contextmanager
+from importlib import import_module
+from unittest import mock
+
+import numpy as np
+import scipy.sparse as sp
+
+from oxicuda_py.backends.protocol import Settings
+
+COPY_BYTES = 1 << 30
+
+
+@contextmanager
+def timing(gpu):
+    """Gives a Counter, which holds the seconds of each kernel once the block has ended."""
+    cuda, cublas = gpu.cupy.cuda, import_module("cupy.cublas")
+    launch, syrk, spans, seconds = gpu.launch, cublas.syrk, [], Counter()
+
+    def between_events(name, function, *args, **kwargs):
+        start, end = cuda.Event(), cuda.Event()
+        start.record()
+        result = function(*args, **kwargs)
+        end.record()
+        spans.append((name, start, end))
+        return result
+
+    with (
+        mock.patch.object(gpu, "launch", lambda *a, **k: between_events(a[0], launch, *a, **k)),
+        mock.patch.object(cublas, "syrk", lambda *a, **k: between_events("SYRK", syrk, *a, **k)),
+    ):
+        yield seconds
+    for name, start, end in spans:
+        end.synchronize()
+        seconds[name] += cuda.get_elapsed_time(start, end) / 1000
+
+
+def copy_bandwidth(gpu):
+    """Bytes read plus bytes written per second, in the best of several large copies."""
+    cupy, size, milliseconds = gpu.cupy, min(COPY_BYTES, gpu.free_memory() // 16), []
+    with gpu.active():
+        source, target = (cupy.ones(size // 4, dtype=np.float32) for _ in range(2))
+        for _ in range(5):
+            start, end = cupy.cuda.Event(), cupy.cuda.Event()
+            start.record()
+            cupy.copyto(target, source)
+            end.record()
+            end.synchronize()
+            milliseconds.append(cupy.cuda.get_elapsed_time(start, end))
+    return 2 * source.nbytes / min(milliseconds) * 1000
+
+
+def rows(seconds, least_bytes):
+    return [
+        {"kernel": name, "seconds": spent, "least_bytes": least_bytes.get(name)}
+        for name, spent in seconds.items()
+    ]
+
+
+def gram_bytes(x):
+    """SYRK has no entry, as arithmetic bounds it."""
+    n_items, pairs = x.shape[1], _pairs(x)
+    return {
+        "gram.densify": 8.0 * x.nnz,
+        "gram.sparse_counts": 4 * (pairs + n_items**2) / 2,
+        "gram.sparse_sums": (8 * pairs + 4 * n_items**2) / 2,
+        "gram.mirror": 4.0 * n_items**2,
+    }
+
+
+def slim_bytes(x, model):
+    """For `gram`: a row to screen, and the support's part of a row for each update and for each
+    weight in the last check. For `residual`: the screening, and the users of each weight's item."""
+    support = np.bincount(model.weights_.indices, minlength=x.shape[1]).astype(np.float64)
+    users = np.bincount(x.indices, minlength=x.shape[1])
+    # A best-seller is read through its rows of G instead, so no item counts as more than average.
+    walked = np.diff(model.weights_.indptr) @ np.minimum(users, users.mean())
+    sweeps = model.n_updates_.sum() / max(support.sum(), 1)
+    return {
+        **gram_bytes(x),
+        "slim_gram.solve_columns": 4
+        * float(x.shape[1] ** 2 + support @ (model.n_updates_ + support)),
+        "slim_residual.solve_columns": 12 * _pairs(x) + 20 * float(walked * sweeps),
+    }
+
+
+def ranking_rows(gpu, recommend, x, weights):
+    with timing(gpu) as seconds:
+        recommend()
+    row_bytes = 8.0 * np.diff(weights.indptr) if sp.issparse(weights) else 4.0 * len(weights)
+    read = float(np.sum(np.bincount(x.indices, minlength=x.shape[1]) * row_bytes))
+    return rows(seconds, dict.fromkeys(seconds, read))
+
+
+def heaviest_column(gpu, prepared, problem, model):
+    """The column that reaches the most entries, alone on the GPU: no fit can be faster."""
+    settings = Settings(
+        model.lambda_l1, model.lambda_l2, model.tol, model.max_iter * problem.n_items
+    )
+    with timing(gpu) as seconds:
+        prepared.solve(np.array([problem.reach.argmax()], np.int32), settings, None, None)
+    return {"kernel": "heaviest column alone", "seconds": seconds.total(), "least_bytes": None}
+
+
+def _pairs(x):
+    return float(np.sum(np.diff(x.indptr).astype(np.float64) ** 2))

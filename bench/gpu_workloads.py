@@ -1,0 +1,214 @@
+"""What the GPU check times. Each workload has a loss, by which the libraries' answers compare."""
+
+import platform
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cache, partial
+from unittest import mock
+
+import numpy as np
+import scipy.sparse as sp
+
+import oxicuda_py as ox
+from bench import datasets, gpu_kernels, ridge_workloads
+from bench.measure import timed
+from bench.objective import objective
+from bench.peers import PEERS
+from oxicuda_py.backends.cuda import open_backend
+from oxicuda_py.backends.cuda.backend import CudaBackend
+from oxicuda_py.backends.cuda.diagnosis import diagnose
+from oxicuda_py.data.synthetic import catalogue
+from oxicuda_py.host.threads import default_thread_count
+
+L1, L2 = 1.0, 10.0
+SAMPLED_COLUMNS = 64
+K = 20
+REPEATS, REPEAT_BELOW_SECONDS = 3, 2.0
+
+_for_good = ExitStack()
+
+
+def emulate():
+    from tests.emulator.fixtures import emulation
+
+    _for_good.enter_context(emulation())
+
+
+@cache
+def _made(function, *args):
+    return function(*args)
+
+
+def _with_ratings(*shape):
+    x = datasets.shaped_like(*shape)
+    x.data = np.random.default_rng(0).integers(1, 6, x.nnz).astype(np.float32)
+    return x
+
+
+def _sample(x):
+    """Columns from the most popular to the least, spread evenly over the logarithm of the rank."""
+    by_popularity = np.argsort(-np.bincount(x.indices, minlength=x.shape[1]), kind="stable")
+    return by_popularity[np.unique(np.geomspace(1, x.shape[1], SAMPLED_COLUMNS).astype(int)) - 1]
+
+
+@dataclass(frozen=True)
+class Workload:
+    source: tuple[Callable, ...]  # a function and its arguments
+    solver: str = "auto"
+    has_peers: bool = False
+
+    @property
+    def data(self):
+        return _made(*self.source)
+
+    def ready(self, backend):
+        """The call to time."""
+        return partial(ox.SLIM(**self._slim(backend)).fit, self.data)
+
+    def loss(self, model):
+        return self.loss_of_weights(model.weights_)
+
+    def loss_of_weights(self, weights):
+        return objective(self.data, weights, L1, L2, _sample(self.data))
+
+    def kernel_rows(self, gpu, call):
+        prepared = []
+
+        def keep(backend, problem, *args, prepare=CudaBackend.prepare):
+            prepared.extend([prepare(backend, problem, *args), problem])
+            return prepared[-2]
+
+        with mock.patch.object(CudaBackend, "prepare", keep), gpu_kernels.timing(gpu) as seconds:
+            model = call()
+        rows = gpu_kernels.rows(seconds, gpu_kernels.slim_bytes(self.data, model))
+        return [*rows, gpu_kernels.heaviest_column(gpu, *prepared[-2:], model)]
+
+    def _slim(self, backend):
+        return {"lambda_l1": L1, "lambda_l2": L2, "solver": self.solver, "backend": backend}
+
+
+class Ranking(Workload):
+    """Both backends rank with weights fitted on the GPU. The loss is minus the sum of scores."""
+
+    def ready(self, backend):
+        model = _made(self._fit).set_params(backend=backend)
+        return partial(model.recommend, self.data, k=K)
+
+    def _fit(self):
+        return ox.SLIM(**self._slim("cuda")).fit(self.data)
+
+    def loss(self, ranked):
+        return -float(ranked.scores[ranked.indices >= 0].sum(dtype=np.float64))
+
+    def kernel_rows(self, gpu, call):
+        return gpu_kernels.ranking_rows(gpu, call, self.data, _made(self._fit).weights_)
+
+
+class Ease(Workload):
+    def ready(self, backend):
+        return partial(ox.EASE(backend=backend).fit, self.data)
+
+    def loss(self, model):
+        columns, x = _sample(self.data), sp.csr_array(self.data, dtype=np.float64)
+        weights = model.weights_[:, columns].astype(np.float64)
+        errors = x[:, columns].toarray() - x @ weights
+        return float(np.sum(errors**2) + model.lambda_l2 * np.sum(weights**2))
+
+    def kernel_rows(self, gpu, call):
+        with gpu_kernels.timing(gpu) as seconds:
+            model = call()
+        recommend = partial(model.recommend, self.data, k=K)
+        ranking = gpu_kernels.ranking_rows(gpu, recommend, self.data, model.weights_)
+        return [*gpu_kernels.rows(seconds, gpu_kernels.gram_bytes(self.data)), *ranking]
+
+
+class Ridge(Workload):
+    def ready(self, backend):
+        model = ox.Ridge2FoldCV(**self.data.settings(), backend=backend)
+        return partial(model.fit, self.data.x, self.data.y)
+
+    def loss(self, model):
+        return self.data.test_error(model)
+
+    def kernel_rows(self, gpu, call):
+        call()
+        return []  # it runs on cuBLAS and cuSOLVER alone
+
+
+def full_size():
+    gowalla, title = (datasets.load, "gowalla"), datasets.title("gowalla")
+    like_ml_20m = (datasets.shaped_like, 138_000, 27_000, 20_000_000)
+    return {
+        f"SLIM: {datasets.title('ml-1m')}": Workload((datasets.load, "ml-1m"), has_peers=True),
+        f"SLIM: {title}": Workload(gowalla, has_peers=True),
+        f"Top {K}: {title}": Ranking(gowalla),
+        "SLIM: Generated, shaped like ML-20M": Workload(like_ml_20m),
+        "SLIM: Generated, a million items": Workload((catalogue, 1_000_000)),
+        "Ridge2FoldCV: Large": Ridge((ridge_workloads.large,)),
+        "SLIM: Generated ratings, gram solver": Workload(
+            (_with_ratings, 16_000, 10_000, 200_000), "gram"
+        ),
+        f"EASE: {title}": Ease(gowalla),
+    }
+
+
+def tiny():
+    dense, sparse = (datasets.shaped_like, 30, 24, 200), (datasets.shaped_like, 40, 100, 120)
+    return {
+        "dense": Workload(dense, "gram", has_peers=True),
+        "residual": Workload(dense, "residual"),
+        "ranking": Ranking(dense),
+        "ridge": Ridge((ridge_workloads.large, 8)),
+        "ratings": Workload((_with_ratings, *sparse[1:]), "gram"),
+        "ease": Ease(sparse),
+    }
+
+
+def describe_device():
+    gpu = open_backend(None, 1).gpu
+    device = {
+        "name": gpu.name,
+        "memory": gpu.total_memory,
+        "copy_bytes_per_second": gpu_kernels.copy_bandwidth(gpu),
+        "host_threads": default_thread_count(),
+    }
+    versions = {"Python": platform.python_version(), "NumPy": np.__version__, **diagnose().versions}
+    return {"device": device, "versions": versions}
+
+
+def measure_gpu(name, workload):
+    """The run that times the kernels is also the warm-up of those that time the whole call."""
+    call = workload.ready("cuda")
+    kernels = [
+        {"work": name, **row} for row in workload.kernel_rows(open_backend(None, 1).gpu, call)
+    ]
+    return {"kernels": kernels, **_best_of_runs(name, "cuda", workload, call)}
+
+
+def measure_cpu(name, workload):
+    _warm_up_cpu()
+    return _best_of_runs(name, "cpu", workload, workload.ready("cpu"))
+
+
+def measure_peer(name, workload, peer):
+    weights, seconds = PEERS[peer](workload.data, L1, L2, default_thread_count())
+    return _fit_row(name, peer, seconds, workload.loss_of_weights(weights))
+
+
+@cache
+def _warm_up_cpu():
+    """Keeps Numba's compilation out of the timings."""
+    for workload in tiny().values():
+        workload.ready("cpu")()
+
+
+def _best_of_runs(name, library, workload, call):
+    result, seconds = timed(call)
+    if seconds < REPEAT_BELOW_SECONDS:
+        seconds = min(seconds, *(timed(call)[1] for _ in range(REPEATS - 1)))
+    return _fit_row(name, library, seconds, workload.loss(result))
+
+
+def _fit_row(name, library, seconds, loss):
+    return {"fits": [{"work": name, "library": library, "seconds": seconds, "loss": float(loss)}]}
