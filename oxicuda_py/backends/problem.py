@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from oxicuda_py.errors import InvalidData
-from oxicuda_py.host.cooccurrence import GramRow, clear_gram_row, fill_gram_row
+from oxicuda_py.host.cooccurrence import GramRow, drain_gram_row, fill_gram_row
 from oxicuda_py.host.jit import entry_point, index_at, row_length, span
 from oxicuda_py.host.rows import Doubles, Floats, Indices, Offsets, Rows
 from oxicuda_py.host.sparse import join_rows, transpose
@@ -107,15 +107,15 @@ def _fill_head_rows(
 ) -> None:
     end = 0
     for k, head in enumerate(heads):
-        count = fill_gram_row(by_user, by_item, head, row)
-        for item in row.items[:count]:
+        count = drain_gram_row(row, fill_gram_row(by_user, by_item, head, row), -np.inf)
+        for position in range(count):
+            item, value = row.items[position], row.values[position]
             if item < len(among_head):
-                among_head[head, item] = row.sums[item]
+                among_head[head, item] = value
             else:
-                with_tail.indices[end], with_tail.values[end] = item, row.sums[item]
+                with_tail.indices[end], with_tail.values[end] = item, value
                 end += 1
         with_tail.indptr[k + 1] = end
-        clear_gram_row(row, count)
 
 
 @entry_point

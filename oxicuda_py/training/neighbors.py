@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from oxicuda_py.host.cooccurrence import GramRow, clear_gram_row, fill_gram_row
+from oxicuda_py.host.cooccurrence import GramRow, drain_gram_row, fill_gram_row
 from oxicuda_py.host.jit import entry_point
 from oxicuda_py.host.rows import Doubles, Indices, Rows
 from oxicuda_py.host.sparse import join_rows, keep_largest
@@ -40,11 +40,11 @@ def _fill_cosines(
 ) -> None:
     end = 0
     for k, column in enumerate(columns):
-        count = fill_gram_row(by_user, by_item, column, row)
-        for item in row.items[:count]:
-            if item != column and row.sums[item] > 0:
+        count = drain_gram_row(row, fill_gram_row(by_user, by_item, column, row), 0.0)
+        for position in range(count):
+            item = row.items[position]
+            if item != column:
                 cosines.indices[end] = item
-                cosines.values[end] = row.sums[item] / np.sqrt(norms[item] * norms[column])
+                cosines.values[end] = row.values[position] / np.sqrt(norms[item] * norms[column])
                 end += 1
         cosines.indptr[k + 1] = end
-        clear_gram_row(row, count)

@@ -6,7 +6,7 @@ import numpy as np
 
 from oxicuda_py.backends.problem import Problem
 from oxicuda_py.backends.protocol import Solver
-from oxicuda_py.host.cooccurrence import GramRow, clear_gram_row, fill_gram_row
+from oxicuda_py.host.cooccurrence import GramRow, drain_gram_row, fill_gram_row
 from oxicuda_py.host.jit import entry_point, index_at, row_length, span
 from oxicuda_py.host.rows import Doubles, Indices, Offsets, Rows
 from oxicuda_py.training.request import Target

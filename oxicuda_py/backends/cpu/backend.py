@@ -36,6 +36,7 @@ class CpuBackend:
         per_thread = greedy.scratch_bytes(n_items)
         if solver == "gram":
             shared = n_items * padded(n_items) * gram.compact_dtype(problem).itemsize
+            shared += 16 * problem.n_entries  # the part of X that is left to the sparse product
             per_thread += gram.scratch_bytes(problem)
         else:
             shared = HeadRows.peak_bytes(n_head, head_entries)

@@ -11,8 +11,9 @@ import numpy as np
 
 from oxicuda_py.backends.cpu.simd import LANES, aligned_zeros, load, multiply_add, splat, store
 from oxicuda_py.backends.problem import Problem
+from oxicuda_py.host.cooccurrence import GramRow, drain_gram_row, fill_gram_row
 from oxicuda_py.host.jit import entry_point, index_at, routine, span
-from oxicuda_py.host.rows import Doubles, Floats, Offsets, Rows
+from oxicuda_py.host.rows import Doubles, Floats, Rows
 from oxicuda_py.host.threads import ScratchPool, even_ranges, run_all
 
 PANEL = 4 * LANES
@@ -31,7 +32,7 @@ def compact_dtype(problem: Problem) -> np.dtype:
 
 def scratch_bytes(problem: Problem) -> int:
     """Per thread."""
-    return problem.n_users * PANEL * _panel_dtype(problem).itemsize + 8 * problem.n_items
+    return problem.n_users * PANEL * _panel_dtype(problem).itemsize + 20 * problem.n_items
 
 
 def build_gram(problem: Problem, dtype: np.dtype, width: int, n_threads: int) -> np.ndarray:
@@ -48,15 +49,24 @@ def build_gram(problem: Problem, dtype: np.dtype, width: int, n_threads: int) ->
 
     run_all(fill_panel, range(0, n_dense, PANEL), n_threads)
 
-    sparse_starts = _first_entries_from(by_user, n_dense)
+    if n_dense == problem.n_items:
+        return gram
+    rest_by_user = _entries_from(by_user, n_dense) if n_dense else by_user
     work = problem.reach[n_dense:] + problem.n_items // LANES
+    scratch = ScratchPool(lambda: GramRow.allocate(problem.n_items))
 
-    def fill_rows(rows: tuple[int, int]) -> None:
-        first, last = (n_dense + row for row in rows)
-        _fill_sparse_rows(gram, by_user, by_item, sparse_starts, first, last)
+    def fill_rows(bounds: tuple[int, int]) -> None:
+        first, last = (n_dense + bound for bound in bounds)
+        with scratch.borrow() as row:
+            _fill_sparse_rows(gram, rest_by_user, by_item, first, last, row)
 
     run_all(fill_rows, even_ranges(work, 1 + int(work.sum() / WORK_PER_TASK)), n_threads)
     return gram
+
+
+def _entries_from(rows: Rows, first_index: int) -> Rows:
+    kept = np.flatnonzero(rows.indices >= first_index)
+    return Rows(np.searchsorted(kept, rows.indptr), rows.indices[kept], rows.values[kept])
 
 
 def _panel_dtype(problem: Problem) -> np.dtype:
@@ -84,15 +94,6 @@ def _sparse_work_by_panel(by_user: Rows, n_panels: int) -> Doubles:
         for entry in range(by_user.indptr[user], end):
             work[index_at(by_user.indices, entry) // PANEL] += 2 * (end - entry) - 1
     return work
-
-
-@entry_point
-def _first_entries_from(by_user: Rows, item: int) -> Offsets:
-    starts = by_user.indptr[:-1].copy()
-    for user in range(len(starts)):
-        while starts[user] < by_user.indptr[user + 1] and by_user.indices[starts[user]] < item:
-            starts[user] += 1
-    return starts
 
 
 @entry_point
@@ -143,25 +144,9 @@ def _copy_block(block: Floats, gram: Any, top: int, left: int) -> None:
 
 @entry_point
 def _fill_sparse_rows(
-    gram: Any, by_user: Rows, by_item: Rows, starts: Offsets, first: int, last: int
+    gram: Any, by_user: Rows, by_item: Rows, first: int, last: int, row: GramRow
 ) -> None:
-    """Rows first…last of G, from each user's entry `starts[user]` on, summed in float64."""
-    sums = np.zeros(len(gram))
-    touched = np.empty(len(gram) + 1, np.int32)
-    is_touched = np.zeros(len(gram), np.bool_)
     for item in range(first, last):
-        n_touched = 0
-        for entry in span(by_item, item):
-            user = by_item.indices[entry]
-            value = np.float64(by_item.values[entry])
-            for other_entry in range(np.uintp(starts[user]), np.uintp(by_user.indptr[user + 1])):
-                other = index_at(by_user.indices, other_entry)
-                sums[other] += value * by_user.values[other_entry]
-                touched[np.uintp(n_touched)] = other
-                n_touched += not is_touched[other]
-                is_touched[other] = True
-        for position in range(n_touched):
-            other = index_at(touched, position)
-            gram[item, other] = sums[other]
-            sums[other] = 0
-            is_touched[other] = False
+        count = drain_gram_row(row, fill_gram_row(by_user, by_item, item, row), -np.inf)
+        for position in range(count):
+            gram[item, index_at(row.items, position)] = row.values[position]

@@ -26,8 +26,6 @@ from oxicuda_py.host.threads import ScratchPool
 
 # Picking an entry out of a row of G costs about as much as streaming this many.
 GATHER_COST = 8
-# Binary data has G_ij ≤ G_ii, so a float32 gradient gives steps to 1e-6: enough for this `tol`.
-SINGLE_PRECISION_TOL = 2e-5
 
 
 class DenseGram(NamedTuple):
@@ -52,7 +50,7 @@ class GramSolver:
         self, columns: Indices, settings: Settings, start: Rows | None, allowed: Rows | None
     ) -> Solution:
         problem = self._problem
-        single = problem.binary and settings.tol >= SINGLE_PRECISION_TOL
+        single = greedy.float32_suffices(problem, settings)
         sums = aligned_zeros(problem.n_items, np.float32 if single else np.float64)
         solution = allocate_solution(problem, columns)
         no_rows = Rows.empty(len(columns))
@@ -109,7 +107,7 @@ def _solve_columns(
             start_weights[start.indices[entry]] = 0
 
         solution.n_updates[row], solution.max_step[row], n_support = solve_column(
-            source, column, candidates, count, working, settings, np.int64(0)
+            source, source.gram, column, candidates, count, working, settings, np.int64(0)
         )
         append_support(solution.weights, row, candidates, n_support)
 

@@ -27,19 +27,19 @@ from oxicuda_py.backends.cpu.simd import (
     store,
     where_above,
 )
+from oxicuda_py.backends.problem import Problem
 from oxicuda_py.backends.protocol import ACCEPT, AIM, Settings
 from oxicuda_py.host.jit import ROUTINE_OPTIONS, index_at, inlined, routine
 from oxicuda_py.host.rows import Floats, Indices
-import os
 
 WORKING_SET_CAPACITY = 4096
 # A round admits this many violators, or as many as the support has if that is more.
-MIN_ADMITTED = int(os.environ.get("ADM", 96))
+MIN_ADMITTED = 64
 # While violators wait outside the working set, descent stops at this share of the largest step.
-EARLY_STOP = float(os.environ.get("EARLY", 0.1))
-OMEGA = float(os.environ.get("OMEGA", 1.0))
-GAIN = int(os.environ.get("GAIN", 1))
-GROW = float(os.environ.get("GROW", 1.0))
+EARLY_STOP = 0.03
+# A working set reads each of its rows several times over, so it pays only once the updates on
+# whole rows of a dense G outnumber the weights by this factor.
+WHOLE_ROW_UPDATES = float(__import__("os").environ.get("V1", 5))
 # float32 cannot always reach a very small `tol`: give up after this many rounds with no new best.
 MAX_STALLED_ROUNDS = 50
 
@@ -88,6 +88,11 @@ def scratch_bytes(n_items: int) -> int:
     return 28 * padded(n_items) + 4 * (min(n_items, WORKING_SET_CAPACITY) + 2 * LANES) ** 2
 
 
+def float32_suffices(problem: Problem, settings: Settings) -> bool:
+    """Binary data has G_ij ≤ G_ii, so float32 sums give every step to about 1e-6."""
+    return problem.binary and settings.tol >= 2e-5
+
+
 def compute_gradient(
     source: Any, column: int, candidates: Candidates, count: int, n_support: int, settings: Settings
 ) -> None:
@@ -119,6 +124,7 @@ def best_step(gradient: Any, inverse_curvature: Any, weights: Any) -> Any:
 @routine
 def solve_column(
     source: Any,
+    dense_gram: Any,
     column: int,
     candidates: Candidates,
     count: int,
@@ -129,6 +135,7 @@ def solve_column(
     """Descend from `candidates.weights`. Returns the updates, the last step and the support size.
 
     The first `count` candidates need their items, weights and inverse curvatures set.
+    `dense_gram` is G, or None where the source has none.
     """
     for position in range(count, (count + LANES - 1) // LANES * LANES):
         candidates.weights[position] = candidates.inverse_curvature[position] = 0
@@ -136,6 +143,7 @@ def solve_column(
     _mark_all_outside(candidates, count)
     n_slots = n_rows = stalled_rounds = np.int64(0)
     smallest_step = np.inf
+    is_first_round = True
     while True:
         n_support, largest_weight = _list_support(candidates, count)
         compute_gradient(source, column, candidates, count, n_support, settings)
@@ -150,6 +158,14 @@ def solve_column(
         ):
             return n_updates, max_step, n_support
 
+        budget = settings.max_updates - n_updates
+        if dense_gram is not None and is_first_round and count == len(dense_gram):
+            is_first_round = False
+            n_updates += _descend_on_whole_rows(
+                dense_gram, candidates, n_support, settings.lambda_l2, AIM * threshold, budget
+            )
+            continue
+
         capacity = len(working.items)
         if count > capacity and n_slots > capacity - capacity // 8:
             _mark_all_outside(candidates, count)
@@ -159,7 +175,6 @@ def solve_column(
         )
         _copy_in(candidates, working, n_slots)
         goal = max(AIM * threshold, EARLY_STOP * waiting_step)
-        budget = settings.max_updates - n_updates
         made, n_rows = _descend(source, working, n_slots, n_rows, settings.lambda_l2, goal, budget)
         n_updates += made
         for slot in range(n_slots):
@@ -220,12 +235,10 @@ def _admit(
     highest = splat(0)
     for first in range(0, count, LANES):
         step = _step_sizes(candidates, first) * load(candidates.outside, first)
-        # Twice the fall in the objective: unlike the step, it does not favour rare items.
-        gain = step * abs(load(candidates.gradient, first)) if GAIN else step
-        priority = where_above(step, splat(least_step), gain, splat(0))
+        priority = where_above(step, splat(least_step), step, splat(0))
         store(candidates.priority, first, priority)
         highest = maximum(highest, priority)
-    quota = min(max(MIN_ADMITTED, int(GROW * n_support)), capacity - n_slots)
+    quota = min(max(MIN_ADMITTED, n_support), capacity - n_slots)
     cut = splat(_cut_for_quota(candidates.priority, count, largest_lane(highest), quota))
 
     waiting = splat(0)
@@ -300,12 +313,9 @@ def _descend(
     n_updates = 0
     slot, size = _move_and_choose(working, n_slots, working.gradient, np.float32(0))
     while size > goal and n_updates < budget:
-        weight = working.weights[slot]
-        step = working.gradient[slot] * working.inverse_curvature[slot]
-        moved = max(weight + np.float32(OMEGA) * step, np.float32(0))
-        if moved == weight:  # the step is below float32's resolution
+        change = _update(working, slot)
+        if change == 0:
             break
-        working.weights[slot] = moved
         n_updates += 1
 
         fetched = working.row_length[slot]
@@ -319,22 +329,48 @@ def _descend(
             if fetched == 0:
                 row[slot] += lambda_l2
             working.row_length[slot] = n_slots
-        slot, size = _move_and_choose(working, n_slots, row, moved - weight)
+        slot, size = _move_and_choose(working, n_slots, row, change)
     return n_updates, n_rows
 
 
+@routine
+def _descend_on_whole_rows(
+    gram: Any, candidates: Candidates, n_support: int, lambda_l2: float, goal: float, budget: int
+) -> int:
+    """As `_descend`, on all items at once, for as long as that is cheaper. Returns the updates."""
+    n_updates = 0
+    item, size = _move_and_choose(candidates, len(gram), gram[0], np.float32(0))
+    while size > goal and n_updates < min(budget, WHOLE_ROW_UPDATES * (n_support + 1)):
+        n_support += candidates.weights[item] == 0
+        change = _update(candidates, item)
+        if change == 0:
+            break
+        n_updates += 1
+        candidates.gradient[item] -= lambda_l2 * change
+        item, size = _move_and_choose(candidates, len(gram), gram[item], change)
+    return n_updates
+
+
 @inlined
-def _move_and_choose(working: WorkingSet, n_slots: int, row: Floats, change: Any) -> Any:
+def _update(state: Any, slot: Any) -> Any:
+    """Take the step. Returns the change that float32 really made, which may be none."""
+    weight = state.weights[slot]
+    state.weights[slot] = max(weight + state.gradient[slot] * state.inverse_curvature[slot], 0)
+    return state.weights[slot] - weight
+
+
+@inlined
+def _move_and_choose(state: Any, n_slots: int, row: Floats, change: Any) -> Any:
     """Apply a weight's change to the gradient, and find the next largest step in the same pass."""
     factor = splat(-change)
     largest = splat(0)
     # Negated, so that the maximum picks the lowest slot on ties.
     slots = chosen = -lane_numbers()
     for first in range(0, n_slots, LANES):
-        gradient = multiply_add(factor, load(row, first), load(working.gradient, first))
-        store(working.gradient, first, gradient)
-        inverse_curvature = load(working.inverse_curvature, first)
-        size = abs(best_step(gradient, inverse_curvature, load(working.weights, first)))
+        gradient = multiply_add(factor, load(row, first), load(state.gradient, first))
+        store(state.gradient, first, gradient)
+        inverse_curvature = load(state.inverse_curvature, first)
+        size = abs(best_step(gradient, inverse_curvature, load(state.weights, first)))
         chosen = where_above(size, largest, slots, chosen)
         largest = maximum(size, largest)
         slots = slots - splat(LANES)

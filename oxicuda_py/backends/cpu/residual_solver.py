@@ -10,7 +10,7 @@ from oxicuda_py.backends.cpu.sparse_source import Design, SparseSource
 from oxicuda_py.backends.cpu.sweeps import solve_tile
 from oxicuda_py.backends.cpu.tile import BARRED, Tile, add_column, link_heads, release, set_start
 from oxicuda_py.backends.problem import HeadRows, Problem
-from oxicuda_py.backends.protocol import ACCEPT, Settings, Solution
+from oxicuda_py.backends.protocol import Settings, Solution
 from oxicuda_py.host.jit import entry_point, index_at, routine
 from oxicuda_py.host.rows import Indices, Rows
 from oxicuda_py.host.threads import ScratchPool
@@ -27,7 +27,6 @@ class ResidualSolver:
             problem.norms,
             head.among_head,
             head.with_tail,
-            problem.binary,
             problem.nonnegative,
         )
         self._scratch = ScratchPool(
@@ -52,6 +51,7 @@ class ResidualSolver:
                 no_rows if start is None else start,
                 no_rows if allowed is None else allowed,
                 allowed is not None,
+                greedy.float32_suffices(self._problem, settings),
                 solution,
             )
         return trimmed(solution)
@@ -68,6 +68,7 @@ def _solve_tiles(
     start: Rows,
     allowed: Rows,
     restricted: bool,
+    exact: bool,
     solution: Solution,
 ) -> None:
     design = source.design
@@ -88,19 +89,19 @@ def _solve_tiles(
             )
             set_start(tile, row - first, start, row)
         n_heads = link_heads(design, tile, count)
-        updates, steps, thresholds = solve_tile(
-            design, tile, count, n_heads, columns[first], settings
+        updates, steps, unconverged = solve_tile(
+            design, tile, count, n_heads, columns[first], exact, settings
         )
         release(tile, count, n_heads)
 
         for row in rows:
             n_updates, max_step = np.int64(lane(updates, row - first)), lane(steps, row - first)
-            if max_step <= ACCEPT * lane(thresholds, row - first):
+            if not unconverged >> (row - first) & 1:
                 _append_lane(solution.weights, row, tile, count, row - first)
             else:
                 n_candidates = _take_lane(design, tile, count, row - first, settings, candidates)
                 n_updates, max_step, n_support = solve_column(
-                    source, columns[row], candidates, n_candidates, working, settings, n_updates
+                    source, None, columns[row], candidates, n_candidates, working, settings, n_updates
                 )
                 append_support(solution.weights, row, candidates, n_support)
             solution.n_updates[row], solution.max_step[row] = n_updates, max_step

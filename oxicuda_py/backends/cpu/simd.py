@@ -16,6 +16,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 LANES = 16
 CACHE_LINE = 64
+HUGE_PAGE = 2**21
 
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INT32 = ir.IntType(32)
@@ -43,8 +44,10 @@ def padded(length: int) -> int:
 def aligned_zeros(shape: int | tuple[int, ...], dtype: Any = np.float32) -> np.ndarray:
     """Zeros that start on a cache line, so that no vector straddles two."""
     size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    raw = np.zeros(size + CACHE_LINE, np.uint8)
-    first = -raw.ctypes.data % CACHE_LINE
+    # NumPy asks for huge pages from twice their size up. Random access is faster in them.
+    alignment = HUGE_PAGE if size > HUGE_PAGE // 2 else CACHE_LINE
+    raw = np.zeros(size + 2 * alignment, np.uint8)
+    first = -raw.ctypes.data % alignment
     return raw[first : first + size].view(dtype).reshape(shape)
 
 

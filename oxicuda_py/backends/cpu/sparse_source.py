@@ -19,7 +19,6 @@ class Design(NamedTuple):
     norms: Doubles
     among_head: Floats
     with_tail: Rows
-    binary: bool
     nonnegative: bool
 
 

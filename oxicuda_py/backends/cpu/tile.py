@@ -1,13 +1,13 @@
 """Sixteen columns in the lanes of a vector: their joint candidates, and the state of a sweep."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from oxicuda_py.backends.cpu.simd import LANES, aligned_zeros, splat, store
 from oxicuda_py.backends.cpu.sparse_source import Design
-from oxicuda_py.host.cooccurrence import GramRow, clear_gram_row, fill_gram_row
-from oxicuda_py.host.jit import index_at, routine, span
+from oxicuda_py.host.cooccurrence import GramRow, drain_gram_row, fill_gram_row
+from oxicuda_py.host.jit import index_at, inlined, routine, span
 from oxicuda_py.host.rows import Floats, Indices, Rows
 
 # The target of an item in a lane where it is no candidate: its step can never be positive.
@@ -21,6 +21,7 @@ class Tile(NamedTuple):
     position_of: Indices  # by item; −1 for all others, and between tiles
     targets: Floats  # G_ij − λ₁, or BARRED
     weights: Floats
+    last_steps: Floats
     fitted: Floats  # by user: Xw over the tail; zero between tiles
     heads: Indices  # the candidates that are in the head, as items
     head_rank: Indices  # by head item: its place in `heads`, or −1
@@ -35,10 +36,11 @@ class Tile(NamedTuple):
         n_items, n_head = len(design.norms), len(design.among_head)
         n_crossings = len(design.with_tail.indices) + 1
         return cls(
-            items=np.zeros(n_items, np.int32),
+            items=np.zeros(n_items + 1, np.int32),
             position_of=np.full(n_items, -1, np.int32),
-            targets=aligned_zeros((n_items, LANES)),
-            weights=aligned_zeros((n_items, LANES)),
+            targets=aligned_zeros((n_items + 1, LANES)),
+            weights=aligned_zeros((n_items + 1, LANES)),
+            last_steps=aligned_zeros((n_items, LANES)),
             fitted=aligned_zeros((design.by_user.n_rows, LANES)),
             heads=np.zeros(n_head, np.int32),
             head_rank=np.full(n_head, -1, np.int32),
@@ -56,7 +58,7 @@ class Tile(NamedTuple):
 
 def scratch_bytes(n_users: int, n_items: int, n_head: int, head_entries: int) -> int:
     vector = 4 * LANES
-    by_item = 2 * vector + 33
+    by_item = 3 * vector + 40
     return n_users * vector + n_items * by_item + n_head * (2 * vector + 8) + 8 * head_entries
 
 
@@ -74,27 +76,30 @@ def add_column(
     """Enter the column's candidates in its lane. Returns the tile's new number of candidates."""
     row = tile.gram_row
     n_listed = fill_gram_row(design.by_user, design.by_item, column, row)
-    if restricted:
-        eligible = allowed
-    elif design.nonnegative:
-        eligible = row.items[:n_listed]
-    else:
-        eligible = tile.order
-        for item in range(len(eligible)):
-            eligible[item] = item
     least_correlation = lambda_l1 if design.nonnegative else -np.inf
-    for k in range(len(eligible)):
-        item = index_at(eligible, k)
-        if row.sums[item] > least_correlation and item != column:
-            if tile.position_of[item] < 0:
-                tile.position_of[item] = count
-                tile.items[count] = item
-                store(tile.targets, count, splat(BARRED))
-                store(tile.weights, count, splat(0))
-                count += 1
-            tile.targets[index_at(tile.position_of, item), lane] = row.sums[item] - lambda_l1
-    clear_gram_row(row, n_listed)
+    if restricted or not design.nonnegative:
+        for k in range(len(allowed) if restricted else len(row.sums)):
+            item = allowed[k] if restricted else k
+            if row.sums[item] > least_correlation and item != column:
+                count = _enter(tile, count, lane, np.uint32(item), row.sums[item] - lambda_l1)
+        drain_gram_row(row, n_listed, np.inf)
+    else:
+        for k in range(drain_gram_row(row, n_listed, least_correlation)):
+            if row.items[k] != column:
+                count = _enter(tile, count, lane, index_at(row.items, k), row.values[k] - lambda_l1)
     return count
+
+
+@inlined
+def _enter(tile: Tile, count: int, lane: int, item: Any, target: float) -> int:
+    # The next free place is made ready every time, which avoids an unpredictable branch.
+    tile.items[np.uintp(count)] = item
+    store(tile.targets, count, splat(BARRED))
+    store(tile.weights, count, splat(0))
+    known = tile.position_of[item]
+    tile.position_of[item] = position = np.uint32(count if known < 0 else known)
+    tile.targets[position, np.uintp(lane)] = target
+    return count + (known < 0)
 
 
 @routine

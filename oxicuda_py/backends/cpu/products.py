@@ -1,0 +1,135 @@
+"""Gw for a tile, kept as Xw over the users of the tail and as the products of the head."""
+
+from typing import Any
+
+import numpy as np
+
+from oxicuda_py.backends.cpu.simd import (
+    LANES,
+    lanes_above,
+    load,
+    multiply_add,
+    prefetch,
+    splat,
+    store,
+)
+from oxicuda_py.backends.cpu.sparse_source import Design
+from oxicuda_py.backends.cpu.tile import Tile
+from oxicuda_py.host.jit import index_at, inlined, routine, row_length, span
+from oxicuda_py.host.rows import Floats, Rows
+
+# How many candidates ahead of a sweep its own data, and then its list of users, are fetched.
+FAR_AHEAD, NEAR_AHEAD = 6, 3
+
+
+@inlined
+def raw_step(design: Design, tile: Tile, position: Any, weights: Any, lambda_l2: float) -> Any:
+    """The candidate's best move, if its weights were free to go below zero."""
+    item = index_at(tile.items, position)
+    if item < len(tile.head_rank):
+        product = load(tile.head_products, tile.head_rank[item])
+    else:
+        product = _gather(design.by_item, item, tile.fitted)
+        if len(tile.head_rank):
+            product = product + _gather(tile.with_heads, position, tile.head_weights)
+    gradient = load(tile.targets, position) - multiply_add(splat(lambda_l2), weights, product)
+    return gradient * splat(1 / (design.norms[item] + lambda_l2))
+
+
+@inlined
+def spread(design: Design, tile: Tile, position: Any, n_heads: int, change: Any) -> None:
+    """Carry a change that was made to the candidate's weights into the products."""
+    item = index_at(tile.items, position)
+    if item < len(tile.head_rank):
+        store(tile.head_weights, tile.head_rank[item], load(tile.weights, position))
+        row = design.among_head[item]
+        for rank in range(n_heads):
+            _add_scaled(tile.head_products, rank, row[index_at(tile.heads, rank)], change)
+    else:
+        _scatter(design.by_item, item, change, tile.fitted)
+        if n_heads:
+            _scatter(tile.with_heads, position, change, tile.head_products)
+
+
+@inlined
+def look_ahead(design: Design, tile: Tile, k: int, n_active: int) -> None:
+    """Hide the cache misses of a shuffled order, whose addresses depend on one another."""
+    if k + FAR_AHEAD < n_active:
+        position = index_at(tile.order, k + FAR_AHEAD)
+        item = index_at(tile.items, position)
+        prefetch(tile.weights, position)
+        prefetch(tile.targets, position)
+        prefetch(design.norms, item)
+        prefetch(design.by_item.indptr, item)
+        first = design.by_item.indptr[index_at(tile.items, index_at(tile.order, k + NEAR_AHEAD))]
+        for line in range(2):
+            prefetch(design.by_item.indices, first + line * LANES)
+            prefetch(design.by_item.values, first + line * LANES)
+
+
+@routine
+def rebuild_products(design: Design, tile: Tile, count: int, n_heads: int) -> bool:
+    """Compute the products from the weights, given Xw = 0. Returns whether there were any."""
+    for rank in range(n_heads):
+        store(tile.head_weights, rank, splat(0))
+        store(tile.head_products, rank, splat(0))
+    found = False
+    for position in range(count):
+        weights = load(tile.weights, position)
+        if lanes_above(weights, splat(0)):
+            spread(design, tile, position, n_heads, weights)
+            found = True
+    return found
+
+
+@routine
+def clear_products(design: Design, tile: Tile, count: int) -> None:
+    """Zero Xw: for the users of the candidates, or for all users if that is less work."""
+    n_head = len(tile.head_rank)
+    n_entries = 0
+    for item in tile.items[:count]:
+        n_entries += row_length(design.by_item, item) * (item >= n_head)
+    if n_entries >= len(tile.fitted):
+        for user in range(len(tile.fitted)):
+            store(tile.fitted, user, splat(0))
+        return
+    for item in tile.items[:count]:
+        if item >= n_head:
+            for entry in span(design.by_item, item):
+                store(tile.fitted, index_at(design.by_item.indices, entry), splat(0))
+
+
+@inlined
+def _gather(rows: Rows, row: Any, vectors: Floats) -> Any:
+    """Σ value × vectors[index] over the row, in four sums so that none waits for another."""
+    entry, end = rows.indptr[np.uintp(row)], rows.indptr[np.uintp(row + 1)]
+    a = b = c = d = splat(0)
+    while entry + 4 < end:
+        a = _add_term(a, rows, entry, True, vectors)
+        b = _add_term(b, rows, entry + 1, True, vectors)
+        c = _add_term(c, rows, entry + 2, True, vectors)
+        d = _add_term(d, rows, entry + 3, True, vectors)
+        entry += 4
+    if entry < end:  # one to four are left: masking costs less than a mispredicted loop
+        a = _add_term(a, rows, entry, True, vectors)
+        b = _add_term(b, rows, min(entry + 1, end - 1), entry + 1 < end, vectors)
+        c = _add_term(c, rows, min(entry + 2, end - 1), entry + 2 < end, vectors)
+        d = _add_term(d, rows, end - 1, entry + 3 < end, vectors)
+    return (a + b) + (c + d)
+
+
+@inlined
+def _add_term(total: Any, rows: Rows, entry: int, counts: bool, vectors: Floats) -> Any:
+    value = rows.values[np.uintp(entry)] * np.float32(counts)
+    return multiply_add(splat(value), load(vectors, index_at(rows.indices, entry)), total)
+
+
+@inlined
+def _scatter(rows: Rows, row: Any, change: Any, vectors: Floats) -> None:
+    for entry in span(rows, row):
+        _add_scaled(vectors, index_at(rows.indices, entry), rows.values[entry], change)
+
+
+@inlined
+def _add_scaled(vectors: Floats, index: Any, factor: float, change: Any) -> None:
+    store(vectors, index, multiply_add(splat(factor), change, load(vectors, index)))
