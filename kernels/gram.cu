@@ -5,6 +5,7 @@
 // sparse_counts/sums: a block per tile of a row of G, a warp per user of the row's item.
 //                     Shared memory holds the tile's sums, of 4 bytes for binary data and 8 if not.
 // mirror:             a block per 32 x 32 tile, transposed in shared memory.
+// narrow:             a block per row, a thread per pair of counts.
 #include "interactions.cuh"
 
 constexpr int kGramThreads = 256;
@@ -71,5 +72,17 @@ extern "C" __global__ void __launch_bounds__(kGramThreads) mirror(int n_items, f
   for (int i = warp_id(); i < kWarp; i += n_warps()) {
     const int row = left + i, column = top + lane_id();
     if (row < column && column < n_items) gram[Offset(row) * n_items + column] = tile[lane_id()][i];
+  }
+}
+
+// Rewrites each row of floats as 16-bit counts in its own first half, which takes no more memory.
+extern "C" __global__ void __launch_bounds__(kGramThreads) narrow(int n_items, unsigned* gram) {
+  unsigned* row = own_part(gram, n_items);
+  const auto count = [&](int i) { return i < n_items ? unsigned(__uint_as_float(row[i])) : 0; };
+  for (int first = 0; 2 * first < n_items; first += n_threads()) {
+    const int pair = first + thread_id();
+    const unsigned packed = count(2 * pair) | count(2 * pair + 1) << 16;
+    __syncthreads();
+    if (2 * pair < n_items) row[pair] = packed;
   }
 }

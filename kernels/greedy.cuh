@@ -141,8 +141,8 @@ struct Slots {
     return best;
   }
 
-  template <class Source>
-  __device__ void apply(const Move& move, const Source& source, const float* row) {
+  template <class Source, class Entry>
+  __device__ void apply(const Move& move, const Source& source, const Entry* row) {
     float entries[kSlotsPerThread];  // all loads are under way before the first is used
 #pragma unroll
     for (int k = 0; k < kSlotsPerThread; ++k) {

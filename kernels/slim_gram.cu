@@ -14,11 +14,15 @@ constexpr int kResidentBlocks = 3;
 constexpr int kResidentBlocks = 2;  // Volta would spill at three
 #endif
 
+// Rows are as far apart as those of floats, whatever their entries (see `narrow` in gram.cu).
+template <class Entry>
 struct DenseGram {
   const Batch& batch;
-  const float* gram;
+  const Entry* gram;
 
-  __device__ const float* row_of(int item) const { return gram + Offset(item) * batch.n_items; }
+  __device__ const Entry* row_of(int item) const {
+    return gram + Offset(item) * batch.n_items * Offset(sizeof(float) / sizeof(Entry));
+  }
 
   // Takes (G w)[items[k]] from sums[k].
   __device__ void subtract_support(const Column& column, int support,
@@ -36,7 +40,7 @@ struct DenseGram {
       __syncthreads();
 #pragma unroll 4
       for (int s = 0; s < n_staged; ++s) {
-        const float* row = row_of(staged_items[s]);
+        const Entry* row = row_of(staged_items[s]);
         const double weight = staged_weights[s];
 #pragma unroll
         for (int k = 0; k < kCandidatesPerThread; ++k) sums[k] -= weight * __ldg(row + items[k]);
@@ -67,23 +71,31 @@ struct DenseGram {
     __syncthreads();
   }
 
-  __device__ const float* row(const Column&, int, const Move& move) const {
+  __device__ const Entry* row(const Column&, int, const Move& move) const {
     return row_of(move.item);
   }
-  __device__ float entry(const float* row, int, int item) const { return __ldg(row + item); }
+  __device__ float entry(const Entry* row, int, int item) const { return __ldg(row + item); }
   __device__ void open(const Column&, int) const {}
   __device__ void close(const Column&, int) const {}
 };
 
-extern "C" __global__ void __launch_bounds__(kGreedyThreads, kResidentBlocks)
-solve_columns(BATCH_PARAMETERS, COLUMN_PARAMETERS, const float* gram) {
-  const Batch batch = BATCH;
-  Column column = COLUMN;
-  const DenseGram source{batch, gram};
+template <class Entry>
+__device__ inline void block_solve_columns(const Batch& batch, Column column, const Entry* gram) {
+  const DenseGram<Entry> source{batch, gram};
   while (block_next_column(batch, column)) {
-    const float* own_row = source.row_of(column.item);
+    const Entry* own_row = source.row_of(column.item);
     block_screen(batch, column, nullptr, 0, [&](int item) { return __ldg(own_row + item); });
     block_load_start(batch, column, [](int) { return infinity(); });
     block_write_column(batch, column, block_solve_greedily(batch, source, column));
   }
+}
+
+extern "C" __global__ void __launch_bounds__(kGreedyThreads, kResidentBlocks)
+solve_columns(BATCH_PARAMETERS, COLUMN_PARAMETERS, const float* gram) {
+  block_solve_columns(BATCH, COLUMN, gram);
+}
+
+extern "C" __global__ void __launch_bounds__(kGreedyThreads, kResidentBlocks)
+solve_columns_narrow(BATCH_PARAMETERS, COLUMN_PARAMETERS, const unsigned short* gram) {
+  block_solve_columns(BATCH, COLUMN, gram);
 }

@@ -1,6 +1,6 @@
 """Checks of scalar settings, shared by every public entry point."""
 
-import math
+import sys
 from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
@@ -9,6 +9,7 @@ from oxicuda_py.errors import InvalidConfig, InvalidLambda
 
 # Penalties are added to float32 sums, and λ₂ is inverted there.
 PENALTY_RANGE = (1e-30, 1e30)
+MAX_THREADS = 4096
 
 
 def whole_number(name: str, value: Any, minimum: int = 1) -> int:
@@ -17,12 +18,22 @@ def whole_number(name: str, value: Any, minimum: int = 1) -> int:
     return int(value)
 
 
+def thread_count(value: Any) -> int | None:
+    count = optional_whole_number("n_threads", value)
+    if count is not None and count > MAX_THREADS:
+        raise InvalidConfig(f"n_threads must be at most {MAX_THREADS:,}, not {count:,}.")
+    return count
+
+
 def optional_whole_number(name: str, value: Any, minimum: int = 1) -> int | None:
     return None if value is None else whole_number(name, value, minimum)
 
 
 def is_finite_number(value: Any) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+    if not isinstance(value, Real) or isinstance(value, bool):
+        return False
+    # An integer can be too large for a float.
+    return abs(int(value) if isinstance(value, Integral) else float(value)) <= sys.float_info.max
 
 
 def positive_number(name: str, value: Any) -> float:

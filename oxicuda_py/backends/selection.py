@@ -15,7 +15,7 @@ def check_choice(name: Any, device: Any, n_threads: Any) -> tuple[str, int | Non
     return (
         checks.one_of("backend", name, BACKENDS),
         checks.optional_whole_number("device", device, minimum=0),
-        checks.optional_whole_number("n_threads", n_threads),
+        checks.thread_count(n_threads),
     )
 
 

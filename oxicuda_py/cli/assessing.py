@@ -1,7 +1,6 @@
 """`oxicuda evaluate`."""
 
 from dataclasses import dataclass
-from enum import StrEnum
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -19,12 +18,20 @@ from oxicuda_py.cli.inputs import (
     read_histories,
 )
 from oxicuda_py.cli.messages import note, progress_bar
-from oxicuda_py.cli.options import AsJson, Layout, Machine, Penalties, Settings, Values, option
+from oxicuda_py.cli.options import (
+    AsJson,
+    Layout,
+    Machine,
+    Method,
+    Penalties,
+    Settings,
+    Values,
+    option,
+)
 from oxicuda_py.cli.outputs import print_json, print_table
 from oxicuda_py.cli.training import name_of, timed_fit
 from oxicuda_py.errors import InvalidConfig, InvalidModelFile
 
-Method = StrEnum("Method", "random last time")
 Scores = dict[str, dict[str, float]]
 
 _split = partial(option, panel="Split (without --test)")

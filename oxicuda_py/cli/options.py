@@ -12,6 +12,7 @@ ModelKind = StrEnum("ModelKind", "slim ease")
 BackendName = StrEnum("BackendName", "auto cuda cpu numpy")
 SolverName = StrEnum("SolverName", "auto gram residual")
 Duplicates = StrEnum("Duplicates", "last first max sum mean")
+Method = StrEnum("Method", "random last time")
 Format = StrEnum("Format", "auto table lists")
 
 
@@ -31,7 +32,6 @@ DataFile = Annotated[Path, typer.Argument(metavar="FILE", help=DATA_HELP)]
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model from fit or tune.")]
 ModelOutput = Annotated[Path | None, option("-o", "--output", help="Where to save the model.")]
 AsJson = Annotated[bool, option("--json", help="Print JSON.")]
-Seed = Annotated[int, option(help="Seeds the split.")]
 
 
 @dataclass

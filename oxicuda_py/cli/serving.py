@@ -12,7 +12,7 @@ import typer
 from oxicuda_py.cli.inputs import load_model, read_histories, read_ids
 from oxicuda_py.cli.messages import counted, note, progress_bar
 from oxicuda_py.cli.options import DATA_HELP, Layout, Machine, ModelFile, TableOutput, option
-from oxicuda_py.cli.outputs import check_table_output, shows_on_terminal, write_frames
+from oxicuda_py.cli.outputs import check_table_output, shows_on_terminal, table_path, write_frames
 from oxicuda_py.errors import InvalidConfig
 
 NoSignal = StrEnum("NoSignal", "keep drop popular")
@@ -81,6 +81,8 @@ def recommend(
         )
         write_frames(_counted_frames(batches, counts), destination)
     _report(counts, k, no_signal, destination)
+    if histories is not None and 2 * counts["unknown"] > histories.shape[1]:
+        note(f"That is most items of {file}. If the fit had options for its layout, repeat them.")
 
 
 def _require_one_source(file: Path | None, user: object, history: list[str] | None) -> None:
@@ -101,12 +103,11 @@ def _counted_frames(batches: Iterable[Any], counts: Counter[str]) -> Iterator[An
 
 
 def _report(counts: Counter[str], k: int, no_signal: str, destination: TableOutput) -> None:
-    if destination.output:
+    if table_path(destination):
         written = (
             f"{counted(counts['rows'], 'recommendation')} for {counted(counts['users'], 'user')}"
         )
         note(f"Wrote {written} to {destination.output}.")
-    _note_unknown(counts["unknown"])
     if counts["weak"]:
         outcome = {
             "keep": "To drop or replace the rest, pass --no-signal drop or --no-signal popular.",
@@ -117,6 +118,7 @@ def _report(counts: Counter[str], k: int, no_signal: str, destination: TableOutp
             f"{counts['weak']:,} of {counted(counts['users'], 'user')} had fewer than "
             f"{counted(k, 'item')} with a positive score. {outcome[no_signal]}"
         )
+    _note_unknown(counts["unknown"])
 
 
 def _note_unknown(n_items: int) -> None:

@@ -15,9 +15,9 @@ from oxicuda_py.cli.options import (
     DataFile,
     Layout,
     Machine,
+    Method,
     ModelOutput,
     Penalties,
-    Seed,
     Settings,
     Values,
     option,
@@ -73,18 +73,11 @@ def fit(
             extras["client"] = stack.enter_context(connect(scheduler))
         data = read_data(file, layout, values)
         if dry_run or output is None:
-            _print_plan(model, data)
+            print(model.plan(data))
             return
         note(f"Read {describe(data)}.")
         note(f"Fitted {timed_fit(model, data, **extras)}.")
         save_model(model, output)
-
-
-def _print_plan(model: Any, data: "ox.Interactions") -> None:
-    plan = model.plan(data)
-    print(plan, flush=True)
-    if not getattr(plan, "fits", True):
-        plan._require_room()
 
 
 def timed_fit(model: Any, data: "ox.Interactions", **extras: Any) -> str:
@@ -125,9 +118,13 @@ def tune(
     ] = None,
     lambda_l2: Annotated[list[float] | None, option("--l2", help="A λ₂ to try, likewise.")] = None,
     validation: Annotated[
-        Path | None, option(metavar="FILE", help="Judge on this file, not on a random split.")
+        Path | None, option(metavar="FILE", help="Judge on this file, and make no split.")
     ] = None,
-    seed: Seed = 0,
+    split: Annotated[
+        Method | None,
+        option(help="How to hold out validation data, as in evaluate. Default: random."),
+    ] = None,
+    seed: Annotated[int, option(help="Seeds the split.")] = 0,
     plot: Annotated[
         Path | None, option(metavar="FILE", help="Draw the search: .png, .svg or .pdf.")
     ] = None,
@@ -140,13 +137,17 @@ def tune(
     """Find the best penalties, then fit on all the data with them, and save the model."""
     from oxicuda_py.evaluation.plot import check_plot_path
 
+    if validation and split:
+        raise InvalidConfig("--validation is held out already. Leave out --split.")
     check_output(output, file, validation)
     check_output(plot, file, validation, output)
     if plot:
         check_plot_path(plot)
     model = new_model(settings, machine)
     data = read_data(file, layout, values)
-    held_out = read_data(validation, layout, values.for_held_out()) if validation else None
+    held_out: Any = split.value if split else "random"
+    if validation:
+        held_out = read_data(validation, layout, values.for_held_out())
     note(f"Read {describe(data)}.")
     search = {"lambda_l1": lambda_l1 or None, "lambda_l2": lambda_l2 or None, "seed": seed}
     started = time.perf_counter()
@@ -174,8 +175,7 @@ def _print_trials(result: Any, as_json: bool) -> None:
         summary = {
             name: getattr(result, name) for name in ("metric", "k", "best_params", "best_score")
         }
-        trials = result.trials.astype(object).where(result.trials.notna(), None)
-        print_json(summary | {"trials": trials.to_dict("records")})
+        print_json(summary | {"trials": result.trials.to_dict("records")})
         return
     names = list(result.best_params)
     rows = [[name.removeprefix("lambda_") for name in names] + [f"{result.metric}@{result.k}", ""]]

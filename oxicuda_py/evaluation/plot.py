@@ -33,7 +33,7 @@ def draw(result: TuningResult, path: str | os.PathLike[str] | None) -> Any:
     from matplotlib.figure import Figure  # not pyplot, which would need a display or a backend
 
     names = list(result.best_params)
-    figure = Figure(figsize=(1.5 + 4.5 * len(names), 4.4), layout="constrained")
+    figure = Figure(figsize=(1.5 + 4.5 * len(names), 4.8), layout="constrained")
     panels = figure.subplots(1, len(names), sharey=True, squeeze=False)[0]
     for panel, name in zip(panels, names, strict=True):
         _draw_panel(panel, result, name)
@@ -72,7 +72,8 @@ def _draw_panel(panel: Any, result: TuningResult, name: str) -> None:
     panel.set_xlabel(f"{_SYMBOLS[name]} ({name})")
     panel.spines[["top", "right"]].set_visible(False)
     panel.grid(alpha=0.25)
-    panel.legend(frameon=False, fontsize="small")
+    below = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.2), "ncols": 4}
+    panel.legend(frameon=False, fontsize="small", columnspacing=1, **below)
 
 
 def _format(path: str | os.PathLike[str]) -> str:

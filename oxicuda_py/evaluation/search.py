@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from itertools import product
+from itertools import cycle, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ Point = tuple[int, ...]  # a position along each axis
 
 # A step that gains a smaller share of the metric than this does not earn another.
 LEAST_GAIN = 0.002
+_LONG_STEP = 2  # positions along a derived λ₂, which is a factor of about 2
 
 
 class Axis(NamedTuple):
@@ -55,9 +56,11 @@ def derived_axes(matrix: sp.csr_array) -> dict[str, Axis]:
     unit = _geometric_mean(squares)
     noise = max(1, math.sqrt(diagonal / unit) / 2)
 
-    multiples = _round_numbers((1, 3), 0.3, 100 * noise)
+    # Below one unit λ₁ rules out almost nothing, so it ranks and costs much as 0 does.
+    multiples = _round_numbers((1, 2, 5), 1, 100 * noise)
     lambda_l1 = [0.0, *(_in_range(multiple * unit) for multiple in multiples)]
-    lambda_l2 = [_in_range(v) for v in _round_numbers((1, 2, 5), diagonal / 300, diagonal * 300)]
+    ladder = _round_numbers((1, 1.5, 2, 3, 5, 7), diagonal / 300, diagonal * 300)
+    lambda_l2 = [_in_range(value) for value in ladder]
     nearest = int(np.abs(np.log(np.array(lambda_l2) / diagonal)).argmin())
     return {
         "lambda_l1": Axis("lambda_l1", lambda_l1, sum(m <= noise for m in multiples), -1, False),
@@ -66,7 +69,10 @@ def derived_axes(matrix: sp.csr_array) -> dict[str, Axis]:
 
 
 def search(axes: Sequence[Axis], score: Callable[[Point], float]) -> None:
-    """Call `score` once for each point worth trying, each next to one tried just before."""
+    """Call `score` once for each point worth trying. The axes are λ₁ and λ₂, or λ₂ alone.
+
+    A score of 0 means that the model learned nothing.
+    """
     if all(axis.exhaustive for axis in axes):
         for point in _snake(axes):
             score(point)
@@ -81,7 +87,11 @@ def expected_trials(axes: Sequence[Axis]) -> int:
 
 
 class _Climb:
-    """Uphill along one axis at a time, last axis first. The metric is smooth, with one summit."""
+    """Uphill along one penalty at a time. The metric is smooth, with one summit.
+
+    Long steps place λ₂ while λ₁ is large and a fit is cheap. The dear fits, at a small λ₁, take
+    short steps, so that each starts close to its answer.
+    """
 
     def __init__(self, axes: Sequence[Axis], score: Callable[[Point], float]) -> None:
         self._axes, self._score = axes, score
@@ -89,27 +99,41 @@ class _Climb:
         self._best = tuple(axis.start for axis in axes)
 
     def run(self) -> None:
-        self._try(self._best)
-        stale = list(reversed(range(len(self._axes))))
-        while stale:
-            dimension, before = stale.pop(0), self._scores[self._best]
+        if len(self._axes) == 1:
+            self._try(self._best)
+            self._along(0, _LONG_STEP)
+            return
+        lambda_l1, lambda_l2 = 0, 1
+        point = self._best
+        while self._try(point) == 0 and point[lambda_l1] > 0:
+            point = self._moved(point, lambda_l1, -1)
+        self._along(lambda_l2, _LONG_STEP)
+        origin = self._best
+        self._along(lambda_l1)
+        if self._best == origin:  # a smaller λ₁ may still win once a larger λ₂ makes up for it
+            self._try(self._moved(self._moved(origin, lambda_l1, -1), lambda_l2, _LONG_STEP))
+        # A move along one axis moves the other's summit.
+        for dimension in cycle((lambda_l2, lambda_l1)):
+            before = self._scores[self._best]
             self._along(dimension)
-            if _gains(self._scores[self._best], before):  # the other axis's summit may have moved
-                stale = [other for other in range(len(self._axes)) if other != dimension]
+            if not _gains(self._scores[self._best], before):
+                return
 
-    def _along(self, dimension: int) -> None:
+    def _along(self, dimension: int, length: int = 1) -> None:
         axis, origin = self._axes[dimension], self._best
-        for step in (axis.first_step, -axis.first_step):
+        step = axis.first_step * (1 if axis.exhaustive else length)
+        for way in (step, -step):
+            point = origin
+            while (onward := self._moved(point, dimension, way)) != point:
+                if not (_gains(self._try(onward), self._scores[point]) or axis.exhaustive):
+                    break
+                point = onward
             if self._best != origin and not axis.exhaustive:
                 return
-            previous = self._scores[origin]
-            end = len(axis.values) if step > 0 else -1
-            for position in range(origin[dimension] + step, end, step):
-                current = self._try((*origin[:dimension], position, *origin[dimension + 1 :]))
-                # An exact tie tells nothing, as when W is empty on both sides of the step.
-                if not (axis.exhaustive or current == previous or _gains(current, previous)):
-                    break
-                previous = current
+
+    def _moved(self, point: Point, dimension: int, step: int) -> Point:
+        position = min(max(point[dimension] + step, 0), len(self._axes[dimension].values) - 1)
+        return (*point[:dimension], position, *point[dimension + 1 :])
 
     def _try(self, point: Point) -> float:
         if point not in self._scores:
@@ -134,7 +158,7 @@ def _geometric_mean(values: np.ndarray) -> float:
     return float(np.exp(np.log(values).mean()))
 
 
-def _round_numbers(digits: Sequence[int], low: float, high: float) -> list[float]:
+def _round_numbers(digits: Sequence[float], low: float, high: float) -> list[float]:
     powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
     numbers = (float(f"{digit}e{power}") for power in powers for digit in digits)
     return [number for number in numbers if low <= number <= high]

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
@@ -90,7 +91,7 @@ def tune(
     """Find the penalties that rank held-out interactions best, and fit a model with them.
 
     The search climbs one penalty at a time from a start derived from the data, and usually takes
-    five to ten trials. It warns when the best lies on the edge of a range.
+    six to twelve trials. It warns when the best lies on the edge of a range.
 
     Parameters
     ----------
@@ -154,7 +155,7 @@ def _given_axes(model: Recommender, values: dict[str, Any]) -> dict[str, Axis | 
 
 
 def _hold_out(data: Interactions, validation: Any, seed: int) -> tuple[Interactions, HeldOut]:
-    if isinstance(validation, str) or validation is None:
+    if np.isscalar(validation) or validation is None:
         data, validation = split(data, checks.one_of("validation", validation, METHODS), seed=seed)
     if not data.matrix.nnz:
         raise InvalidData("The data has no entries to fit on: all its values are zero.")
@@ -206,7 +207,8 @@ class _Trials:
         cost = {"n_weights": model._weights.matrix.size, "fit_seconds": time.perf_counter() - began}
         metrics = measure(model, self._held_out, self._k)
         self.rows.append(penalties | metrics | cost)
-        self.scores[point] = metrics[self._metric]
+        # An empty W ranks by index, which only luck can favour.
+        self.scores[point] = metrics[self._metric] if cost["n_weights"] else 0.0
         self._keep_as_start(point, model)
         if self._progress is not None:
             n_done = len(self.rows)
@@ -217,8 +219,8 @@ class _Trials:
         """Why better penalties may exist than the best that was found."""
         if self.scores[self.best] == 0:
             return [
-                "No trial ranked any held-out item, so the penalties are arbitrary. Tune on more "
-                "data, or with a larger k."
+                "No trial predicted any held-out item, so the penalties are arbitrary. Tune on "
+                "more data, or with a larger k."
             ]
         doubts = [
             f"The best {axis.name}, {axis.values[at]:g}, is on the edge of the range: it is the "

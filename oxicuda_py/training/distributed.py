@@ -10,11 +10,11 @@ from typing import Any
 
 from oxicuda_py.errors import BackendUnavailable, InvalidConfig
 from oxicuda_py.host.rows import Indices, Rows
-from oxicuda_py.training.budget import USABLE_SHARE, host_budget
+from oxicuda_py.training.budget import host_budget
 from oxicuda_py.training.columns import Results, SolvedColumns
 from oxicuda_py.training.engine import Engine
 from oxicuda_py.training.layout import Layout
-from oxicuda_py.training.plan import Plan
+from oxicuda_py.training.plan import Setup
 from oxicuda_py.training.request import Resources, Target
 
 CONNECT_SECONDS = 10
@@ -65,8 +65,8 @@ class SharedData:
             return self._engines[key]
 
 
-def _plan_on_worker(data: SharedData, target: Target, resources: Resources) -> Plan:
-    return data.engine(target, resources).plan
+def _setup_on_worker(data: SharedData, target: Target, resources: Resources) -> Setup:
+    return data.engine(target, resources).setup
 
 
 def _solve_on_worker(
@@ -87,15 +87,15 @@ class Cluster:
         self._client, self._layout = client, layout
         self._n_sends = 0
         self._send()
-        plan = None
-        while plan is None:
+        setup = None
+        while setup is None:
             with self._sending_again_if_lost():
-                task = client.submit(_plan_on_worker, self._data, target, resources, pure=False)
-                plan = task.result()
-        self.plan: Plan = replace(plan, _weights_budget=host_budget())
-        self._resources = replace(resources, backend=plan.backend, solver=plan.solver)
+                task = client.submit(_setup_on_worker, self._data, target, resources, pure=False)
+                setup = task.result()
+        self.setup: Setup = replace(setup, weights_budget=host_budget())
+        self._resources = replace(resources, backend=setup.backend, solver=setup.solver)
         threads = client.nthreads()
-        self.parallelism = len(threads) if plan.backend == "cuda" else sum(threads.values())
+        self.parallelism = len(threads) if setup.backend == "cuda" else sum(threads.values())
 
     def run(self, batches: list[Indices], target: Target, start: Rows | None) -> Results:
         waiting = dict(enumerate(batches))

@@ -13,24 +13,24 @@ from oxicuda_py.host.threads import as_finished
 from oxicuda_py.training.columns import Results, SolvedColumns
 from oxicuda_py.training.layout import Layout
 from oxicuda_py.training.neighbors import NeighborSearch
-from oxicuda_py.training.plan import make_plan
+from oxicuda_py.training.plan import choose_setup
 from oxicuda_py.training.request import Resources, Target
 
 
 class Engine:
-    """A backend, its plan, and X prepared on it once it is needed. Any target can be solved."""
+    """A backend, its setup, and X prepared on it once it is needed. Any target can be solved."""
 
     def __init__(
         self, layout: Layout, target: Target, resources: Resources, host_limit: int | None = None
     ) -> None:
-        """`host_limit` is the memory that a Dask worker's process is allowed."""
+        """`host_limit` is the memory that is left to a Dask worker's process."""
         self._layout = layout
         self._backend = select_backend(resources.backend, resources.device, resources.n_threads)
         if host_limit and self._backend.on_host:
             limit = min(host_limit, resources.memory_limit or host_limit)
             resources = replace(resources, memory_limit=limit)
-        self.plan = make_plan(layout.problem, layout.nbytes, self._backend, target, resources)
-        self.parallelism = self.plan._n_workers if self._backend.on_host else 1
+        self.setup = choose_setup(layout.problem, layout.nbytes, self._backend, target, resources)
+        self.parallelism = self.setup.n_workers if self._backend.on_host else 1
         self._neighbors = NeighborSearch(layout)
         self._prepared: tuple[Prepared, threading.Semaphore] | None = None
         self._preparing = threading.Lock()
@@ -62,9 +62,9 @@ class Engine:
     def _prepare(self) -> tuple[Prepared, threading.Semaphore]:
         with self._preparing:
             if self._prepared is None:
-                plan, problem = self.plan, self._layout.problem
+                setup, problem = self.setup, self._layout.problem
                 prepared = self._backend.prepare(
-                    problem, plan.solver, plan._n_head, plan._n_workers
+                    problem, setup.solver, setup.n_head, setup.n_workers
                 )
                 self._prepared = prepared, threading.Semaphore(prepared.concurrency)
             return self._prepared

@@ -1,6 +1,6 @@
 """The choice of solver, and a fit's memory, settled before the solver allocates anything."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -31,31 +31,47 @@ class Plan:
     n_entries: int
     memory_needed: int  # of the backend's memory, before any weight is stored
     memory_available: int
-    _n_head: int
-    _n_workers: int
-    _batch_entries: int
-    _seconds: float  # on one thread or device; only good enough to size batches
-    _weights_bound: int
-    _weights_budget: int  # bytes of the host's memory
+    _description: str = field(repr=False)
 
     def __str__(self) -> str:
+        return self._description
+
+
+@dataclass(frozen=True)
+class Setup:
+    """All that was decided for a fit. Users see the part of it that is a `Plan`."""
+
+    backend: str
+    solver: Solver
+    memory_needed: int
+    memory_available: int
+    n_head: int
+    n_workers: int
+    batch_entries: int
+    seconds: float  # on one thread or device; only good enough to size batches
+    weights_bound: int  # bytes of the host's memory, as is the budget
+    weights_budget: int
+
+    def plan(self, problem: Problem) -> Plan:
+        n_users, n_items = shape = problem.n_users, problem.n_items
+        memory = self.memory_needed, self.memory_available
         workers = "thread blocks" if self.backend == "cuda" else "threads"
-        head = f", with Gram rows for {self._n_head:,} best-sellers" if self._n_head else ""
-        weights = format_bytes(BYTES_PER_WEIGHT * self._weights_bound)
-        lines = {
-            "Data": f"{self.shape[0]:,} users × {self.shape[1]:,} items, {self.n_entries:,} entries",
-            "Backend": f"{self.backend} ({workers}: {self._n_workers:,})",
-            "Solver": self.solver + head,
-            "Memory": f"{format_bytes(self.memory_needed)} of "
-            f"{format_bytes(self.memory_available)} available",
-            "Weights": f"up to about {weights}, with room for {format_bytes(self._weights_budget)}",
-        }
-        return "\n".join(f"{name:<8} {text}" for name, text in lines.items())
+        head = f", with Gram rows for {self.n_head:,} best-sellers" if self.n_head else ""
+        needed, available = map(format_bytes, memory)
+        weights, room = map(format_bytes, (self.weights_bound, self.weights_budget))
+        description = (
+            f"Data     {n_users:,} users × {n_items:,} items, {problem.n_entries:,} entries\n"
+            f"Backend  {self.backend} ({workers}: {self.n_workers:,})\n"
+            f"Solver   {self.solver}{head}\n"
+            f"Memory   {needed} of {available} available\n"
+            f"Weights  up to about {weights}, with room for {room}"
+        )
+        return Plan(self.backend, self.solver, shape, problem.n_entries, *memory, description)
 
 
-def make_plan(
+def choose_setup(
     problem: Problem, data_bytes: int, backend: Backend, target: Target, resources: Resources
-) -> Plan:
+) -> Setup:
     """Take the faster solver that fits, with as many workers and as large batches as fit.
 
     `data_bytes` is what the problem already takes on the host. It counts towards the user's limit.
@@ -74,9 +90,14 @@ def make_plan(
         footprint = backend.footprint(problem, solver, *head_of(solver))
         return held + footprint.shared + footprint.per_worker + smallest_batch
 
+    per_column = min(target.top_k or problem.n_items, target.max_neighbors or problem.n_items)
+    weights_bound = BYTES_PER_WEIGHT * int(min(workload.n_candidates, problem.n_items * per_column))
+    # The bound is loose, so it may claim only part of the memory.
+    for_weights = min(weights_bound, budget // 4) if backend.on_host else 0
+
     both: tuple[Solver, ...] = ("gram", "residual")
     options = [solver for solver in both if resources.solver in ("auto", solver)]
-    fitting = [solver for solver in options if least_memory(solver) <= budget]
+    fitting = [solver for solver in options if least_memory(solver) + for_weights <= budget]
     if fitting:
         solver = min(fitting, key=lambda solver: workload.seconds(problem, backend.name, solver))
     else:
@@ -86,10 +107,9 @@ def make_plan(
 
     n_head, head_entries = head_of(solver)
     footprint = backend.footprint(problem, solver, n_head, head_entries)
-    weights_bound = int(min(workload.n_candidates, problem.n_items * (target.top_k or np.inf)))
     spare = budget - least_memory(solver)
     if backend.on_host:
-        spare -= min(spare // 2, BYTES_PER_WEIGHT * weights_bound)
+        spare -= min(spare // 2, weights_bound)
     else:
         require_memory(
             HeadRows.peak_bytes(n_head, head_entries),
@@ -99,19 +119,17 @@ def make_plan(
         )
     n_workers, batch_entries, extra = _spend(spare, footprint, widest_tile, backend.on_host)
     needed = least_memory(solver) + extra
-    return Plan(
+    return Setup(
         backend=backend.name,
         solver=solver,
-        shape=(problem.n_users, problem.n_items),
-        n_entries=problem.n_entries,
         memory_needed=needed,
         memory_available=budget,
-        _n_head=n_head,
-        _n_workers=n_workers,
-        _batch_entries=batch_entries,
-        _seconds=workload.seconds(problem, backend.name, solver),
-        _weights_bound=weights_bound,
-        _weights_budget=budget - needed if backend.on_host else host_budget(),
+        n_head=n_head,
+        n_workers=n_workers,
+        batch_entries=batch_entries,
+        seconds=workload.seconds(problem, backend.name, solver),
+        weights_bound=weights_bound,
+        weights_budget=budget - needed if backend.on_host else host_budget(),
     )
 
 
@@ -126,7 +144,9 @@ def _spend(
     spent = (n_workers - 1) * per_worker
     per_entry = BYTES_PER_BATCH_ENTRY * (n_workers if on_host else 1)
     largest = LARGEST_HOST_BATCH if on_host else LARGEST_DEVICE_BATCH
-    growth = max(0, min(largest - widest_tile, (spare - spent) // per_entry))
+    # On the host larger batches gain little, and take their memory from the weights.
+    for_batches = (spare - spent) // (4 if on_host else 1)
+    growth = max(0, min(largest - widest_tile, for_batches // per_entry))
     return n_workers, widest_tile + growth, spent + growth * per_entry
 
 

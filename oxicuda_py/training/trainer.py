@@ -46,7 +46,8 @@ class Trainer:
             if client is None
             else Cluster(client, self._layout, target, resources)
         )
-        self.plan = self._runner.plan
+        self._setup = self._runner.setup
+        self.plan = self._setup.plan(self._layout.problem)
 
     def fit(
         self,
@@ -57,7 +58,7 @@ class Trainer:
     ) -> Fit:
         """`start` has a row of weights for each column."""
         layout = self._layout
-        store = ColumnStore(layout.problem.n_items, self.plan._weights_budget)
+        store = ColumnStore(layout.problem.n_items, self._setup.weights_budget)
         if checkpoint is not None:
             for solved in checkpoint.open(self.plan):
                 store.add(solved)
@@ -86,7 +87,7 @@ class Trainer:
 
     def _batches(self, order: Indices) -> list[Indices]:
         nearby = isinstance(self._runner, Engine) and self.plan.backend != "cuda"
-        share = (HOST_BATCH_SECONDS if nearby else REMOTE_BATCH_SECONDS) / self.plan._seconds
+        share = (HOST_BATCH_SECONDS if nearby else REMOTE_BATCH_SECONDS) / self._setup.seconds
         if self._runner.parallelism > 1:
             share = min(share, 1 / (LEAST_BATCHES_PER_WORKER * self._runner.parallelism))
-        return cut_batches(self._layout.problem, order, share, self.plan._batch_entries)
+        return cut_batches(self._layout.problem, order, share, self._setup.batch_entries)

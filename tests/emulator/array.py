@@ -1,17 +1,13 @@
 """Emulated devices and their arrays, which wrap NumPy's so that host and device cannot mix."""
 
 import threading
-import weakref
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from tests.emulator.pool import Memory
+
 N_DEVICES = 2
-
-
-class OutOfMemoryError(MemoryError):
-    def __init__(self, size, total, limit=0):
-        super().__init__(f"Out of memory allocating {size:,} bytes (allocated so far: {total:,}).")
 
 
 class _Thread(threading.local):
@@ -19,31 +15,6 @@ class _Thread(threading.local):
 
 
 this_thread = _Thread()
-
-
-class Memory:
-    """Counts live device bytes, so that tests can hold the backend to its stated footprint."""
-
-    def __init__(self):
-        self.capacity = 1 << 30
-        self.peak = 0
-        self._live = {}
-
-    @property
-    def used(self):
-        return sum(self._live.copy().values())
-
-    def track(self, array):
-        owner = array.base if isinstance(array.base, np.ndarray) else array
-        if id(owner) not in self._live:
-            used = self.used
-            if used + owner.nbytes > self.capacity:
-                raise OutOfMemoryError(owner.nbytes, used)
-            self._live[id(owner)] = owner.nbytes
-            self.peak = max(self.peak, used + owner.nbytes)
-            weakref.finalize(owner, self._live.pop, id(owner))
-
-
 memory = Memory()
 
 
@@ -96,7 +67,7 @@ ATTRIBUTES = ["shape", "ndim", "size", "dtype", "itemsize", "nbytes", "flags", "
 
 class ndarray(NDArrayOperatorsMixin):
     def __init__(self, host):
-        memory.track(host)
+        memory.track(host.base if isinstance(host.base, np.ndarray) else host)
         self.host = host
         self._device = this_thread.device
 

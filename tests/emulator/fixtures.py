@@ -44,6 +44,8 @@ def emulation():
             patch.setattr(limits, "DEFAULT", EMULATED_LIMITS)
             patch.setattr(launch, "machine", launch.Machine())
             patch.setattr(array.memory, "capacity", array.memory.capacity)
+            patch.setattr(array.memory, "limit", 0)
+            array.memory.release_idle()
             yield launch.machine
     finally:
         for name in _modules():

@@ -63,7 +63,8 @@ class RawKernel:
         self.name = name
         self._entry = ctypes.cast(library[f"call_{name}"], ctypes.c_void_p)
         text = ctypes.create_string_buffer(1024)
-        library[f"describe_{name}"](text)
+        with _one_launch:  # this code is instrumented too, and would pass for a running kernel's
+            library[f"describe_{name}"](text)
         self._parameters = text.value.decode().split()
 
     def __call__(self, grid, block, args, *, shared_mem=0):

@@ -8,7 +8,7 @@ from types import ModuleType
 
 import numpy as np
 
-from tests.emulator import array, launch, linalg
+from tests.emulator import array, launch, linalg, pool
 from tests.emulator.array import REDUCTION, memory, ndarray, on_device, this_thread, unwrap, wrap
 
 UFUNCS = "abs add divide isfinite maximum minimum multiply negative sqrt square subtract"
@@ -94,16 +94,14 @@ def get_elapsed_time(start_event, end_event):
 
 
 class MemoryPool:
-    """It keeps no freed blocks."""
-
-    def free_bytes(self):
-        return 0
-
-    def used_bytes(self):
-        return memory.used
+    def total_bytes(self):
+        return memory.reserved
 
     def get_limit(self):
-        return 0
+        return memory.limit
+
+    def free_all_blocks(self):
+        memory.release_idle()
 
 
 def device_properties(device):
@@ -132,14 +130,14 @@ API = {
     "cupy.cuda.Event": Event,
     "cupy.cuda.get_current_stream": lambda: Stream(),
     "cupy.cuda.get_elapsed_time": get_elapsed_time,
-    "cupy.cuda.memory.OutOfMemoryError": array.OutOfMemoryError,
+    "cupy.cuda.memory.OutOfMemoryError": pool.OutOfMemoryError,
     "cupy.cuda.nvrtc.getVersion": lambda: (12, 0),
     "cupy.cuda.runtime.driverGetVersion": lambda: 12000,
     "cupy.cuda.runtime.runtimeGetVersion": lambda: 12000,
     "cupy.cuda.runtime.getDevice": lambda: this_thread.device,
     "cupy.cuda.runtime.getDeviceCount": lambda: array.N_DEVICES,
     "cupy.cuda.runtime.getDeviceProperties": device_properties,
-    "cupy.cuda.runtime.memGetInfo": lambda: (memory.capacity - memory.used, memory.capacity),
+    "cupy.cuda.runtime.memGetInfo": lambda: (memory.capacity - memory.reserved, memory.capacity),
     **linalg.FUNCTIONS,
 }
 

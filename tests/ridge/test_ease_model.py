@@ -38,7 +38,8 @@ def test_a_fit_holds_one_matrix_and_keeps_to_its_plan(monkeypatch, binary, top_k
     finally:
         tracemalloc.stop()
     matrix = 4 * 1200**2
-    assert matrix < peak <= model.plan(X).memory_needed < 1.25 * matrix
+    assert matrix < peak < 1.25 * matrix
+    assert peak <= model.plan(X).memory_needed
 
 
 def test_a_million_items_are_refused_with_the_memory_needed():

@@ -35,7 +35,7 @@ class CudaAlgebra:
             ) from error
 
     def to_device(self, array: np.ndarray) -> Array:
-        return self.xp.asarray(array)
+        return self._gpu.to_device(array)
 
     def to_host(self, array: Array) -> np.ndarray:
         return self.xp.asnumpy(array)

@@ -61,7 +61,7 @@ class Batch:
         self._n_items = problem.n_items
         self.bounds = problem.candidate_bounds[columns]
         most = self.bounds if allowed is None else np.minimum(self.bounds, allowed.lengths)
-        # The large arrays come first, or a small one might split the idle block that fits them.
+        gpu.release_idle_memory()
         self._output = _Output(
             items=cupy.empty(int(most.sum()), np.int32),
             weights=cupy.empty(int(most.sum()), np.float32),

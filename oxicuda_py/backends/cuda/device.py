@@ -50,12 +50,20 @@ class Gpu:
             ) from error
 
     def free_memory(self) -> int:
-        """What the driver has left and what CuPy's pool holds idle, within the pool's limit."""
+        """What the driver has left, within the limit of CuPy's pool."""
         with self.active():
-            pool = self.cupy.get_default_memory_pool()
-            free = self.cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
+            self.release_idle_memory()
+            pool, free = self.cupy.get_default_memory_pool(), self.cupy.cuda.runtime.memGetInfo()[0]
             limit = pool.get_limit()
-            return int(min(free, max(limit - pool.used_bytes(), 0)) if limit else free)
+            return int(min(free, max(limit - pool.total_bytes(), 0)) if limit else free)
+
+    def release_idle_memory(self) -> None:
+        """Call before allocating what is large or long-lived.
+
+        CuPy's pool cuts a new array from any idle block that is large enough, and then cannot give
+        the rest back. A model's weights would pin the gigabytes that held a Gram matrix.
+        """
+        self.cupy.get_default_memory_pool().free_all_blocks()
 
     def to_device(self, host: np.ndarray, dtype: DTypeLike | None = None) -> Array:
         """A C-contiguous copy. `cupy.asarray` would pin as much host memory again, and keep it."""

@@ -13,12 +13,20 @@ from oxicuda_py.backends.problem import Problem
 
 def build_gram(gpu: Gpu, problem: Problem, limits: Limits) -> Array:
     n_items = problem.n_items
+    gpu.release_idle_memory()
     gram = gpu.cupy.empty((n_items, n_items), np.float32)
     fill_triangle = _by_syrk if _prefers_syrk(problem, limits) else _by_sparse_product
     fill_triangle(gpu, problem, DeviceInteractions.of(gpu, problem), gram, limits)
+    gpu.release_idle_memory()
     n_tiles = ceil(n_items / WARP)
     gpu.launch("gram.mirror", (n_tiles, n_tiles), limits.gram_threads, n_items, gram)
     return gram
+
+
+def narrow_gram(gpu: Gpu, gram: Array, limits: Limits) -> Array:
+    """Pack each row of counts into its own first half, and return all of G's memory as uint16."""
+    gpu.launch("gram.narrow", (len(gram),), limits.gram_threads, len(gram), gram.view(np.uint32))
+    return gram.view(np.uint16)
 
 
 def gram_bytes(problem: Problem, limits: Limits) -> int:
@@ -49,6 +57,7 @@ def _by_syrk(
             "gram.densify", (len(chunk),), limits.gram_threads, x, first, problem.n_items, chunk
         )
         syrk("T", chunk, out=gram, beta=float(first > 0), lower=True)
+        gpu.cupy.cuda.get_current_stream().synchronize()  # so that Ctrl-C waits for one chunk only
 
 
 def _by_sparse_product(

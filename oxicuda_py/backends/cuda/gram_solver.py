@@ -4,7 +4,7 @@ import numpy as np
 
 from oxicuda_py.backends.cuda.batch import CANDIDATE_BYTES, REPORT_BYTES, Batch, Shape, upload_norms
 from oxicuda_py.backends.cuda.device import Gpu
-from oxicuda_py.backends.cuda.gram import build_gram, gram_bytes
+from oxicuda_py.backends.cuda.gram import build_gram, gram_bytes, narrow_gram
 from oxicuda_py.backends.cuda.limits import Limits
 from oxicuda_py.backends.problem import Problem
 from oxicuda_py.backends.protocol import Footprint, Settings, Solution
@@ -17,8 +17,11 @@ class GramSolver:
     def __init__(self, gpu: Gpu, problem: Problem, n_workers: int, limits: Limits) -> None:
         self._gpu, self._problem, self._n_workers, self._limits = gpu, problem, n_workers, limits
         with gpu.active():
+            self._kernel, self._gram = "slim_gram.solve_columns", build_gram(gpu, problem, limits)
+            if problem.binary and problem.norms.max() <= limits.largest_narrow_count:
+                self._kernel = "slim_gram.solve_columns_narrow"
+                self._gram = narrow_gram(gpu, self._gram, limits)
             self._norms = upload_norms(gpu, problem)
-            self._gram = build_gram(gpu, problem, limits)
 
     @staticmethod
     def footprint(gpu: Gpu, problem: Problem, limits: Limits) -> Footprint:
@@ -38,7 +41,7 @@ class GramSolver:
             batch = Batch(self._gpu, self._problem, self._norms, columns, settings, start, allowed)
             shape = Shape.of(limits.greedy_threads, batch.bounds.max(initial=0), limits)
             batch.launch(
-                "slim_gram.solve_columns",
+                self._kernel,
                 np.arange(len(columns)),
                 max(min(self._n_workers, len(columns)), 1),
                 shape,

@@ -22,6 +22,8 @@ class Limits:
     # Operations of SYRK that take as long as one product of the sparse kernel.
     sparse_product_cost: float = 400
 
+    # For binary data with no larger count, the solver reads G in 16 bits: half the traffic.
+    largest_narrow_count: int = 2**16 - 1
     greedy_threads: int = 256
     # The most coordinates in a working set. A small block holds fewer.
     working_set: int = 2048

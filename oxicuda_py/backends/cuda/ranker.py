@@ -19,6 +19,7 @@ class CudaRanker:
         self._gpu, self._limits, self._n_items = gpu, limits, weights.shape[0]
         self._weights: Array
         with gpu.active():
+            gpu.release_idle_memory()
             if isinstance(weights, np.ndarray):
                 self._kernel, self._weights = "topk.top_k_dense", gpu.to_device(weights)
             else:

@@ -32,6 +32,7 @@ class ResidualSolver:
         largest, share = _pooled_scratch(problem, limits)
         self._pool_bytes = largest + n_workers * share
         with gpu.active():
+            gpu.release_idle_memory()
             self._norms = upload_norms(gpu, problem)
             self._data = (
                 DeviceInteractions.of(gpu, problem),
@@ -79,6 +80,7 @@ class ResidualSolver:
             self._pool_bytes // _block_bytes(shape),
             _resident_blocks(self._gpu, shape.threads, limits),
         )
+        self._gpu.release_idle_memory()
         scratch = (
             cupy.empty((blocks, self._n_head), np.uint64),  # from_tail
             cupy.empty((blocks, shape.capacity), np.float64),  # targets

@@ -1,0 +1,98 @@
+"""Every failure is one line that names the cause, and no file is harmed."""
+
+from pathlib import Path
+
+import pytest
+
+from oxicuda_py.cli.messages import with_flags
+
+
+@pytest.mark.parametrize(
+    ("command", "complaint"),
+    [
+        ("fit missing.csv -o f.npz", "missing.csv: No such file"),
+        ("fit ratings.csv", "-o model.npz"),
+        ("fit ratings.csv -o f.npz --l2 0", "--l2 must be a number above 0"),
+        ("fit ratings.csv -o f.npz --max-iter 0", "--max-iter must be"),
+        ("fit missing.csv -o f.npz --memory-limit lots", "--memory-limit must be"),
+        ("fit ratings.csv -o f.npz --model ease --l1 1", "--l1 1.0 is for SLIM only"),
+        ("fit ratings.csv -o f.npz --model ease --checkpoint work", "for SLIM only"),
+        ("fit ratings.csv -o f.npz --user-column who", "--user-column 'who' does not name"),
+        ("fit latin.csv -o f.npz", "--encoding 'cp1252'"),
+        ("fit m.npz -o f.npz", "If it is a model"),
+        ("fit ratings.csv -o f.npz --init ratings.csv", "not an oxicuda model"),
+        # The output is checked before the input is even read.
+        ("fit latin.csv -o nowhere/f.npz", "nowhere/f.npz cannot be written"),
+        ("fit latin.csv -o .", "is a folder"),
+        ("fit latin.csv -o -", "Only tables"),
+        ("tune latin.csv -o f.npz --plot nowhere/t.png", "cannot be written"),
+        ("tune latin.csv -o t.png --plot t.png", "would overwrite"),
+        ("fit ratings.csv -o ./ratings.csv", "would overwrite ratings.csv"),
+        ("tune ratings.csv -o soft.csv", "would overwrite ratings.csv"),
+        ("recommend m.npz ratings.csv -o hard.csv", "would overwrite ratings.csv"),
+        ("recommend m.npz ratings.csv --exclude-from latin.csv -o latin.csv", "would overwrite"),
+        ("export m.npz -o m.npz", "would overwrite m.npz"),
+        ("export m.npz -o w.xlsx", "not written as .xlsx"),
+        ("recommend ratings.csv m.npz", "not an oxicuda model"),
+        ("recommend m.npz --user u1", "holds no histories"),
+        ("recommend m.npz ratings.csv --user nobody -o out.csv", "Unknown user: 'nobody'"),
+        ("recommend m.npz ratings.csv --exclude-from latin.csv", "latin.csv: It is not utf-8"),
+        ("similar m.npz 1", "Unknown item: '1'"),
+        ("similar m.npz \x1b[31m[red]", r"'\x1b[31m[red]'"),
+        ("explain m.npz ratings.csv --item 001", "Pick one with --user"),
+        ("evaluate ratings.csv ratings.csv", "after --test"),
+        ("evaluate m.npz ratings.csv --test ratings.csv --l1 1", "nothing is fitted"),
+        ("evaluate ratings.csv --test ratings.csv --seed 1", "held out already"),
+        ("evaluate ratings.csv --at 2024-01-01", "--split 'time'"),
+    ],
+)
+def test_a_failure_is_one_line_and_changes_no_file(oxicuda, model, ratings, command, complaint):
+    Path("latin.csv").write_bytes("user,item\nu1,é\n".encode("cp1252"))
+    Path("soft.csv").symlink_to(ratings)
+    Path("hard.csv").hardlink_to(ratings)
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    outcome = oxicuda(command, status=1)
+    [line] = [line for line in outcome.err.splitlines() if not line.startswith("Read ")]
+    assert line.startswith("error: ") and complaint in line
+    assert outcome.out == ""
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["fitt", "fit", "fit x --l1 much", "fit x --backend tpu", "recommend m -k 0", "--what"],
+)
+def test_a_mistake_in_usage_points_to_the_help(oxicuda, command):
+    [line] = oxicuda(command, status=2).err.splitlines()
+    assert line.startswith("error: ") and line.endswith(" --help.")
+
+
+def test_a_warning_is_one_line(oxicuda):
+    lines = oxicuda("fit ratings.csv -o f.npz --l1 1e9").err.splitlines()
+    [warning] = [line for line in lines if not line.startswith(("Read", "Fitted", "Saved"))]
+    assert warning.startswith("warning: Every weight is zero") and "--l1" in warning
+
+
+@pytest.mark.parametrize(
+    ("message", "expected"),
+    [
+        ("Pass header=True or header=False.", "Pass --header or --no-header."),
+        (
+            "Choose user_column, or rating_column=False.",
+            "Choose --user-column, or --rating-column none.",
+        ),
+        ("Pass decimal='.' or separator=','.", "Pass --decimal '.' or --separator ','."),
+        ("The model's header, with threshold=4.5.", "The model's header, with --threshold 4.5."),
+        ("top_k.csv: 'a top_k b' in runs/top_k is odd.", None),
+    ],
+)
+def test_arguments_are_respelled_as_flags_but_not_in_users_text(message, expected):
+    assert with_flags(message) == (expected or message)
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["", "fit", "tune", "recommend", "evaluate", "similar", "explain", "export", "demo", "doctor"],
+)
+def test_every_command_has_help(oxicuda, command):
+    assert "Usage" in oxicuda(command, "--help").out

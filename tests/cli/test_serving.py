@@ -1,0 +1,124 @@
+"""recommend, similar, explain and export, and the files that they write."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import oxicuda_py as ox
+from oxicuda_py.data.writing import write_table
+
+AWKWARD = [
+    "=1+1",
+    "+x",
+    "-a",
+    "@b",
+    "-5",
+    "+1.5e3",
+    "[red]",
+    "a,b",
+    "a\nb",
+    'a"b',
+    "é",
+    "NA",
+    "007",
+]
+
+
+def assert_same(rows, frame):
+    parsed = pd.DataFrame(rows[1:], columns=rows[0]).astype(frame.dtypes.to_dict())
+    pd.testing.assert_frame_equal(parsed, frame, check_exact=True)
+
+
+@pytest.mark.parametrize(
+    ("flags", "arguments"),
+    [
+        ("", {}),
+        ("-k 3 --user u7 --user u2", {"k": 3, "users": ["u7", "u2"]}),
+        ("--allow-seen --min-score 2", {"allow_seen": True, "min_score": 2}),
+        ("--min-score 1e9", {"min_score": 1e9}),
+        ("--no-signal drop --exclude 001", {"no_signal": "drop", "exclude": ["001"]}),
+        (
+            "--no-signal popular --exclude-from ids",
+            {"no_signal": "popular", "exclude": ["002", "013"]},
+        ),
+        ("--candidate 025 --candidates-from ids", {"candidates": ["025", "002", "013"]}),
+    ],
+)
+def test_recommend_writes_what_the_model_recommends(oxicuda, model, data, flags, arguments):
+    Path("ids").write_bytes(b"\xef\xbb\xbf002\r\n\r\n013 \r\n")
+    rows = oxicuda(f"recommend m.npz ratings.csv {flags}").rows
+    assert rows[0] == ["user", "rank", "item", "score"]
+    assert_same(rows, model.recommend(data, **arguments).to_frame())
+
+
+def test_a_new_history_and_the_counts(oxicuda, model):
+    outcome = oxicuda("recommend m.npz --history 001 --history 1 --history x -k 12")
+    assert_same(outcome.rows, model.recommend(items=["001"], k=12).to_frame())
+    assert "Skipped 2 items that the model does not know" in outcome.err
+    Path("new.csv").write_text("user,item\nann,001\nann,x\nbob,x\nbob,002\ncy,x\n")
+    report = oxicuda("recommend m.npz new.csv -k 2 -o out.csv").err
+    assert "Wrote 6 recommendations for 3 users" in report
+    assert "Skipped 1 item " in report
+    assert "1 of 3 users had fewer than 2 items" in report
+
+
+def test_histories_are_read_by_the_rule_of_the_model(oxicuda):
+    oxicuda("fit ratings.csv -o f.npz --binary --threshold 4")
+    Path("low.csv").write_text("user,item,rating\nann,001,0\n")
+    rows = oxicuda("recommend f.npz low.csv -k 50").rows[1:]
+    assert len(rows) == 29
+    assert {row[3] for row in rows} == {"0"}
+
+
+def test_a_model_is_not_bound_to_the_machine_that_fitted_it(oxicuda, model):
+    model.set_params(backend="cuda", device=7, memory_limit=1).save("m.npz")
+    assert len(oxicuda("recommend m.npz ratings.csv -k 1").rows) == 121
+
+
+def test_similar_and_explain(oxicuda, model, data):
+    assert_same(oxicuda("similar m.npz 001 -k 3").rows, model.similar_items("001", 3))
+    _, _, item, score = oxicuda("recommend m.npz ratings.csv --user u1").rows[1]
+    rows = oxicuda(f"explain m.npz ratings.csv --user u1 --item {item}").rows
+    assert_same(rows, model.explain(data, item, user="u1"))
+    assert sum(float(row[3]) for row in rows[1:]) == pytest.approx(float(score))
+    outcome = oxicuda("explain m.npz --history 002 --history x --item 001")
+    assert_same(outcome.rows, model.explain(item="001", items=["002"]))
+    assert "Skipped 1 item" in outcome.err
+
+
+@pytest.mark.parametrize("name", ["w.csv", "w.TSV", "w.csv.gz", "w.tsv.bz2", "w.xz", "w.parquet"])
+def test_export_holds_every_weight_exactly(oxicuda, model, name):
+    oxicuda("export m.npz -o", name)
+    data = ox.read_interactions(name, user_column="item", item_column="neighbor")
+    assert np.array_equal(data.matrix.toarray(), model.weights_.toarray())
+    assert data.item_ids.tolist() == model.item_ids_.tolist()
+
+
+def test_ids_stay_text_in_every_output(oxicuda):
+    ox.SLIM().fit(ox.Interactions(np.ones((3, len(AWKWARD))), item_ids=AWKWARD)).save("a.npz")
+    guarded = oxicuda("export a.npz")
+    assert {row[0] for row in guarded.rows[1:]} == {"'=1+1", "'+x", "'-a", "'@b", *AWKWARD[4:]}
+    assert guarded.err.count("warning: ") == 1
+    assert "--raw-ids" in guarded.err
+    raw = oxicuda("export a.npz --raw-ids")
+    assert ({row[1] for row in raw.rows[1:]}, raw.err) == (set(AWKWARD), "")
+    assert oxicuda("export a.npz -o w.parquet").err == ""
+    assert set(pd.read_parquet("w.parquet")["item"]) == set(AWKWARD)
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.parquet"])
+def test_batches_are_joined_and_a_failure_leaves_the_old_file(name):
+    frame = pd.DataFrame({"user": ["a", "b"], "item": ["7", "8"]})
+    write_table([frame[:0], frame[:1], frame[1:]], name)
+    assert ox.read_interactions(name).item_ids.tolist() == ["7", "8"]
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+
+    def failing():
+        yield frame[:1]
+        raise ox.InvalidData("midway")
+
+    with pytest.raises(ox.InvalidData):
+        write_table(failing(), name)
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before

@@ -1,0 +1,192 @@
+"""fit, tune, evaluate, demo and doctor give what the library gives."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import oxicuda_py as ox
+from oxicuda_py.backends.cuda import gpu_present
+from oxicuda_py.cli import demo, options, serving, training
+from oxicuda_py.evaluation.metrics import evaluate_popularity
+
+
+def same_weights(path, model):
+    return np.array_equal(ox.load(path).weights_.toarray(), model.weights_.toarray())
+
+
+def test_every_option_of_fit_reaches_the_library(oxicuda, ratings):
+    outcome = oxicuda(
+        "fit ratings.csv -o f.npz --l1 0.5 --l2 7 --top-k 3 --max-neighbors 6 --max-iter 50 "
+        "--tol 1e-5 --solver residual --backend CPU --threads 1 --memory-limit 2GB "
+        "--binary --threshold 3 --duplicates max --min-user-count 3 --min-item-count 2"
+    )
+    expected = ox.SLIM(lambda_l1=0.5, lambda_l2=7, top_k=3, max_neighbors=6, max_iter=50, tol=1e-5)
+    expected.set_params(solver="residual", backend="cpu", n_threads=1, memory_limit="2GB")
+    data = ox.read_interactions(
+        ratings, binary=True, threshold=3, duplicates="max", min_user_count=3, min_item_count=2
+    )
+    saved = ox.load("f.npz")
+    assert saved.get_params() == expected.get_params()
+    assert saved.rule_ == data.rule
+    assert same_weights("f.npz", expected.fit(data))
+    assert outcome.out == ""
+    assert "30 of 30 columns converged" in outcome.err
+    assert "\x1b" not in outcome.err and "Fitting" not in outcome.err
+
+
+def test_layout_options_and_standard_input(oxicuda, ratings, model, monkeypatch):
+    rows = [line.split(",") for line in ratings.read_text().splitlines()[1:]]
+    text = "é\t1\n" + "".join(f"{r},0\t{i}\t01/02/2024\t{u}\n" for u, i, r, _ in rows)
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(text.encode("cp1252"))))
+    oxicuda(
+        "fit - -o f.npz --l1 1 --l2 20 --user-column 3 --item-column 1 --rating-column 0 "
+        "--time-column 2 --separator tab --no-header --skip-rows 1 --no-quoting --decimal , "
+        "--time-format dmy --encoding cp1252 --format table"
+    )
+    assert same_weights("f.npz", model)
+
+
+def test_a_model_fitted_without_ratings_ignores_them_in_histories(oxicuda):
+    oxicuda("fit ratings.csv -o f.npz --rating-column none")
+    assert ox.load("f.npz").rule_.binary
+
+
+def test_ease(oxicuda, data):
+    oxicuda("fit ratings.csv -o e.npz --model ease --l2 30")
+    assert np.array_equal(ox.load("e.npz").weights_, ox.EASE(lambda_l2=30).fit(data).weights_)
+    assert len(oxicuda("recommend e.npz ratings.csv -k 2").rows) == 1 + 2 * 120
+
+
+@pytest.mark.parametrize("kind", ["slim", "ease"])
+def test_a_dry_run_prints_the_plan_or_the_refusal_and_saves_nothing(oxicuda, kind):
+    command = f"fit ratings.csv -o f.npz --dry-run --backend cpu --model {kind}"
+    assert "120 users × 30 items" in oxicuda(command).out
+    assert "needs" in oxicuda(command, "--memory-limit", "1kB", status=1).err
+    assert not Path("f.npz").exists()
+
+
+def test_a_warm_start_may_replace_its_own_model(oxicuda, model):
+    oxicuda("fit ratings.csv -o m.npz --init m.npz --l1 1 --l2 20")
+    assert ox.load("m.npz").n_updates_.sum() < model.n_updates_.sum() / 2
+
+
+def test_a_checkpoint_resumes_its_own_fit_only(oxicuda, model):
+    for _ in range(2):
+        oxicuda("fit ratings.csv -o f.npz --l1 1 --l2 20 --checkpoint work")
+        assert same_weights("f.npz", model)
+    assert "work" in oxicuda("fit ratings.csv -o f.npz --checkpoint work", status=1).err
+
+
+def test_a_scheduler_runs_the_fit(oxicuda, model):
+    distributed = pytest.importorskip("distributed")
+    settings = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None}
+    with distributed.LocalCluster(n_workers=1, processes=False, **settings) as cluster:
+        oxicuda("fit ratings.csv -o f.npz --l1 1 --l2 20 --scheduler", cluster.scheduler_address)
+        assert cluster.workers[0].state.executed_count > 0
+    assert same_weights("f.npz", model)
+
+
+@pytest.mark.filterwarnings("ignore::oxicuda_py.errors.RecsysWarning")
+def test_tune_saves_the_best_model_and_reports_its_trials(oxicuda, data):
+    pytest.importorskip("matplotlib")
+    search = {"lambda_l1": [1, 1000], "lambda_l2": [20], "validation": "last", "seed": 3}
+    expected = ox.tune(ox.SLIM(), data, metric="recall", k=3, **search)
+    command = "tune ratings.csv --l1 1 --l1 1000 --l2 20 --split last --seed 3 --metric recall -k 3"
+    report = oxicuda(command, "-o", "t.npz", "--json", "--plot", "t.png").json
+    assert (report["best_params"], report["best_score"]) == (
+        expected.best_params,
+        expected.best_score,
+    )
+    assert [trial["recall"] for trial in report["trials"]] == expected.trials["recall"].tolist()
+    assert same_weights("t.npz", expected.model)
+    assert Path("t.png").read_bytes().startswith(b"\x89PNG")
+    table = oxicuda(command)
+    assert table.out.splitlines()[1].split() == ["1", "20", f"{expected.best_score:.4f}", "best"]
+    assert "not saved" in table.err
+
+
+@pytest.mark.parametrize(
+    ("flags", "split"),
+    [
+        ("--seed 4 --test-fraction 0.3", {"seed": 4, "test_fraction": 0.3}),
+        ("--split last --n-test 2", {"method": "last", "n_test": 2}),
+        ("--split time --at 2023-11-19", {"method": "time", "at": "2023-11-19"}),
+    ],
+)
+def test_evaluate_fits_on_the_training_part_only(oxicuda, data, model, flags, split):
+    train, test = ox.split(data, **split)
+    model.fit(train)
+    scores, baseline = (
+        ox.evaluate(model, train, test, 5),
+        evaluate_popularity(model, train, test, 5),
+    )
+    for source in ("ratings.csv --l1 1 --l2 20", "m.npz ratings.csv"):
+        report = oxicuda(f"evaluate {source} {flags} -k 5 --json").json
+        assert report == {"k": 5, "model": scores, "popularity": baseline}
+    assert scores["recall"] > 2 * baseline["recall"]
+
+
+def test_evaluate_and_tune_take_a_held_out_file(oxicuda, ratings):
+    header, *lines = ratings.read_text().splitlines(keepends=True)
+    Path("test.csv").write_text(header + "".join(lines[::6]))
+    del lines[::6]
+    ratings.write_text(header + "".join(lines))
+    fitting = "ratings.csv --threshold 3 --min-user-count 2"
+    oxicuda(f"fit {fitting} -o f.npz")
+    train = ox.read_interactions(ratings)
+    ndcg = ox.evaluate(ox.load("f.npz"), train, ox.read_interactions("test.csv"), 5)["ndcg"]
+    table = oxicuda("evaluate f.npz ratings.csv --test test.csv -k 5").out.splitlines()
+    assert table[0].endswith("Popularity")
+    assert table[2].split()[:2] == ["ndcg@5", f"{ndcg:.4f}"]
+    fitted = oxicuda(f"evaluate {fitting} --test test.csv --json").json
+    tuned = oxicuda(f"tune {fitting} --validation test.csv --l1 0.01 --l2 1 --json").json
+    assert tuned["best_score"] == pytest.approx(fitted["model"]["ndcg"])
+
+
+@pytest.mark.parametrize("file", ["", "ratings.csv"])
+def test_the_demo_shows_the_whole_path(oxicuda, monkeypatch, file):
+    monkeypatch.setattr(demo, "CATALOGUE_ITEMS", 2000)
+    lines = oxicuda(f"demo {file} --backend cpu").out.splitlines()
+    assert ("120 users × 30 items" if file else "4,000 users × 2,000 items") in lines[0]
+    assert " on cpu in " in lines[2]
+    _, slim, popularity = next(line for line in lines if line.startswith("ndcg")).split()
+    assert float(slim) > float(popularity)
+    assert sum("(+0." in line for line in lines) == 9
+
+
+@pytest.mark.skipif(gpu_present(), reason="this machine has a GPU")
+def test_without_a_gpu_doctor_is_content_and_cuda_is_an_error(oxicuda, model):
+    assert "auto takes cpu" in oxicuda("doctor").out
+    assert oxicuda("doctor --json").json["versions"]["numpy"] == np.__version__
+    for command in ("fit missing.csv -o f.npz", "recommend m.npz ratings.csv"):
+        assert "cpu" in oxicuda(command, "--backend", "cuda", status=1).err.lower()
+
+
+@pytest.mark.emulator
+def test_doctor_lists_devices_with_their_self_check(oxicuda, emulated_cuda):
+    report = oxicuda("doctor").out
+    assert report.count("self-check passed") == 2
+    assert "auto takes cuda" in report
+
+
+def test_the_choices_in_the_help_are_those_of_the_library():
+    from oxicuda_py.backends.selection import BACKENDS
+    from oxicuda_py.data.events import DUPLICATE_RULES
+    from oxicuda_py.data.reading.options import FORMATS
+    from oxicuda_py.data.splits import METHODS
+    from oxicuda_py.evaluation.tuning import OBJECTIVES
+    from oxicuda_py.models.recommender import NO_SIGNAL
+    from oxicuda_py.training.plan import SOLVERS
+
+    for choices, expected in [
+        (options.BackendName, BACKENDS),
+        (options.Duplicates, DUPLICATE_RULES),
+        (options.Format, FORMATS),
+        (options.Method, METHODS),
+        (options.SolverName, SOLVERS),
+        (training.Metric, OBJECTIVES),
+        (serving.NoSignal, NO_SIGNAL),
+    ]:
+        assert set(choices) == set(expected)

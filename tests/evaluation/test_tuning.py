@@ -1,0 +1,219 @@
+import sys
+import weakref
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import clone
+
+import oxicuda_py as ox
+from oxicuda_py.evaluation import search
+from oxicuda_py.evaluation.metrics import METRICS
+
+PENALTIES = ["lambda_l1", "lambda_l2"]
+
+
+def clustered(n_users=300, n_items=60, seed=0):
+    rng = np.random.default_rng(seed)
+    alike = np.arange(n_users)[:, np.newaxis] % 6 == np.arange(n_items) % 6
+    return ox.Interactions(rng.random((n_users, n_items)) < np.where(alike, 0.35, 0.04))
+
+
+DATA = clustered()
+
+
+@pytest.fixture(scope="module")
+def result():
+    return ox.tune(ox.SLIM(), DATA, k=5)
+
+
+def visits(axes, height):
+    points = []
+    search.search(axes, lambda point: points.append(point) or height(*point))
+    assert len(points) == len(set(points))
+    return points
+
+
+def test_the_best_trial_is_refitted_on_all_the_data(result):
+    best = result.trials.loc[result.trials["ndcg"].idxmax()]
+    assert (result.best_params, result.best_score) == (best[PENALTIES].to_dict(), best["ndcg"])
+    assert list(result.trials) == [*PENALTIES, *METRICS, "n_weights", "fit_seconds"]
+    direct = ox.SLIM(**result.best_params).fit(DATA)
+    assert (result.model.weights_ != direct.weights_).nnz == 0
+
+
+def test_a_trial_scores_what_a_cold_fit_does(result):
+    train, test = ox.split(DATA, seed=0)
+    for trial in result.trials.to_dict("records"):
+        cold = ox.SLIM(**{name: trial[name] for name in PENALTIES}).fit(train)
+        assert ox.evaluate(cold, train, test, k=5)["ndcg"] == pytest.approx(trial["ndcg"], abs=2e-3)
+
+
+@pytest.mark.parametrize("model", [ox.SLIM(), ox.EASE(lambda_l2=1)])
+def test_tuning_beats_a_small_penalty_on_unseen_data(model):
+    train, test = ox.split(DATA, seed=1)
+    tuned = ox.tune(model, train, k=5).model
+    assert type(tuned) is type(model) and not hasattr(model, "weights_")
+    untuned = clone(model).fit(train)
+    tuned_ndcg, untuned_ndcg = (ox.evaluate(m, train, test, k=5)["ndcg"] for m in (tuned, untuned))
+    assert tuned_ndcg > 1.05 * untuned_ndcg
+
+
+@pytest.mark.filterwarnings("ignore:The best")
+@pytest.mark.parametrize("model_class", [ox.SLIM, ox.EASE])
+def test_every_backend_tunes(backend, model_class):
+    grid = {"lambda_l2": [3, 30]} | ({"lambda_l1": 0.5} if model_class is ox.SLIM else {})
+    found, expected = (
+        ox.tune(model_class(backend=name), clustered(60, 18), k=3, **grid)
+        for name in (backend, "numpy")
+    )
+    assert found.model.backend_ == backend
+    np.testing.assert_allclose(found.trials["ndcg"], expected.trials["ndcg"], atol=0.01)
+
+
+@pytest.mark.parametrize("scale", [0.001, 1000])
+def test_the_ranges_follow_the_scale_of_the_values(result, scale):
+    scaled = ox.tune(ox.SLIM(), DATA.matrix * scale, k=5)
+    np.testing.assert_allclose(scaled.trials[PENALTIES], result.trials[PENALTIES] * scale**2)
+
+
+def test_a_few_huge_counts_do_not_move_the_ranges():
+    counts = DATA.matrix.copy()
+    counts.data[0] = 1e6
+    plain, skewed = search.derived_axes(DATA.matrix), search.derived_axes(counts)
+    for name in PENALTIES:
+        start, plain_start = (axes[name].values[axes[name].start] for axes in (skewed, plain))
+        assert plain_start <= start <= 3 * plain_start
+
+
+def test_a_search_repeats_and_follows_its_seed(result):
+    again, other = (ox.tune(ox.SLIM(), DATA, k=5, seed=seed) for seed in (0, 1))
+    assert again.trials["ndcg"].tolist() == result.trials["ndcg"].tolist()
+    assert other.trials["ndcg"][0] != result.trials["ndcg"][0]
+
+
+def test_listed_values_are_all_tried_and_an_edge_is_pointed_out():
+    with pytest.warns(ox.RecsysWarning, match="lambda_l2, 1, is on the edge.*largest") as caught:
+        found = ox.tune(ox.SLIM(), DATA, k=5, metric="map", lambda_l1=1, lambda_l2=[1, 0.01])
+    assert [warning.filename for warning in caught] == [__file__]
+    assert found.best_score == found.trials["map"].max()
+    with pytest.warns(ox.RecsysWarning, match="lambda_l1, 6, is on the edge.*smallest"):
+        found = ox.tune(ox.SLIM(), DATA, k=5, lambda_l1=np.array([6, 9, 1e6]))
+    assert set(found.trials["lambda_l1"]) == {6, 9, 1e6}
+
+
+def test_each_point_of_a_grid_follows_its_neighbor():
+    axes = [search.Axis.given("lambda_l1", [0, 1, 2]), search.Axis.given("lambda_l2", [1, 2, 3, 4])]
+    points = visits(axes, lambda *point: 0)
+    assert len(points) == 12
+    assert all(np.abs(np.subtract(a, b)).sum() == 1 for a, b in pairwise(points))
+
+
+@pytest.mark.parametrize("summit", [(3, 8), (0, 12), (5, 2), (0, 0), (6, 16)])
+def test_the_climb_finds_a_summit_in_few_trials(summit):
+    axes = [search.Axis("", range(7), 3, -1, False), search.Axis("", range(17), 8, +1, False)]
+    points = visits(axes, lambda a, b: 0.9 ** (abs(a - summit[0]) + abs(b - summit[1])))
+    assert summit in points
+    assert len(points) <= 8 + abs(summit[0] - 3) + abs(summit[1] - 8)
+
+
+def test_the_climb_crosses_a_plateau_and_follows_a_ridge():
+    axes = [search.Axis("", range(7), 3, -1, False), search.Axis("", range(17), 8, +1, False)]
+    assert (0, 5) in visits(axes, lambda a, b: 0.1 if a > 0 else 0.9 ** abs(b - 5))
+    assert (2, 9) in visits(axes, lambda a, b: {(3, 8): 2, (2, 9): 3}.get((a, b), 1 / (a + b + 1)))
+
+
+def test_trials_share_one_preparation_and_start_from_a_neighbor(monkeypatch):
+    make_fitter, starts = ox.SLIM._fitter, []
+
+    def spying_fitter(model, data):
+        fit = make_fitter(model, data)
+        starts.append("prepared")
+        return lambda penalties, start: (
+            starts.append(start and start.lambda_l2) or fit(penalties, start)
+        )
+
+    monkeypatch.setattr(ox.SLIM, "_fitter", spying_fitter)
+    ox.tune(ox.SLIM(), DATA, k=5, lambda_l1=0, lambda_l2=[0.1, 200, 1e7])
+    assert starts == ["prepared", None, 1e7, 200]
+
+
+def test_ease_holds_one_dense_matrix_at_a_time(monkeypatch):
+    fit, fitted = ox.EASE.fit, []
+
+    def checking_fit(model, *arguments, **keywords):
+        assert all(earlier() is None for earlier in fitted)
+        fitted.append(weakref.ref(fit(model, *arguments, **keywords)._weights.matrix))
+        return model
+
+    monkeypatch.setattr(ox.EASE, "fit", checking_fit)
+    assert len(ox.tune(ox.EASE(), DATA, k=5).trials) + 1 == len(fitted)
+
+
+def test_a_trial_that_cannot_be_fitted_is_skipped():
+    twins, validation = (np.tile(part.matrix.toarray(), 2) for part in ox.split(DATA))
+    with pytest.warns(ox.RecsysWarning, match="Skipped 1 of the trials.*lambda_l2=1e-09"):
+        found = ox.tune(ox.EASE(), twins, lambda_l2=[1e-9, 300, 1e9], validation=validation)
+    assert found.trials["lambda_l2"].tolist() == [1e9, 300]
+    with pytest.raises(ox.InsufficientMemory):
+        ox.tune(ox.EASE(memory_limit=1000), DATA)
+
+
+@pytest.mark.filterwarnings("ignore:The best")
+def test_validation_by_time_or_on_given_data():
+    users, items = DATA.matrix.nonzero()
+    times = 1_600_000_000 + np.random.default_rng(0).permutation(len(users))
+    log = pd.DataFrame({"user": users, "item": items, "timestamp": times})
+    train, test = ox.split(log, "last")
+    expected = ox.evaluate(ox.EASE(lambda_l2=50).fit(train), train, test)["ndcg"]
+    assert ox.tune(ox.EASE(), log, lambda_l2=50, validation="last").best_score == expected
+    assert ox.tune(ox.EASE(), train, lambda_l2=50, validation=test).best_score == expected
+
+
+def test_data_without_signal_is_pointed_out():
+    train, validation = [[1, 1, 0], [1, 1, 0], [1, 0, 0]], [[0, 0, 0], [0, 0, 0], [0, 0, 1]]
+    with pytest.warns(ox.RecsysWarning, match="arbitrary"):
+        ox.tune(ox.SLIM(), train, k=1, validation=validation)
+
+
+def test_progress_rises_to_one():
+    reports = []
+    ox.tune(ox.SLIM(), DATA, k=5, progress=reports.append)
+    assert len(reports) > 5 and reports == sorted(reports) and reports[-1] == 1
+
+
+@pytest.mark.parametrize(
+    ("model", "arguments", "error"),
+    [
+        (ox.SLIM, {}, ox.InvalidConfig),
+        (ox.SLIM(max_iter=0), {}, ox.InvalidConfig),
+        (ox.SLIM(), {"metric": "auc"}, ox.InvalidConfig),
+        (ox.SLIM(), {"k": 0}, ox.InvalidConfig),
+        (ox.SLIM(), {"validation": "holdout"}, ox.InvalidConfig),
+        (ox.SLIM(), {"validation": 0.2}, ox.InvalidConfig),
+        (ox.SLIM(), {"lambda_l1": []}, ox.InvalidConfig),
+        (ox.SLIM(), {"lambda_l2": [1, 0]}, ox.InvalidLambda),
+        (ox.EASE(), {"lambda_l1": [1]}, ox.InvalidConfig),
+    ],
+)
+def test_bad_settings_are_refused(model, arguments, error):
+    with pytest.raises(error):
+        ox.tune(model, DATA, **arguments)
+
+
+def test_the_plot_shows_every_trial(result, tmp_path):
+    figure = result.plot(tmp_path / "search.PNG")
+    assert (tmp_path / "search.PNG").read_bytes().startswith(b"\x89PNG")
+    for panel, name in zip(figure.axes, PENALTIES, strict=True):
+        drawn = {tuple(point) for line in panel.lines for point in line.get_xydata()}
+        assert drawn == set(zip(result.trials[name], result.trials["ndcg"], strict=True))
+    assert len(ox.tune(ox.EASE(), DATA, lambda_l2=5).plot().axes) == 1
+
+
+def test_a_plot_that_cannot_be_made_says_why(result, tmp_path, monkeypatch):
+    with pytest.raises(ox.InvalidConfig, match=r"\.png"):
+        result.plot(tmp_path / "search.txt")
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    with pytest.raises(ox.InvalidConfig, match=r"oxicuda_py\[plot\]"):
+        result.plot()

@@ -1,0 +1,81 @@
+"""SLIM's settings are checked once, above the backends."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import oxicuda_py as ox
+from tests.slim_checks import assert_optimal, assert_same_bits
+
+X = np.array([[1, 1, 0], [1, 1, 1], [0, 1, 1]])
+
+BAD_VALUES = {
+    "lambda_l1": [-1, np.nan, np.inf, "1", None, 10**400],
+    "lambda_l2": [0, -1, np.nan, np.inf, 1e-60, True],
+    "max_iter": [0, -1, 1.5, None, True],
+    "tol": [0, -1, np.nan, np.inf, "small", 10**400],
+    "top_k": [0, 2.0, "all"],
+    "max_neighbors": [0, -3, 0.5],
+    "solver": ["lbfgs", None],
+    "backend": ["gpu", ["cpu"]],
+    "device": [-1, "cuda:0"],
+    "n_threads": [0, -1, 1.5, 10**9],
+    "memory_limit": [0, -5, "lots", "6 GBs", np.nan, 10**400, "9" * 400],
+}
+
+
+@pytest.mark.parametrize("name", ox.SLIM().get_params())
+def test_a_bad_setting_is_refused_by_name(name):
+    error = ox.InvalidLambda if name.startswith("lambda") else ox.InvalidConfig
+    assert issubclass(error, ox.RecsysError)
+    for value in BAD_VALUES[name]:
+        model = ox.SLIM(**{name: value})
+        for method in (model.fit, model.plan):
+            with pytest.raises(error, match=f"^{name} must be"):
+                method(X)
+
+
+def test_the_defaults():
+    model = ox.SLIM().fit(X)
+    assert (model.lambda_l1, model.lambda_l2, model.max_iter, model.tol) == (0.01, 1, 100, 1e-4)
+    assert model.solver_ in ("gram", "residual")
+    assert_optimal(model, X)
+
+
+def test_numpy_scalars_and_a_boundless_max_iter_are_taken():
+    model = ox.SLIM(lambda_l1=np.float32(0.5), lambda_l2=np.int8(2), max_iter=10**30)
+    assert_same_bits(model.fit(X), ox.SLIM(lambda_l1=0.5, lambda_l2=2).fit(X))
+
+
+def test_a_failed_fit_leaves_the_fitted_model_as_it_was():
+    def interrupt(_fraction):
+        raise KeyboardInterrupt
+
+    model = ox.SLIM().fit(X)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(np.ones((2, 5)), progress=interrupt)
+    assert_same_bits(model, ox.SLIM().fit(X))
+
+
+def test_init_must_be_a_fitted_slim_of_the_same_catalogue():
+    for init in (ox.SLIM(), ox.EASE().fit(X), "model.npz"):
+        with pytest.raises(ox.InvalidConfig, match="init must be a fitted SLIM"):
+            ox.SLIM().fit(X, init=init)
+    other = ox.SLIM().fit(ox.Interactions(X, item_ids=["a", "b", "c"]))
+    with pytest.raises(ox.InvalidConfig, match="no item id in common"):
+        ox.SLIM().fit(X, init=other)
+
+
+def test_a_model_can_start_from_itself_and_from_its_file(tmp_path):
+    model = ox.SLIM(tol=1e-6).fit(X)
+    model.save(tmp_path / "model.npz")
+    for init in (ox.load(tmp_path / "model.npz"), model):
+        assert not model.set_params(tol=1e-3).fit(X, init=init).n_updates_.any()
+
+
+def test_soft_threshold():
+    assert ox.soft_threshold(0.3, 0.5) == ox.soft_threshold(0.5, 0.5) == 0
+    assert_allclose(ox.soft_threshold([1.2, -1.2, -0.5], 0.5), [0.7, -0.7, 0])
+    for threshold in (-0.1, np.nan):
+        with pytest.raises(ox.InvalidLambda):
+            ox.soft_threshold(1, threshold)
