@@ -71,6 +71,7 @@ def gram_bytes(x):
         "gram.sparse_counts": 4 * (pairs + n_items**2) / 2,
         "gram.sparse_sums": (8 * pairs + 4 * n_items**2) / 2,
         "gram.mirror": 4.0 * n_items**2,
+        "gram.narrow": 6.0 * n_items**2,
     }
 
 
@@ -82,10 +83,11 @@ def slim_bytes(x, model):
     # A best-seller is read through its rows of G instead, so no item counts as more than average.
     walked = np.diff(model.weights_.indptr) @ np.minimum(users, users.mean())
     sweeps = model.n_updates_.sum() / max(support.sum(), 1)
+    gram_entries = float(x.shape[1] ** 2 + support @ (model.n_updates_ + support))
     return {
         **gram_bytes(x),
-        "slim_gram.solve_columns": 4
-        * float(x.shape[1] ** 2 + support @ (model.n_updates_ + support)),
+        "slim_gram.solve_columns": 4 * gram_entries,
+        "slim_gram.solve_columns_narrow": 2 * gram_entries,
         "slim_residual.solve_columns": 12 * _pairs(x) + 20 * float(walked * sweeps),
     }
 

@@ -21,7 +21,9 @@ def fit_irspack(X, l1, l2, n_threads):
     from irspack import SLIMRecommender
 
     penalties = _scaled_penalties(X.shape[0], l1, l2)
-    model, seconds = timed(SLIMRecommender(sp.csr_matrix(X), **penalties, n_threads=n_threads).learn)
+    model, seconds = timed(
+        SLIMRecommender(sp.csr_matrix(X), **penalties, n_threads=n_threads).learn
+    )
     return sp.csr_array(model.W), seconds
 
 
@@ -66,7 +68,9 @@ def fit_elastic_net(X, l1, l2, n_threads, columns):
     with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(n_threads) as pool:
         shares, seconds = timed(list, pool.map(fit_share, np.array_split(columns, n_threads)))
     solved = sp.vstack([row for share in shares for row in share]).tocoo()
-    return sp.csr_array((solved.data, (solved.col, columns[solved.row])), (X.shape[1],) * 2), seconds
+    return sp.csr_array(
+        (solved.data, (solved.col, columns[solved.row])), (X.shape[1],) * 2
+    ), seconds
 
 
 PEERS = {"irspack": fit_irspack, "lenskit": fit_lenskit}

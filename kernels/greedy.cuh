@@ -6,7 +6,7 @@
 // Shared memory holds only each warp's best move.
 //
 // A Source supplies the Gram matrix. All threads call these:
-//   recompute_steps(column)         fills column.steps, summing in double; ends with a barrier
+//   recompute_steps(column)         fills column.steps in double; thread c % blockDim can read steps[c]
 //   open(column, size)              the working set is now column.list[0, size)
 //   row(column, size, move)         the row of G for a move; each thread reads its own slots of it
 //   entry(row, slot, item)

@@ -18,10 +18,10 @@ constexpr int kResidentBlocks = 2;  // Volta would spill at three
 template <class Entry>
 struct DenseGram {
   const Batch& batch;
-  const Entry* gram;
+  const float* gram;
 
   __device__ const Entry* row_of(int item) const {
-    return gram + Offset(item) * batch.n_items * Offset(sizeof(float) / sizeof(Entry));
+    return reinterpret_cast<const Entry*>(gram + Offset(item) * batch.n_items);
   }
 
   // Takes (G w)[items[k]] from sums[k].
@@ -68,7 +68,6 @@ struct DenseGram {
         column.steps[c] = float(sums[k] - batch.l2 * column.weights[c]) / batch.curvature(items[k]);
       }
     }
-    __syncthreads();
   }
 
   __device__ const Entry* row(const Column&, int, const Move& move) const {
@@ -80,7 +79,7 @@ struct DenseGram {
 };
 
 template <class Entry>
-__device__ inline void block_solve_columns(const Batch& batch, Column column, const Entry* gram) {
+__device__ inline void block_solve_columns(const Batch& batch, Column column, const float* gram) {
   const DenseGram<Entry> source{batch, gram};
   while (block_next_column(batch, column)) {
     const Entry* own_row = source.row_of(column.item);
@@ -92,10 +91,10 @@ __device__ inline void block_solve_columns(const Batch& batch, Column column, co
 
 extern "C" __global__ void __launch_bounds__(kGreedyThreads, kResidentBlocks)
 solve_columns(BATCH_PARAMETERS, COLUMN_PARAMETERS, const float* gram) {
-  block_solve_columns(BATCH, COLUMN, gram);
+  block_solve_columns<float>(BATCH, COLUMN, gram);
 }
 
 extern "C" __global__ void __launch_bounds__(kGreedyThreads, kResidentBlocks)
-solve_columns_narrow(BATCH_PARAMETERS, COLUMN_PARAMETERS, const unsigned short* gram) {
-  block_solve_columns(BATCH, COLUMN, gram);
+solve_columns_narrow(BATCH_PARAMETERS, COLUMN_PARAMETERS, const float* gram) {
+  block_solve_columns<unsigned short>(BATCH, COLUMN, gram);
 }

@@ -38,9 +38,9 @@ def force_best_sellers(monkeypatch, count):
     """Make the residual solver keep this many Gram rows, whatever the estimates say."""
     estimate = Workload.of
 
-    def forced(problem, target):
+    def forced(problem, *rest):
         entries = len(HeadRows.of(problem, count).with_tail.indices)
-        return replace(estimate(problem, target), n_head=count, head_entries=entries)
+        return replace(estimate(problem, *rest), n_head=count, head_entries=entries)
 
     monkeypatch.setattr(Workload, "of", forced)
 

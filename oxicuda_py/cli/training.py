@@ -149,12 +149,11 @@ def tune(
     if validation:
         held_out = read_data(validation, layout, values.for_held_out())
     note(f"Read {describe(data)}.")
-    search = {"lambda_l1": lambda_l1 or None, "lambda_l2": lambda_l2 or None, "seed": seed}
+    search: dict[str, Any] = {"lambda_l1": lambda_l1 or None, "lambda_l2": lambda_l2 or None}
+    search |= {"metric": metric.value, "k": k, "validation": held_out, "seed": seed}
     started = time.perf_counter()
     with progress_bar("Tuning") as progress:
-        result = ox.tune(
-            model, data, metric=metric.value, k=k, validation=held_out, progress=progress, **search
-        )
+        result = ox.tune(model, data, progress=progress, **search)
     note(
         f"Ran {counted(len(result.trials), 'trial')} on {result.model.backend_} in "
         f"{time.perf_counter() - started:.1f} s. The best is {name_of(result.model)}, with a "

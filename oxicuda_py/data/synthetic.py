@@ -27,7 +27,7 @@ def catalogue(n_items: int, *, skew: float = 0.8, seed: int = 0) -> sp.csr_array
     items = members[homes[users] * cluster_size + ranks]
 
     follows_crowd = rng.random(len(users)) < 0.5
-    popularity = np.cumsum(np.arange(1, n_items + 1) ** -skew)
+    popularity = np.cumsum(np.arange(1.0, n_items + 1) ** -skew)
     draws = popularity[-1] * rng.random(np.count_nonzero(follows_crowd))
     items[follows_crowd] = np.searchsorted(popularity, draws)
 

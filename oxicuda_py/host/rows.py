@@ -23,9 +23,9 @@ class Rows(NamedTuple):
     def of(cls, matrix: sp.csr_array) -> "Rows":
         # Writeable, because Numba compiles everything again for a read-only array.
         return cls(
-            np.require(matrix.indptr, np.int64, "CW"),
-            np.require(matrix.indices, np.int32, "CW"),
-            np.require(matrix.data, np.float32, "CW"),
+            np.require(matrix.indptr, np.int64, ["C", "W"]),
+            np.require(matrix.indices, np.int32, ["C", "W"]),
+            np.require(matrix.data, np.float32, ["C", "W"]),
         )
 
     @classmethod

@@ -1,5 +1,7 @@
 """Rearranging sparse rows without the GIL."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -126,7 +128,7 @@ def _keep_largest(rows: Rows, bits: Indices, ties: Indices, result: Rows, scratc
 
 
 @inlined
-def ranking_key(float_bits: int, index: int) -> int:
+def ranking_key(float_bits: int, index: int) -> Any:
     """An integer that is larger for a larger float32 and, among equals, for a lower index."""
     magnitude = np.int64(float_bits) & 0x7FFFFFFF
     return (magnitude if float_bits >= 0 else -magnitude) * 2**32 + (0x7FFFFFFF - index)

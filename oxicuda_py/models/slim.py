@@ -22,6 +22,7 @@ from oxicuda_py.models.recommender import Recommender
 from oxicuda_py.training.checkpoint import Checkpoint
 from oxicuda_py.training.plan import SOLVERS, Plan
 from oxicuda_py.training.request import Resources, Target
+from oxicuda_py.training.starts import reindexed
 from oxicuda_py.training.trainer import Fit, Trainer
 
 
@@ -187,7 +188,7 @@ class SLIM(Recommender):
             raise InvalidConfig(f"init must be a fitted SLIM model, not {init!r:.60}.")
         weights = sp.csr_array(init._weights.matrix)
         if not np.array_equal(init.item_ids_, data.item_ids):
-            weights = _reindexed(weights, init._items.find(data.item_ids))
+            weights = reindexed(weights, init._items.find(data.item_ids))
         if weights.data.min(initial=1) <= 0:
             weights = weights.maximum(0)
         n_threads = self.n_threads or default_thread_count()
@@ -213,18 +214,3 @@ class SLIM(Recommender):
                 RecsysWarning,
                 stacklevel=3,
             )
-
-
-def _reindexed(weights: sp.csr_array, old_positions: np.ndarray) -> sp.csr_array:
-    """W for another list of items, each given by its old position, or −1 if it is new."""
-    known = np.flatnonzero(old_positions >= 0)
-    if not len(known):
-        raise InvalidConfig(
-            "init has no item id in common with the data. Give a model of the same catalogue, "
-            "or none."
-        )
-    ones = np.ones(len(known), np.float32)
-    pick = sp.csr_array(
-        (ones, (known, old_positions[known])), (len(old_positions), weights.shape[0])
-    )
-    return pick @ weights @ pick.T

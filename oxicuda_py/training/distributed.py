@@ -21,6 +21,8 @@ CONNECT_SECONDS = 10
 WORKER_WAIT_SECONDS = 120
 # X is sent again when every worker that held it has died.
 MAX_SENDS = 4
+# Dask pauses a worker at 80% of its memory limit.
+WORKER_MEMORY_SHARE = 0.8
 
 
 @contextmanager
@@ -60,9 +62,14 @@ class SharedData:
             if key not in self._engines:
                 n_threads = resources.n_threads or worker.state.nthreads
                 own = replace(resources, n_threads=n_threads)
-                host_limit = int(USABLE_SHARE * (worker.memory_manager.memory_limit or 0)) or None
-                self._engines[key] = Engine(self._layout, target, own, host_limit)
+                self._engines[key] = Engine(self._layout, target, own, self._host_limit(worker))
             return self._engines[key]
+
+    def _host_limit(self, worker: Any) -> int | None:
+        if not (limit := worker.memory_manager.memory_limit):
+            return None
+        left = int(WORKER_MEMORY_SHARE * limit) - worker.monitor.get_process_memory()
+        return self._layout.nbytes + max(left, 0)
 
 
 def _setup_on_worker(data: SharedData, target: Target, resources: Resources) -> Setup:

@@ -15,6 +15,7 @@ from oxicuda_py.training.layout import Layout
 from oxicuda_py.training.neighbors import NeighborSearch
 from oxicuda_py.training.plan import choose_setup
 from oxicuda_py.training.request import Resources, Target
+from oxicuda_py.training.starts import without_wild_rows
 
 
 class Engine:
@@ -47,6 +48,8 @@ class Engine:
         prepared, turns = self._prepare()
         settings = target.settings(self._layout.problem.n_items)
         with turns:
+            if start is not None:
+                start = without_wild_rows(start, columns, self._layout.problem, target.lambda_l2)
             allowed = None
             if target.max_neighbors is not None:
                 n_threads = max(1, self._backend.n_threads // prepared.concurrency)

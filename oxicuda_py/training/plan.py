@@ -64,7 +64,7 @@ class Setup:
             f"Backend  {self.backend} ({workers}: {self.n_workers:,})\n"
             f"Solver   {self.solver}{head}\n"
             f"Memory   {needed} of {available} available\n"
-            f"Weights  up to about {weights}, with room for {room}"
+            f"Weights  at most {weights}, with room for {room}"
         )
         return Plan(self.backend, self.solver, shape, problem.n_entries, *memory, description)
 
@@ -76,7 +76,7 @@ def choose_setup(
 
     `data_bytes` is what the problem already takes on the host. It counts towards the user's limit.
     """
-    workload = Workload.of(problem, target)
+    workload = Workload.of(problem, target, backend.on_host)
     held = data_bytes if backend.on_host else 0
     budget = memory_budget(backend, resources.memory_limit, held)
     # A batch is at least one tile.
@@ -91,7 +91,8 @@ def choose_setup(
         return held + footprint.shared + footprint.per_worker + smallest_batch
 
     per_column = min(target.top_k or problem.n_items, target.max_neighbors or problem.n_items)
-    weights_bound = BYTES_PER_WEIGHT * int(min(workload.n_candidates, problem.n_items * per_column))
+    most_weights = np.minimum(problem.candidate_bounds, min(per_column, problem.n_items))
+    weights_bound = BYTES_PER_WEIGHT * int(most_weights.sum())
     # The bound is loose, so it may claim only part of the memory.
     for_weights = min(weights_bound, budget // 4) if backend.on_host else 0
 
@@ -99,7 +100,7 @@ def choose_setup(
     options = [solver for solver in both if resources.solver in ("auto", solver)]
     fitting = [solver for solver in options if least_memory(solver) + for_weights <= budget]
     if fitting:
-        solver = min(fitting, key=lambda solver: workload.seconds(problem, backend.name, solver))
+        solver = min(fitting, key=workload.seconds.__getitem__)
     else:
         solver = min(options, key=least_memory)
     what = f"The {solver} solver on {problem.n_items:,} items"
@@ -127,7 +128,7 @@ def choose_setup(
         n_head=n_head,
         n_workers=n_workers,
         batch_entries=batch_entries,
-        seconds=workload.seconds(problem, backend.name, solver),
+        seconds=workload.seconds[solver],
         weights_bound=weights_bound,
         weights_budget=budget - needed if backend.on_host else host_budget(),
     )

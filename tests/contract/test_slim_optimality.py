@@ -1,7 +1,5 @@
 """The weights meet the optimality conditions in float64, whatever route led to them."""
 
-from itertools import count
-
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -82,12 +80,12 @@ def test_the_residual_solver_with_and_without_best_seller_rows(
 def sweeps_needed(X, column, l1, l2, tol):
     """By plain reshuffled coordinate descent."""
     G, w, rng = X.T @ X, np.zeros(X.shape[1]), np.random.default_rng(0)
-    for n_sweeps in count(1):
-        before = w.copy()
+    before, n_sweeps = np.inf, 0
+    while np.abs(w - before).max() >= tol:
+        before, n_sweeps = w.copy(), n_sweeps + 1
         for i in rng.permutation(np.delete(np.arange(len(w)), column)):
             w[i] = max(0, w[i] + (G[column, i] - l1 - G[i] @ w - l2 * w[i]) / (G[i, i] + l2))
-        if np.abs(w - before).max() < tol:
-            return n_sweeps
+    return n_sweeps
 
 
 @pytest.mark.parametrize("n_best_sellers", [0, 4])

@@ -152,9 +152,10 @@ def test_ranking_takes_fewer_blocks_when_memory_is_short(emulated_cuda, monkeypa
     assert_ranks_as_reference(backend, weights, histories, histories, None, 5)
 
 
-def test_free_memory_counts_the_idle_pool_within_its_limit(emulated_cuda, monkeypatch):
+def test_free_memory_counts_the_idle_pool_within_its_limit(emulated_cuda):
     backend = open_backend(None, 1)
-    monkeypatch.setattr(standin.MemoryPool, "free_bytes", lambda pool: 512)
-    assert backend.free_memory() == memory.capacity - memory.used + 512
-    monkeypatch.setattr(standin.MemoryPool, "get_limit", lambda pool: memory.used + 100)
+    before = backend.free_memory()
+    standin.empty(1 << 20, np.uint8)  # freed at once, and kept by the pool
+    assert memory.capacity - memory.reserved < before == backend.free_memory()
+    memory.limit = memory.reserved + 100
     assert backend.free_memory() == 100

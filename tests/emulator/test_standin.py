@@ -18,6 +18,11 @@ RETURNED = {
     "cupy.cuda.MemoryPool": standin.MemoryPool,
     "cupy.cuda.Stream": standin.Stream,
 }
+# These do not import without cuBLAS, so their sources are read instead.
+NEED_CUBLAS = {
+    "cupy.cublas": "cupy/cublas.py",
+    "cupyx.scipy.linalg": "cupyx/scipy/linalg/_solve_triangular.py",
+}
 OURS_ONLY = {"require_current_device"}
 
 
@@ -26,13 +31,15 @@ def real(path):
     try:
         return pkgutil.resolve_name(path)
     except (ImportError, AttributeError):
-        if path.startswith("cupy.cublas."):  # it does not import without cuBLAS: read its source
-            return defined_in_source(find_spec("cupy.cublas").origin, path.rpartition(".")[2])
-        raise
+        module, _, name = path.rpartition(".")
+        if module not in NEED_CUBLAS:
+            raise
+        site = Path(find_spec("cupy").origin).parent.parent
+        return defined_in_source(site / NEED_CUBLAS[module], name)
 
 
 def defined_in_source(file, name):
-    header = re.search(rf"^def {name}\([^)]*\):", Path(file).read_text(), re.MULTILINE)[0]
+    header = re.search(rf"^def {name}\([^)]*\):", file.read_text(), re.MULTILINE)[0]
     namespace = {}
     exec(f"{header} ...", namespace)
     return namespace[name]

@@ -43,16 +43,18 @@ def test_the_best_trial_is_refitted_on_all_the_data(result):
     assert (result.model.weights_ != direct.weights_).nnz == 0
 
 
-def test_a_trial_scores_what_a_cold_fit_does(result):
-    train, test = ox.split(DATA, seed=0)
-    for trial in result.trials.to_dict("records"):
-        cold = ox.SLIM(**{name: trial[name] for name in PENALTIES}).fit(train)
-        assert ox.evaluate(cold, train, test, k=5)["ndcg"] == pytest.approx(trial["ndcg"], abs=2e-3)
+def test_a_trial_scores_what_a_cold_fit_does():
+    data = DATA.matrix.copy()
+    data.data = np.random.default_rng(0).uniform(1, 2, data.nnz)  # or rounding would break ties
+    train, test = ox.split(data, seed=0)
+    for trial in ox.tune(ox.SLIM(tol=1e-6), data, k=5).trials.to_dict("records"):
+        cold = ox.SLIM(tol=1e-6, **{name: trial[name] for name in PENALTIES}).fit(train)
+        assert ox.evaluate(cold, train, test, k=5)["ndcg"] == pytest.approx(trial["ndcg"], abs=1e-4)
 
 
 @pytest.mark.parametrize("model", [ox.SLIM(), ox.EASE(lambda_l2=1)])
 def test_tuning_beats_a_small_penalty_on_unseen_data(model):
-    train, test = ox.split(DATA, seed=1)
+    train, test = ox.split(clustered(400, 300), seed=1)
     tuned = ox.tune(model, train, k=5).model
     assert type(tuned) is type(model) and not hasattr(model, "weights_")
     untuned = clone(model).fit(train)
@@ -118,10 +120,10 @@ def test_the_climb_finds_a_summit_in_few_trials(summit):
     assert len(points) <= 8 + abs(summit[0] - 3) + abs(summit[1] - 8)
 
 
-def test_the_climb_crosses_a_plateau_and_follows_a_ridge():
+def test_the_climb_leaves_an_empty_w_behind_and_follows_a_ridge():
     axes = [search.Axis("", range(7), 3, -1, False), search.Axis("", range(17), 8, +1, False)]
-    assert (0, 5) in visits(axes, lambda a, b: 0.1 if a > 0 else 0.9 ** abs(b - 5))
-    assert (2, 9) in visits(axes, lambda a, b: {(3, 8): 2, (2, 9): 3}.get((a, b), 1 / (a + b + 1)))
+    assert (0, 5) in visits(axes, lambda a, b: 0 if a > 0 else 0.9 ** abs(b - 5))
+    assert (2, 11) in visits(axes, lambda a, b: {(3, 8): 2, (2, 10): 3, (2, 11): 4}.get((a, b), 1))
 
 
 def test_trials_share_one_preparation_and_start_from_a_neighbor(monkeypatch):

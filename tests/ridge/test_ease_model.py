@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 import oxicuda_py as ox
 from oxicuda_py.backends import inverse
 from oxicuda_py.backends.algebra import HostAlgebra
+from oxicuda_py.backends.cpu import simd
 from oxicuda_py.models.ease import _largest
 from tests.ridge.direct import ease_weights, ratings
 
@@ -28,6 +29,7 @@ def test_real_ratings_match_a_float64_inverse_with_the_same_bits_on_any_threads(
 def test_a_fit_holds_one_matrix_and_keeps_to_its_plan(monkeypatch, binary, top_k):
     monkeypatch.setattr(inverse, "block_size", lambda n: 32)
     monkeypatch.setattr(HostAlgebra, "tile", 128)
+    monkeypatch.setattr(simd, "HUGE_PAGE", 4096)  # padding that is never touched would count
     X = ratings(300, 1200, density=0.01)
     X = sp.csr_array(np.sign(X) if binary else X)
     model = ox.EASE(top_k=top_k, backend="cpu", n_threads=2).fit(X)  # compiles what it needs
@@ -38,8 +40,7 @@ def test_a_fit_holds_one_matrix_and_keeps_to_its_plan(monkeypatch, binary, top_k
     finally:
         tracemalloc.stop()
     matrix = 4 * 1200**2
-    assert matrix < peak < 1.25 * matrix
-    assert peak <= model.plan(X).memory_needed
+    assert matrix < peak <= model.plan(X).memory_needed < 1.25 * matrix
 
 
 def test_a_million_items_are_refused_with_the_memory_needed():

@@ -20,7 +20,7 @@ from oxicuda_py.backends.cpu.simd import (
 )
 from oxicuda_py.backends.problem import Problem
 from oxicuda_py.backends.protocol import Settings, Solution
-from oxicuda_py.host.jit import entry_point, index_at, routine, span
+from oxicuda_py.host.jit import entry_point, index_at, inlined, routine, row_length, span
 from oxicuda_py.host.rows import Floats, Indices, Rows
 from oxicuda_py.host.threads import ScratchPool
 
@@ -29,8 +29,18 @@ GATHER_COST = 8
 
 
 class DenseGram(NamedTuple):
+    """G, and scratch by candidate position."""
+
     gram: Any
-    sums: Any  # scratch for the gradient, whose precision it sets
+    sums: Any  # G[column] − G·applied, in the precision that the gradient needs
+    applied: Floats
+    moved: Indices  # the positions at which the weights differ from `applied`
+
+    @classmethod
+    def around(cls, gram: Any, dtype: Any) -> "DenseGram":
+        n_items, width = gram.shape
+        sums, moved = aligned_zeros(n_items, dtype), np.empty(n_items, np.int32)
+        return cls(gram, sums, aligned_zeros(width), moved)
 
 
 class GramSolver:
@@ -51,12 +61,11 @@ class GramSolver:
     ) -> Solution:
         problem = self._problem
         single = greedy.float32_suffices(problem, settings)
-        sums = aligned_zeros(problem.n_items, np.float32 if single else np.float64)
         solution = allocate_solution(problem, columns)
         no_rows = Rows.empty(len(columns))
         with self._scratch.borrow() as (candidates, working):
             _solve_columns(
-                DenseGram(self._gram, sums),
+                DenseGram.around(self._gram, np.float32 if single else np.float64),
                 (1 / (problem.norms + settings.lambda_l2)).astype(np.float32),
                 settings.lambda_l1 if problem.nonnegative else -np.inf,
                 columns,
@@ -89,10 +98,9 @@ def _solve_columns(
     for row, column in enumerate(columns):
         correlations = source.gram[column]
         if restricted:
-            count = 0
-            for entry in span(allowed, row):
-                candidates.items[count] = allowed.indices[entry]
-                count += 1
+            count = row_length(allowed, row)
+            for position in range(count):
+                candidates.items[position] = allowed.indices[allowed.indptr[row] + position]
         else:
             count = _screen(correlations, len(source.gram), least_correlation, candidates.items)
 
@@ -103,11 +111,13 @@ def _solve_columns(
             may_move = (correlations[item] > least_correlation) & (item != column)
             candidates.weights[position] = start_weights[item] * may_move
             candidates.inverse_curvature[position] = inverse_curvature[item] * may_move
+            source.sums[position], source.applied[position] = correlations[item], 0
+        source.applied[count : count + LANES] = 0
         for entry in span(start, row):
             start_weights[start.indices[entry]] = 0
 
         solution.n_updates[row], solution.max_step[row], n_support = solve_column(
-            source, source.gram, column, candidates, count, working, settings, np.int64(0)
+            source, column, candidates, count, working, settings, np.int64(0)
         )
         append_support(solution.weights, row, candidates, n_support)
 
@@ -143,45 +153,59 @@ def _compute_gradient(
     n_support: int,
     settings: Settings,
 ) -> None:
-    gram, sums = source
+    # Late rounds move few weights, and only their rows are read. `sums` takes one term a round
+    # from each, however often it was updated, so it does not drift as the descent's gradient does.
+    sums, real = source.sums, source.sums.dtype.type
+    moved = _list_moved(source, candidates, count)
     # A list of allowed items never has the column itself, so a full list is 0…n−1.
-    if count == len(gram):
-        _subtract_whole_rows(gram, column, candidates, n_support, sums)
+    if count == len(source.gram):
+        _subtract_whole_rows(source, candidates, moved)
     else:
-        for position in range(count):
-            sums[position] = gram[np.uintp(column), index_at(candidates.items, position)]
-        for k in range(n_support):
-            row = gram[candidates.items[candidates.support[k]]]
-            weight = sums.dtype.type(candidates.weights[candidates.support[k]])
-            for position in range(count):
-                sums[position] -= weight * sums.dtype.type(
-                    row[index_at(candidates.items, position)]
-                )
-    l1, l2 = sums.dtype.type(settings.lambda_l1), sums.dtype.type(settings.lambda_l2)
+        for position in moved:
+            row = source.gram[candidates.items[position]]
+            change = _take_change(source, candidates, position)
+            for other in range(count):
+                sums[other] -= change * real(row[index_at(candidates.items, other)])
+    l1, l2 = real(settings.lambda_l1), real(settings.lambda_l2)
     for position in range(count):
         candidates.gradient[position] = sums[position] - l1 - l2 * candidates.weights[position]
 
 
+@inlined
+def _list_moved(source: DenseGram, candidates: Candidates, count: int) -> Indices:
+    n_moved = 0
+    for first in range(0, count, LANES):
+        changes = load(candidates.weights, first) - load(source.applied, first)
+        differing = lanes_above(abs(changes), splat(0))
+        while differing:
+            source.moved[n_moved] = first + lowest_bit(differing)
+            n_moved += 1
+            differing &= differing - 1
+    return source.moved[:n_moved]
+
+
 @routine
-def _subtract_whole_rows(
-    gram: Any, column: int, candidates: Candidates, n_support: int, sums: Any
-) -> None:
-    """sums = G[column] − Gw, four rows at a time so that each pass over `sums` does more."""
-    real = sums.dtype.type
-    support, weights = candidates.support, candidates.weights
-    row = gram[column]
-    for i in range(len(sums)):
-        sums[i] = row[i]
-    for k in range(0, n_support - 3, 4):
-        a, b, c, d = support[k], support[k + 1], support[k + 2], support[k + 3]
-        wa, wb, wc, wd = real(weights[a]), real(weights[b]), real(weights[c]), real(weights[d])
+def _subtract_whole_rows(source: DenseGram, candidates: Candidates, moved: Indices) -> None:
+    """Four rows at a time, so that each pass over `sums` does more."""
+    gram, sums, real = source.gram, source.sums, source.sums.dtype.type
+    last = len(moved) - 1
+    for k in range(0, len(moved), 4):
+        # A row that is named twice has no change left the second time.
+        a, b = moved[k], moved[min(k + 1, last)]
+        c, d = moved[min(k + 2, last)], moved[min(k + 3, last)]
+        wa, wb = _take_change(source, candidates, a), _take_change(source, candidates, b)
+        wc, wd = _take_change(source, candidates, c), _take_change(source, candidates, d)
         ga, gb, gc, gd = gram[a], gram[b], gram[c], gram[d]
         for i in range(len(sums)):
             sums[i] -= (wa * real(ga[i]) + wb * real(gb[i])) + (wc * real(gc[i]) + wd * real(gd[i]))
-    for k in range(n_support - n_support % 4, n_support):
-        row, weight = gram[support[k]], real(weights[support[k]])
-        for i in range(len(sums)):
-            sums[i] -= weight * real(row[i])
+
+
+@inlined
+def _take_change(source: DenseGram, candidates: Candidates, position: int) -> Any:
+    real = source.sums.dtype.type
+    change = real(candidates.weights[position]) - real(source.applied[position])
+    source.applied[position] = candidates.weights[position]
+    return change
 
 
 @implements(greedy.fetch_row, DenseGram)

@@ -37,10 +37,8 @@ WORKING_SET_CAPACITY = 4096
 MIN_ADMITTED = 64
 # While violators wait outside the working set, descent stops at this share of the largest step.
 EARLY_STOP = 0.03
-# A working set reads each of its rows several times over, so it pays only once the updates on
-# whole rows of a dense G outnumber the weights by this factor.
-WHOLE_ROW_UPDATES = float(__import__("os").environ.get("V1", 5))
-# float32 cannot always reach a very small `tol`: give up after this many rounds with no new best.
+# float32 cannot always reach a very small `tol`. Give up after this many rounds with no new best,
+# for each working set that the support would fill.
 MAX_STALLED_ROUNDS = 50
 
 
@@ -96,7 +94,7 @@ def float32_suffices(problem: Problem, settings: Settings) -> bool:
 def compute_gradient(
     source: Any, column: int, candidates: Candidates, count: int, n_support: int, settings: Settings
 ) -> None:
-    """Set `candidates.gradient` from the weights alone. Each source implements this."""
+    """Set `candidates.gradient`, free of the drift of the descent. Each source implements this."""
 
 
 def fetch_row(source: Any, item: int, others: Indices, row: Floats) -> None:
@@ -124,7 +122,6 @@ def best_step(gradient: Any, inverse_curvature: Any, weights: Any) -> Any:
 @routine
 def solve_column(
     source: Any,
-    dense_gram: Any,
     column: int,
     candidates: Candidates,
     count: int,
@@ -135,15 +132,14 @@ def solve_column(
     """Descend from `candidates.weights`. Returns the updates, the last step and the support size.
 
     The first `count` candidates need their items, weights and inverse curvatures set.
-    `dense_gram` is G, or None where the source has none.
     """
     for position in range(count, (count + LANES - 1) // LANES * LANES):
         candidates.weights[position] = candidates.inverse_curvature[position] = 0
         candidates.gradient[position] = 0
     _mark_all_outside(candidates, count)
-    n_slots = n_rows = stalled_rounds = np.int64(0)
+    zero: Any = np.int64(0)  # a literal 0 would make Numba compile each callee twice
+    n_slots = n_rows = stalled_rounds = zero
     smallest_step = np.inf
-    is_first_round = True
     while True:
         n_support, largest_weight = _list_support(candidates, count)
         compute_gradient(source, column, candidates, count, n_support, settings)
@@ -151,22 +147,14 @@ def solve_column(
         max_step = _largest_step(candidates, count)
         stalled_rounds = 0 if max_step < smallest_step else stalled_rounds + 1
         smallest_step = min(smallest_step, max_step)
+        capacity = len(working.items)
         if (
             max_step < ACCEPT * threshold
             or n_updates >= settings.max_updates
-            or stalled_rounds == MAX_STALLED_ROUNDS
+            or stalled_rounds >= MAX_STALLED_ROUNDS * (1 + 2 * n_support // capacity)
         ):
             return n_updates, max_step, n_support
 
-        budget = settings.max_updates - n_updates
-        if dense_gram is not None and is_first_round and count == len(dense_gram):
-            is_first_round = False
-            n_updates += _descend_on_whole_rows(
-                dense_gram, candidates, n_support, settings.lambda_l2, AIM * threshold, budget
-            )
-            continue
-
-        capacity = len(working.items)
         if count > capacity and n_slots > capacity - capacity // 8:
             _mark_all_outside(candidates, count)
             n_slots = n_rows = 0
@@ -175,6 +163,7 @@ def solve_column(
         )
         _copy_in(candidates, working, n_slots)
         goal = max(AIM * threshold, EARLY_STOP * waiting_step)
+        budget = settings.max_updates - n_updates
         made, n_rows = _descend(source, working, n_slots, n_rows, settings.lambda_l2, goal, budget)
         n_updates += made
         for slot in range(n_slots):
@@ -313,7 +302,11 @@ def _descend(
     n_updates = 0
     slot, size = _move_and_choose(working, n_slots, working.gradient, np.float32(0))
     while size > goal and n_updates < budget:
-        change = _update(working, slot)
+        weight = working.weights[slot]
+        working.weights[slot] = max(
+            weight + working.gradient[slot] * working.inverse_curvature[slot], 0
+        )
+        change = working.weights[slot] - weight  # what float32 really made of the step
         if change == 0:
             break
         n_updates += 1
@@ -333,44 +326,18 @@ def _descend(
     return n_updates, n_rows
 
 
-@routine
-def _descend_on_whole_rows(
-    gram: Any, candidates: Candidates, n_support: int, lambda_l2: float, goal: float, budget: int
-) -> int:
-    """As `_descend`, on all items at once, for as long as that is cheaper. Returns the updates."""
-    n_updates = 0
-    item, size = _move_and_choose(candidates, len(gram), gram[0], np.float32(0))
-    while size > goal and n_updates < min(budget, WHOLE_ROW_UPDATES * (n_support + 1)):
-        n_support += candidates.weights[item] == 0
-        change = _update(candidates, item)
-        if change == 0:
-            break
-        n_updates += 1
-        candidates.gradient[item] -= lambda_l2 * change
-        item, size = _move_and_choose(candidates, len(gram), gram[item], change)
-    return n_updates
-
-
 @inlined
-def _update(state: Any, slot: Any) -> Any:
-    """Take the step. Returns the change that float32 really made, which may be none."""
-    weight = state.weights[slot]
-    state.weights[slot] = max(weight + state.gradient[slot] * state.inverse_curvature[slot], 0)
-    return state.weights[slot] - weight
-
-
-@inlined
-def _move_and_choose(state: Any, n_slots: int, row: Floats, change: Any) -> Any:
+def _move_and_choose(working: WorkingSet, n_slots: int, row: Floats, change: Any) -> Any:
     """Apply a weight's change to the gradient, and find the next largest step in the same pass."""
     factor = splat(-change)
     largest = splat(0)
     # Negated, so that the maximum picks the lowest slot on ties.
     slots = chosen = -lane_numbers()
     for first in range(0, n_slots, LANES):
-        gradient = multiply_add(factor, load(row, first), load(state.gradient, first))
-        store(state.gradient, first, gradient)
-        inverse_curvature = load(state.inverse_curvature, first)
-        size = abs(best_step(gradient, inverse_curvature, load(state.weights, first)))
+        gradient = multiply_add(factor, load(row, first), load(working.gradient, first))
+        store(working.gradient, first, gradient)
+        inverse_curvature = load(working.inverse_curvature, first)
+        size = abs(best_step(gradient, inverse_curvature, load(working.weights, first)))
         chosen = where_above(size, largest, slots, chosen)
         largest = maximum(size, largest)
         slots = slots - splat(LANES)

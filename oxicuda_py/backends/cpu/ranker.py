@@ -270,7 +270,7 @@ def _select_by_bound(
 
 
 @inlined
-def _exact_score(weights: Rows, histories: Rows, user: int, item: int) -> float:
+def _exact_score(weights: Rows, histories: Rows, user: int, item: int) -> Any:
     score = np.float32(0)
     for entry in span(histories, user):
         weight = find_entry(weights, histories.indices[entry], item)

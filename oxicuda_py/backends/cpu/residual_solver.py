@@ -101,7 +101,7 @@ def _solve_tiles(
             else:
                 n_candidates = _take_lane(design, tile, count, row - first, settings, candidates)
                 n_updates, max_step, n_support = solve_column(
-                    source, None, columns[row], candidates, n_candidates, working, settings, n_updates
+                    source, columns[row], candidates, n_candidates, working, settings, n_updates
                 )
                 append_support(solution.weights, row, candidates, n_support)
             solution.n_updates[row], solution.max_step[row] = n_updates, max_step

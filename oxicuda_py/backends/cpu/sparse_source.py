@@ -1,6 +1,6 @@
 """Gradients and rows of G computed from X itself, for greedy descent without a Gram matrix."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -125,7 +125,7 @@ def _fetch_row(source: SparseSource, item: int, others: Indices, row: Floats) ->
 
 
 @inlined
-def _head_entry(design: Design, head: int, other: int) -> float:
+def _head_entry(design: Design, head: int, other: int) -> Any:
     if other < len(design.among_head):
         return design.among_head[head, other]
     entry = find_entry(design.with_tail, other, head)

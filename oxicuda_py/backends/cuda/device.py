@@ -74,7 +74,7 @@ class Gpu:
         return array
 
     def upload(self, rows: Rows) -> DeviceRows:
-        return DeviceRows(*map(self.to_device, rows))
+        return DeviceRows(*map(self.to_device, (rows.indptr, rows.indices, rows.values)))
 
     def launch(
         self, kernel: str, grid: tuple[int, ...], threads: int, *args: Any, shared_bytes: int = 0

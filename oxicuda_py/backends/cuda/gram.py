@@ -23,10 +23,9 @@ def build_gram(gpu: Gpu, problem: Problem, limits: Limits) -> Array:
     return gram
 
 
-def narrow_gram(gpu: Gpu, gram: Array, limits: Limits) -> Array:
-    """Pack each row of counts into its own first half, and return all of G's memory as uint16."""
+def narrow_gram(gpu: Gpu, gram: Array, limits: Limits) -> None:
+    """Pack each row of counts, as 16-bit integers, into its own first half."""
     gpu.launch("gram.narrow", (len(gram),), limits.gram_threads, len(gram), gram.view(np.uint32))
-    return gram.view(np.uint16)
 
 
 def gram_bytes(problem: Problem, limits: Limits) -> int:

@@ -20,7 +20,7 @@ class GramSolver:
             self._kernel, self._gram = "slim_gram.solve_columns", build_gram(gpu, problem, limits)
             if problem.binary and problem.norms.max() <= limits.largest_narrow_count:
                 self._kernel = "slim_gram.solve_columns_narrow"
-                self._gram = narrow_gram(gpu, self._gram, limits)
+                narrow_gram(gpu, self._gram, limits)
             self._norms = upload_norms(gpu, problem)
 
     @staticmethod

@@ -1,0 +1,51 @@
+"""The weights that a warm fit starts from."""
+
+import numpy as np
+import scipy.sparse as sp
+
+from oxicuda_py.backends.problem import Problem
+from oxicuda_py.errors import InvalidConfig
+from oxicuda_py.host.jit import entry_point, index_at, span
+from oxicuda_py.host.rows import Doubles, Indices, Rows, offsets_of
+
+# How far a start may exceed the bound that every solution meets.
+WILD_FACTOR = 4
+
+
+def reindexed(weights: sp.csr_array, old_positions: np.ndarray) -> sp.csr_array:
+    """W for another list of items, each given by its old position, or −1 if it is new."""
+    known = np.flatnonzero(old_positions >= 0)
+    if not len(known):
+        raise InvalidConfig(
+            "init has no item id in common with the data. Give a model of the same catalogue, "
+            "or none."
+        )
+    ones = np.ones(len(known), np.float32)
+    pick = sp.csr_array(
+        (ones, (known, old_positions[known])), (len(old_positions), weights.shape[0])
+    )
+    return pick @ weights @ pick.T
+
+
+def without_wild_rows(start: Rows, columns: Indices, problem: Problem, lambda_l2: float) -> Rows:
+    """Start from zero where the weights are far too large, as those for another scale of X are.
+
+    Undoing them would leave their rounding errors in the solvers' float32 sums. A solution has
+    ‖Xw‖² + λ₂‖w‖² ≤ G_jj, and for X ≥ 0 also ‖Xw‖² ≥ Σ G_ii w_i².
+    """
+    energy = _energies(start, problem.norms, float(problem.nonnegative), lambda_l2)
+    tame = energy <= WILD_FACTOR * problem.norms[columns]
+    if tame.all():
+        return start
+    kept = np.repeat(tame, start.lengths)
+    return Rows(offsets_of(start.lengths * tame), start.indices[kept], start.values[kept])
+
+
+@entry_point
+def _energies(rows: Rows, norms: Doubles, share_of_norm: float, lambda_l2: float) -> Doubles:
+    energies = np.zeros(len(rows.indptr) - 1)
+    for row in range(len(energies)):
+        for entry in span(rows, row):
+            curvature = share_of_norm * norms[index_at(rows.indices, entry)] + lambda_l2
+            energies[row] += curvature * np.float64(rows.values[entry]) ** 2
+    return energies

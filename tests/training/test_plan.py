@@ -1,0 +1,104 @@
+"""The choice of solver, and the memory plan."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+import oxicuda_py as ox
+from bench.datasets import shaped_like
+from oxicuda_py.data.synthetic import catalogue
+from oxicuda_py.host import memory
+from tests.slim_checks import assert_optimal, each_solver
+
+ON_CPU = {"lambda_l1": 1, "lambda_l2": 10, "backend": "cpu", "n_threads": 2}
+
+
+def allocated_by(function):
+    """The peak bytes of the arrays and objects that it makes."""
+    tracemalloc.start()
+    try:
+        function()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_auto_takes_gram_for_dense_data_and_residual_for_sparse():
+    assert ox.SLIM(**ON_CPU).plan(shaped_like(3000, 1500, 300_000)).solver == "gram"
+    assert ox.SLIM(**ON_CPU).plan(catalogue(30_000)).solver == "residual"
+
+
+def test_auto_takes_the_slower_solver_when_the_faster_does_not_fit():
+    X = shaped_like(1500, 9000, 900_000).multiply(1.5).tocsr()
+    free = ox.SLIM(**ON_CPU).plan(X)
+    capped = ox.SLIM(**ON_CPU, memory_limit="300MB").plan(X)
+    assert (free.solver, capped.solver) == ("gram", "residual")
+    assert capped.memory_needed <= capped.memory_available == 300e6 < free.memory_needed
+
+
+def test_gram_rows_are_kept_only_where_there_are_best_sellers():
+    model = ox.SLIM(**ON_CPU, solver="residual")
+    assert "best-sellers" in str(model.plan(catalogue(30_000, skew=1)))
+    assert "best-sellers" not in str(model.plan(catalogue(30_000, skew=0)))
+
+
+def test_a_gram_matrix_of_a_million_items_is_refused_with_its_size(backend):
+    X = sp.eye_array(1_000_000, format="csr")
+    remedy = "cpu or cuda" if backend == "numpy" else "solver 'residual'"
+    with pytest.raises(ox.InsufficientMemory, match=rf"needs [248]\.0 TB of memory.*{remedy}"):
+        ox.SLIM(solver="gram", backend=backend).fit(X)
+
+
+def test_a_limit_that_nothing_fits_names_the_remedy():
+    with pytest.raises(ox.InsufficientMemory, match=r"1 kB is available\. Raise the memory limit"):
+        ox.SLIM(**ON_CPU, memory_limit=1000).fit(catalogue(500))
+
+
+@each_solver
+def test_a_fit_allocates_no_more_than_its_limit_and_a_plan_next_to_nothing(solver):
+    X = catalogue(8000)
+    model = ox.SLIM(**ON_CPU | {"n_threads": 8}, solver=solver).fit(X)
+    limit = 0.6 * model.plan(X).memory_needed
+    model.set_params(memory_limit=limit)
+    assert allocated_by(lambda: model.plan(X)) < limit / 20
+    assert allocated_by(lambda: model.fit(X)) < limit
+    assert_optimal(model, X, range(0, 8000, 199))
+
+
+def test_weights_that_outgrow_the_budget_stop_the_fit_and_top_k_is_the_remedy():
+    X = sp.block_diag([np.ones((2, 300), np.float32)] * 20, format="csr")
+    model = ox.SLIM(lambda_l1=0, lambda_l2=500, backend="cpu", memory_limit="95MB")
+    with pytest.raises(ox.InsufficientMemory, match=r"outgrew .* of 6,000 columns\. Set top_k"):
+        model.fit(X)
+    assert model.set_params(top_k=50).fit(X).weights_.nnz == 6000 * 50
+
+
+@pytest.mark.parametrize(
+    ("membership", "mount", "names"),
+    [
+        ("0::/pod/app", "", ("memory.max", "memory.current", "inactive_file")),
+        (
+            "5:cpu:/other\n4:memory:/pod/app",
+            "memory",
+            ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+        ),
+    ],
+    ids=["cgroup v2", "cgroup v1"],
+)
+def test_the_limits_of_a_container_and_of_its_ancestors(tmp_path, membership, mount, names):
+    (tmp_path / "proc/self").mkdir(parents=True)
+    (tmp_path / "proc/self/cgroup").write_text(membership)
+    for group, limit, usage in [("pod/app", 900, 300), ("pod", 1000, 800), ("", "max", 5000)]:
+        folder = tmp_path / "sys/fs/cgroup" / mount / group
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / names[0]).write_text(f"{limit}\n")
+        (folder / names[1]).write_text(f"{usage}\n")
+        (folder / "memory.stat").write_text(f"anon 7\n{names[2]} 50\n")
+    assert memory.container_headroom(tmp_path) == [650, 250]
+
+
+def test_the_plan_counts_on_no_more_than_a_container_has_free(monkeypatch):
+    monkeypatch.setattr(memory, "container_headroom", lambda: [200_000_000])
+    assert ox.SLIM(**ON_CPU).plan(catalogue(500)).memory_available < 200e6
