@@ -32,3 +32,26 @@ def peak_so_far() -> int:
 
 def _with_peak(function, args):
     return function(*args), peak_so_far()
+
+
+def best_of(run, most_runs=5, budget_seconds=15.0):
+    """`run()` gives a result and its seconds. Repeat it while time lasts, and keep the least."""
+    result, seconds = run()
+    times = [seconds]
+    while len(times) < most_runs and sum(times) < budget_seconds:
+        del result  # or two would count towards the peak memory
+        result, seconds = run()
+        times.append(seconds)
+    return result, min(times)
+
+
+def in_turns(runs, most_rounds=9, budget_seconds=25.0):
+    """The least seconds of each run. They take turns, so that a slow spell falls on all."""
+    rounds = []
+    while len(rounds) < most_rounds and sum(map(sum, rounds)) < budget_seconds:
+        rounds.append([run()[1] for run in runs])
+    return [min(times) for times in zip(*rounds, strict=True)]
+
+
+def rounded(number: float, digits: int = 3) -> float:
+    return float(f"{number:.{digits}g}")

@@ -73,6 +73,17 @@ def fit_elastic_net(X, l1, l2, n_threads, columns):
     ), seconds
 
 
+def implicit_ranking(X, weights, k):
+    """A call that gives the best k scores by implicit's item-item model, and the seconds."""
+    from implicit.nearest_neighbours import ItemItemRecommender, NearestNeighboursScorer
+
+    model = ItemItemRecommender()
+    model.similarity = sp.csr_matrix(weights, dtype=np.float64)
+    model.scorer = NearestNeighboursScorer(model.similarity)
+    histories = sp.csr_matrix(X, dtype=np.float64)
+    return lambda: timed(lambda: model.recommend(np.arange(X.shape[0]), histories, N=k)[1])
+
+
 PEERS = {"irspack": fit_irspack, "lenskit": fit_lenskit}
 
 

@@ -1,5 +1,6 @@
 """The manual's examples run, and its links lead somewhere."""
 
+import json
 import re
 import shlex
 from pathlib import Path
@@ -8,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from bench import report
 from oxicuda_py.cli import main
 from oxicuda_py.data.synthetic import catalogue
 
@@ -58,3 +60,10 @@ def test_the_links_lead_to_files_and_headings(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
             assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize("page", report.PAGES, ids=lambda page: page.name)
+def test_the_tables_of_figures_are_those_of_the_recorded_run(page):
+    results = json.loads(report.RESULTS.read_text("utf-8"))
+    assert report.SLOT.search(page.read_text("utf-8"))
+    assert report.filled(page, results) == page.read_text("utf-8")

@@ -5,7 +5,7 @@ Any other history keeps a list of the items that it touches, and visits only tho
 best-sellers, whose rows of W are long and mostly tiny, a bound skips the tiny part.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp

@@ -74,7 +74,7 @@ class Gpu:
         return array
 
     def upload(self, rows: Rows) -> DeviceRows:
-        return DeviceRows(*map(self.to_device, (rows.indptr, rows.indices, rows.values)))
+        return DeviceRows(*(self.to_device(np.asarray(part)) for part in rows))
 
     def launch(
         self, kernel: str, grid: tuple[int, ...], threads: int, *args: Any, shared_bytes: int = 0

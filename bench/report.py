@@ -1,0 +1,197 @@
+"""Fills the tables and the chart of the performance page from results/cpu.json."""
+
+import json
+import re
+from pathlib import Path
+
+from oxicuda_py.host.memory import format_bytes
+
+ROOT = Path(__file__).resolve().parent.parent
+RESULTS = ROOT / "bench" / "results" / "cpu.json"
+PAGES = (ROOT / "README.md", ROOT / "docs" / "performance.md")
+CHART = ROOT / "docs" / "images" / "performance.png"
+SLOT = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+NAMES = {"irspack": "irspack", "lenskit": "LensKit", "scikit-learn": "scikit-learn"}
+
+
+def work(row):
+    return f"{row['data']} ({row['l1']:g}, {row['l2']:g})"
+
+
+def seconds(key):
+    return lambda row: f"{row[key]:,g} s"
+
+
+def peak(row):
+    return format_bytes(row["peak_bytes"])
+
+
+def speedup(row):
+    return "not the same answer" if row["speedup"] is None else f"{row['speedup']:.3g}×"
+
+
+def verdict(row):
+    must, aim, reached = row.get("must", row.get("target")), row.get("aim"), row["speedup"] or 0
+    if reached < must:
+        return f"**misses {must:g}×**"
+    if aim is None or reached >= aim:
+        return f"meets {aim or must:g}×"
+    return f"meets {must:g}×, not {aim:g}×"
+
+
+def of_peer(name, show):
+    return lambda row: show(row["peers"][name]) if name in row["peers"] else "not run"
+
+
+def excess(row):
+    return f"{row['excess']:+.1e}"
+
+
+def fastest_peer(row):
+    name = row["fastest_peer"]
+    return f"{row['peers'][name]['seconds']:g} s, {NAMES[name]}"
+
+
+def field(key, pattern=""):
+    return lambda row: format(row[key], pattern)
+
+
+WORK = {"Data (λ₁, λ₂)": work}
+OURS = {"oxicuda_py": seconds("seconds")}
+OUTCOME = {"Speed-up": speedup, "Target": verdict}
+# For each table: its section of the results, and its columns.
+TABLES = {
+    "headline": ("fits", WORK | OURS | {"Fastest peer": fastest_peer, "Speed-up": speedup}),
+    "fits": (
+        "fits",
+        WORK | OURS | {NAMES[name]: of_peer(name, seconds("seconds")) for name in NAMES} | OUTCOME,
+    ),
+    "answers": (
+        "fits",
+        WORK
+        | {"Our objective": field("objective", ",.2f")}
+        | {f"Against {NAMES[name]}": of_peer(name, excess) for name in NAMES},
+    ),
+    "memory": (
+        "fits",
+        WORK
+        | {"oxicuda_py": peak}
+        | {NAMES[name]: of_peer(name, peak) for name in ("irspack", "lenskit")},
+    ),
+    "threads": ("threads", WORK | {"One": seconds("one"), "Two": seconds("two")} | OUTCOME),
+    "ranking": (
+        "ranking",
+        WORK
+        | {"`top_k`": field("top_k")}
+        | OURS
+        | {"implicit": seconds("implicit_seconds")}
+        | OUTCOME,
+    ),
+    "solvers": (
+        "solvers",
+        WORK
+        | {"`gram`": seconds("gram"), "`residual`": seconds("residual"), "`auto`": field("auto")},
+    ),
+    "stages": (
+        "stages",
+        {"Data": field("data"), "Backend": field("backend"), "Stage": field("stage")}
+        | {"Time": seconds("seconds")},
+    ),
+    "first_call": (
+        "first_call",
+        {"Solver": field("solver"), "After an install": seconds("compiling")}
+        | {"From then on": seconds("cached")},
+    ),
+    "scaling": (
+        "scaling",
+        {"Generated catalogue": field("catalogue"), "λ₁": field("l1", "g")}
+        | {name.title(): field(name, ",") for name in ("items", "entries", "weights")}
+        | {"Fit": seconds("seconds"), "Top 10 of all": seconds("ranking_seconds"), "Peak": peak},
+    ),
+    "warm": (
+        "warm",
+        WORK
+        | {"Cold": seconds("cold_seconds"), "Warm": seconds("seconds")}
+        | {"Share of the updates": field("updates", ".0%"), "Objective against cold": excess},
+    ),
+    "tuning": (
+        "tuning",
+        {"Data": field("data"), "Trials": field("trials"), "In the search": seconds("seconds")}
+        | {"From cold": seconds("cold_seconds")}
+        | OUTCOME,
+    ),
+    "tuned": (
+        "tuned",
+        {"Data": field("data"), "Trials": field("trials"), "With the refit": seconds("seconds")}
+        | {"λ₁": field("lambda_l1", "g"), "λ₂": field("lambda_l2", "g")}
+        | {"Recall@20": field("recall"), "NDCG@20": field("ndcg")},
+    ),
+    "reading": (
+        "reading",
+        {"Rows": field("rows", ",")}
+        | OURS
+        | {"Peak, GB": field("peak_gb"), "pandas": seconds("pandas_seconds")}
+        | {"Its peak, GB": field("pandas_peak_gb"), "Speed-up": speedup},
+    ),
+    "ridge": (
+        "ridge",
+        {"Workload": field("workload"), "Method": field("method")}
+        | OURS
+        | {"scikit-matter": seconds("skmatter_seconds")}
+        | OUTCOME,
+    ),
+    "ease": (
+        "ease",
+        {"Data": field("data"), "λ₂": field("lambda_l2"), "Fit": seconds("seconds"), "Peak": peak}
+        | {"Recall@20": field("recall"), "NDCG@20": field("ndcg")},
+    ),
+}
+
+
+def table(name, results):
+    if name == "machine":
+        versions = ", ".join(
+            f"{package} {number}" for package, number in results["versions"].items()
+        )
+        return "{processor}, {threads} threads. ".format(**results["machine"]) + f"{versions}.\n"
+    section, columns = TABLES[name]
+    if section not in results:
+        return "Not measured.\n"
+    cells = ([show(row) for show in columns.values()] for row in results[section])
+    return "".join(f"| {' | '.join(row)} |\n" for row in (columns, ["---"] * len(columns), *cells))
+
+
+def filled(page, results):
+    text = page.read_text("utf-8")
+    return SLOT.sub(lambda slot: slot[1] + table(slot[2], results) + slot[3], text)
+
+
+def draw_chart(fits, n_threads):
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(8, 1.2 + 0.5 * len(fits)), layout="constrained")
+    panel = figure.subplots()
+    labels = [work(row) for row in fits]
+    panel.plot([row["seconds"] for row in fits], labels, "o", markersize=9, label="oxicuda_py")
+    for (name, title), marker in zip(NAMES.items(), "s^x", strict=True):
+        times = [row["peers"].get(name, {}).get("seconds") for row in fits]
+        panel.plot(times, labels, marker, label=title + " (from a sample)" * (marker == "x"))
+    panel.set(xscale="log", xlabel=f"Seconds for a whole fit on {n_threads} threads")
+    panel.xaxis.set_major_formatter("{x:,g}")
+    panel.invert_yaxis()
+    panel.grid(alpha=0.25)
+    panel.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside upper center", ncols=4, frameon=False)
+    figure.savefig(CHART, dpi=120)
+
+
+def main():
+    results = json.loads(RESULTS.read_text("utf-8"))
+    for page in PAGES:
+        page.write_text(filled(page, results), "utf-8")
+    if "fits" in results:
+        draw_chart(results["fits"], results["machine"]["threads"])
+
+
+if __name__ == "__main__":
+    main()
