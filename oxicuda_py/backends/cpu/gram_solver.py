@@ -156,7 +156,7 @@ def _compute_gradient(
     # Late rounds move few weights, and only their rows are read. `sums` takes one term a round
     # from each, however often it was updated, so it does not drift as the descent's gradient does.
     sums, real = source.sums, source.sums.dtype.type
-    moved = _list_moved(source, candidates, count)
+    moved = source.moved[: _list_moved(source, candidates, count)]
     # A list of allowed items never has the column itself, so a full list is 0…n−1.
     if count == len(source.gram):
         _subtract_whole_rows(source, candidates, moved)
@@ -172,7 +172,7 @@ def _compute_gradient(
 
 
 @inlined
-def _list_moved(source: DenseGram, candidates: Candidates, count: int) -> Indices:
+def _list_moved(source: DenseGram, candidates: Candidates, count: int) -> int:
     n_moved = 0
     for first in range(0, count, LANES):
         changes = load(candidates.weights, first) - load(source.applied, first)
@@ -181,7 +181,7 @@ def _list_moved(source: DenseGram, candidates: Candidates, count: int) -> Indice
             source.moved[n_moved] = first + lowest_bit(differing)
             n_moved += 1
             differing &= differing - 1
-    return source.moved[:n_moved]
+    return n_moved
 
 
 @routine
