@@ -10,8 +10,8 @@ import pandas as pd
 import pytest
 
 from bench import report
+from bench.datasets import shaped_like
 from oxicuda_py.cli import main
-from oxicuda_py.data.synthetic import catalogue
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -30,7 +30,7 @@ def examples(page):
 
 def write_ratings():
     rng = np.random.default_rng(0)
-    users, items = catalogue(1000).nonzero()
+    users, items = shaped_like(600, 400, 30_000).nonzero()
     ratings = pd.DataFrame({"user": users, "item": items, "rating": rng.integers(1, 6, len(users))})
     ratings["timestamp"] = 1_700_000_000 + rng.permutation(len(users))
     ratings.to_csv("ratings.csv", index=False)

@@ -103,10 +103,10 @@ class Backend(Protocol):
         """`n_head` is the number of best-sellers whose Gram rows the residual solver keeps."""
 
     def gram(self, problem: Problem) -> Any:
-        """XᵀX as a whole, C-contiguous float32 array of `algebra.xp`, which the caller owns.
+        """XᵀX as a whole, C-contiguous float32 array of `algebra.xp`, which the caller owns."""
 
-        It takes no more than `footprint(problem, "gram", 0, 0).shared` plus 2 bytes an entry of G.
-        """
+    def gram_bytes(self, problem: Problem) -> int:
+        """The most memory that `gram` takes."""
 
     def ranker(self, weights: sp.csr_array | Floats) -> Ranker:
         """From sparse weights with ascending indices, or dense C-contiguous ones."""

@@ -116,8 +116,7 @@ class ReferenceBackend:
     def footprint(
         self, problem: Problem, solver: Solver, n_head: int, head_entries: int
     ) -> Footprint:
-        sparse_product = 16 * int(problem.candidate_bounds.sum())
-        return Footprint(8 * problem.n_items**2 + sparse_product, 64 * problem.n_items, 1)
+        return Footprint(self.gram_bytes(problem) + 4 * problem.n_items**2, 64 * problem.n_items, 1)
 
     def prepare(
         self, problem: Problem, solver: Solver, n_head: int, n_workers: int
@@ -126,6 +125,9 @@ class ReferenceBackend:
 
     def gram(self, problem: Problem) -> Floats:
         return _sparse_gram(problem).astype(np.float32).toarray()
+
+    def gram_bytes(self, problem: Problem) -> int:
+        return 4 * problem.n_items**2 + 24 * int(problem.candidate_bounds.sum())
 
     def ranker(self, weights: sp.csr_array | Floats) -> ReferenceRanker:
         return ReferenceRanker(weights)

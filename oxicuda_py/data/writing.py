@@ -26,6 +26,8 @@ _COMPRESSORS: dict[str, Any] = {
     ".bz2": partial(bz2.BZ2File, mode="wb"),
     ".xz": partial(lzma.LZMAFile, mode="wb"),
 }
+# Ctrl-C waits for a write, and xz takes about a second for a megabyte.
+_WRITE_BYTES = 1 << 18
 _PARQUET = (".parquet", ".pq")
 _NOT_WRITTEN = (".xlsx", ".xls", ".ods", ".json", ".jsonl", ".npz", ".npy", ".zip", ".zst", ".lz4")
 # A spreadsheet runs a cell that starts like this, unless it is a plain number.
@@ -56,7 +58,10 @@ def write_table(
             return
         if name.suffix in _COMPRESSORS:
             file, name = stack.enter_context(_COMPRESSORS[name.suffix](file)), Path(name.stem)
-        file.writelines(csv_chunks(frames, "\t" if name.suffix == ".tsv" else ",", raw_ids=raw_ids))
+        for chunk in csv_chunks(frames, "\t" if name.suffix == ".tsv" else ",", raw_ids=raw_ids):
+            file.writelines(
+                chunk[at : at + _WRITE_BYTES] for at in range(0, len(chunk), _WRITE_BYTES)
+            )
 
 
 def csv_chunks(

@@ -161,12 +161,9 @@ class EASE(Recommender):
         n = problem.n_items
         matrix = 4 * n * n
         n_workers = backend.n_threads if backend.on_host else 1
-        gram = backend.footprint(problem, "gram", 0, 0)
-        # SLIM's G, which the footprint counts, may have only 16 bits an entry.
-        building = max(gram.shared, matrix) + gram.per_worker * min(n_workers, gram.max_workers)
         inverting = matrix + workspace_bytes(backend.algebra, n, n_workers)
         finishing = matrix + _BYTES_PER_KEPT_WEIGHT * n * min(top_k or 0, n - 1)  # on the host
-        needed = max(building, inverting, finishing if backend.on_host else 0)
+        needed = max(backend.gram_bytes(problem), inverting, finishing if backend.on_host else 0)
         available = memory_budget(backend, self.memory_limit)
         what = f"EASE on {n:,} items"
         require_memory(needed, available, what, _MEMORY_REMEDY)

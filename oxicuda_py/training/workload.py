@@ -30,6 +30,7 @@ class ResidualWork(NamedTuple):
     candidates: float
     user_entries: float  # in the candidates' lists of users
     head_entries: float  # between the tail's candidates and the head
+    linked_entries: float  # those of them whose head item is a candidate too
     head_pairs: float
 
 
@@ -48,9 +49,9 @@ class Costs(NamedTuple):
 
 
 # For one thread, fitted to whole fits on real and generated data.
-HOST_COSTS = Costs(GramWork(9, 260, 0.9), ResidualWork(2, 170, 36, 55, 10), TILE)
+HOST_COSTS = Costs(GramWork(9, 260, 0.9), ResidualWork(2, 170, 36, 8, 47, 10), TILE)
 # For a whole GPU, from its memory bandwidth and the bytes moved. Not measured.
-DEVICE_COSTS = Costs(GramWork(0.01, 5, 0.01), ResidualWork(0.02, 3, 0.15, 0.05, 0.02), 1)
+DEVICE_COSTS = Costs(GramWork(0.01, 5, 0.01), ResidualWork(0.02, 3, 0.15, 0.05, 0.05, 0.02), 1)
 OVERHEAD_SECONDS = 0.001
 
 
@@ -125,6 +126,7 @@ class _Bands:
             self._screening,
             float(tiles @ candidates.sum(axis=1)),
             float(tiles @ tails @ self._users),
+            float(tiles @ tails @ self._meet @ (self._sizes * in_head)),
             float(tiles @ (tails @ self._meet * heads).sum(axis=1)),
             float(tiles @ heads.sum(axis=1) ** 2),
         )

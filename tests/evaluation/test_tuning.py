@@ -8,6 +8,7 @@ import pytest
 from sklearn.base import clone
 
 import oxicuda_py as ox
+from bench.datasets import shaped_like
 from oxicuda_py.evaluation import search
 from oxicuda_py.evaluation.metrics import METRICS
 
@@ -15,9 +16,11 @@ PENALTIES = ["lambda_l1", "lambda_l2"]
 
 
 def clustered(n_users=300, n_items=60, seed=0):
+    """The values all differ, since rounding would break the ties between the scores of ones."""
     rng = np.random.default_rng(seed)
     alike = np.arange(n_users)[:, np.newaxis] % 6 == np.arange(n_items) % 6
-    return ox.Interactions(rng.random((n_users, n_items)) < np.where(alike, 0.35, 0.04))
+    present = rng.random((n_users, n_items)) < np.where(alike, 0.35, 0.04)
+    return ox.Interactions(present * rng.uniform(0.9, 1.1, present.shape))
 
 
 DATA = clustered()
@@ -44,17 +47,15 @@ def test_the_best_trial_is_refitted_on_all_the_data(result):
 
 
 def test_a_trial_scores_what_a_cold_fit_does():
-    data = DATA.matrix.copy()
-    data.data = np.random.default_rng(0).uniform(1, 2, data.nnz)  # or rounding would break ties
-    train, test = ox.split(data, seed=0)
-    for trial in ox.tune(ox.SLIM(tol=1e-6), data, k=5).trials.to_dict("records"):
+    train, test = ox.split(DATA, seed=0)
+    for trial in ox.tune(ox.SLIM(tol=1e-6), DATA, k=5).trials.to_dict("records"):
         cold = ox.SLIM(tol=1e-6, **{name: trial[name] for name in PENALTIES}).fit(train)
         assert ox.evaluate(cold, train, test, k=5)["ndcg"] == pytest.approx(trial["ndcg"], abs=1e-4)
 
 
 @pytest.mark.parametrize("model", [ox.SLIM(), ox.EASE(lambda_l2=1)])
 def test_tuning_beats_a_small_penalty_on_unseen_data(model):
-    train, test = ox.split(clustered(400, 300), seed=1)
+    train, test = ox.split(ox.Interactions(shaped_like(600, 400, 30_000)), seed=1)
     tuned = ox.tune(model, train, k=5).model
     assert type(tuned) is type(model) and not hasattr(model, "weights_")
     untuned = clone(model).fit(train)
@@ -153,6 +154,7 @@ def test_ease_holds_one_dense_matrix_at_a_time(monkeypatch):
     assert len(ox.tune(ox.EASE(), DATA, k=5).trials) + 1 == len(fitted)
 
 
+@pytest.mark.filterwarnings("ignore:The best")
 def test_a_trial_that_cannot_be_fitted_is_skipped():
     twins, validation = (np.tile(part.matrix.toarray(), 2) for part in ox.split(DATA))
     with pytest.warns(ox.RecsysWarning, match="Skipped 1 of the trials.*lambda_l2=1e-09"):

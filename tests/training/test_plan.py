@@ -31,7 +31,7 @@ def test_auto_takes_gram_for_dense_data_and_residual_for_sparse():
 
 
 def test_auto_takes_the_slower_solver_when_the_faster_does_not_fit():
-    X = shaped_like(1500, 9000, 900_000).multiply(1.5).tocsr()
+    X = 1.5 * shaped_like(20_000, 7000, 2_000_000)
     free = ox.SLIM(**ON_CPU).plan(X)
     capped = ox.SLIM(**ON_CPU, memory_limit="300MB").plan(X)
     assert (free.solver, capped.solver) == ("gram", "residual")
@@ -41,7 +41,8 @@ def test_auto_takes_the_slower_solver_when_the_faster_does_not_fit():
 def test_gram_rows_are_kept_only_where_there_are_best_sellers():
     model = ox.SLIM(**ON_CPU, solver="residual")
     assert "best-sellers" in str(model.plan(catalogue(30_000, skew=1)))
-    assert "best-sellers" not in str(model.plan(catalogue(30_000, skew=0)))
+    even = sp.random_array((20_000, 10_000), density=1e-3, rng=0) > 0
+    assert "best-sellers" not in str(model.plan(even))
 
 
 def test_a_gram_matrix_of_a_million_items_is_refused_with_its_size(backend):

@@ -36,7 +36,7 @@ class CpuBackend:
         per_thread = greedy.scratch_bytes(n_items)
         if solver == "gram":
             shared = n_items * padded(n_items) * gram.compact_dtype(problem).itemsize
-            shared += 16 * problem.n_entries  # the part of X that is left to the sparse product
+            shared += gram.shared_bytes(problem)
             per_thread += gram.scratch_bytes(problem)
         else:
             shared = HeadRows.peak_bytes(n_head, head_entries)
@@ -51,6 +51,10 @@ class CpuBackend:
 
     def gram(self, problem: Problem) -> Floats:
         return gram.build_gram(problem, np.dtype(np.float32), problem.n_items, self.n_threads)
+
+    def gram_bytes(self, problem: Problem) -> int:
+        scratch = gram.shared_bytes(problem) + self.n_threads * gram.scratch_bytes(problem)
+        return 4 * problem.n_items**2 + scratch
 
     def ranker(self, weights: sp.csr_array | Floats) -> CpuRanker:
         return CpuRanker(weights)

@@ -30,6 +30,11 @@ def compact_dtype(problem: Problem) -> np.dtype:
     return np.dtype(np.uint16 if counts_fit else np.float32)
 
 
+def shared_bytes(problem: Problem) -> int:
+    """For the part of X that is left to the sparse product."""
+    return 16 * problem.n_entries
+
+
 def scratch_bytes(problem: Problem) -> int:
     """Per thread."""
     return problem.n_users * PANEL * _panel_dtype(problem).itemsize + 20 * problem.n_items

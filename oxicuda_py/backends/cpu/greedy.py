@@ -38,7 +38,7 @@ MIN_ADMITTED = 64
 # While violators wait outside the working set, descent stops at this share of the largest step.
 EARLY_STOP = 0.03
 # float32 cannot always reach a very small `tol`. Give up after this many rounds with no new best,
-# for each working set that the support would fill.
+# or more where the support takes turns in the working set.
 MAX_STALLED_ROUNDS = 50
 
 
@@ -139,7 +139,7 @@ def solve_column(
     _mark_all_outside(candidates, count)
     zero: Any = np.int64(0)  # a literal 0 would make Numba compile each callee twice
     n_slots = n_rows = stalled_rounds = zero
-    smallest_step = np.inf
+    smallest_step, capacity = np.inf, len(working.items)
     while True:
         n_support, largest_weight = _list_support(candidates, count)
         compute_gradient(source, column, candidates, count, n_support, settings)
@@ -147,11 +147,10 @@ def solve_column(
         max_step = _largest_step(candidates, count)
         stalled_rounds = 0 if max_step < smallest_step else stalled_rounds + 1
         smallest_step = min(smallest_step, max_step)
-        capacity = len(working.items)
         if (
             max_step < ACCEPT * threshold
             or n_updates >= settings.max_updates
-            or stalled_rounds >= MAX_STALLED_ROUNDS * (1 + 2 * n_support // capacity)
+            or stalled_rounds >= MAX_STALLED_ROUNDS * (1 + 4 * n_support // capacity)
         ):
             return n_updates, max_step, n_support
 
@@ -218,7 +217,7 @@ def _admit(
     capacity = len(working.items)
     if count <= capacity or n_support <= capacity - capacity // 4:
         for k in range(n_support):
-            if candidates.outside[candidates.support[k]]:
+            if candidates.outside[candidates.support[k]] and n_slots < capacity:
                 n_slots = _take_slot(candidates, candidates.support[k], working, n_slots)
 
     highest = splat(0)
@@ -227,18 +226,21 @@ def _admit(
         priority = where_above(step, splat(least_step), step, splat(0))
         store(candidates.priority, first, priority)
         highest = maximum(highest, priority)
-    quota = min(max(MIN_ADMITTED, n_support), capacity - n_slots)
-    cut = splat(_cut_for_quota(candidates.priority, count, largest_lane(highest), quota))
+    quota = max(MIN_ADMITTED, n_support)
+    if count > capacity:
+        quota = min(quota, (capacity - n_slots) * 4 // 5)  # the cut may let a quarter more through
+    cut = _cut_for_quota(candidates.priority, count, largest_lane(highest), quota)
 
     waiting = splat(0)
     for first in range(0, count, LANES):
-        chosen = lanes_above(load(candidates.priority, first), cut)
+        chosen = lanes_above(load(candidates.priority, first), splat(cut))
         while chosen and n_slots < capacity:
             n_slots = _take_slot(candidates, first + lowest_bit(chosen), working, n_slots)
             chosen &= chosen - 1
     for first in range(0, count, LANES):
         waiting = maximum(waiting, _step_sizes(candidates, first) * load(candidates.outside, first))
-    waiting_step = largest_lane(waiting)
+    # Ties can fill the set and leave a far larger step out, which must not stop the admitted.
+    waiting_step = min(largest_lane(waiting), cut)
     return n_slots, waiting_step if waiting_step > least_step else 0.0
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from oxicuda_py.backends.cuda import limits as known_limits
-from oxicuda_py.backends.cuda.gram import build_gram
+from oxicuda_py.backends.cuda.gram import build_gram, gram_bytes
 from oxicuda_py.backends.cuda.gram_solver import GramSolver
 from oxicuda_py.backends.cuda.ranker import CudaRanker
 from oxicuda_py.backends.cuda.residual_solver import ResidualSolver
@@ -55,6 +55,9 @@ class CudaBackend:
     def gram(self, problem: Problem) -> Array:
         with self.gpu.active():
             return build_gram(self.gpu, problem, self.limits)
+
+    def gram_bytes(self, problem: Problem) -> int:
+        return gram_bytes(problem, self.limits)
 
     def ranker(self, weights: sp.csr_array | Floats) -> CudaRanker:
         return CudaRanker(self.gpu, weights, self.limits)
