@@ -78,7 +78,7 @@ def implicit_ranking(X, weights, k):
     from implicit.nearest_neighbours import ItemItemRecommender, NearestNeighboursScorer
 
     model = ItemItemRecommender()
-    model.similarity = sp.csr_matrix(weights, dtype=np.float64)
+    model.similarity = sp.csr_matrix(weights, dtype=np.float64, copy=True)
     model.scorer = NearestNeighboursScorer(model.similarity)
     histories = sp.csr_matrix(X, dtype=np.float64)
     return lambda: timed(lambda: model.recommend(np.arange(X.shape[0]), histories, N=k)[1])
