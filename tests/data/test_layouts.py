@@ -1,30 +1,16 @@
 """A file as people save it reads like a clean one, or the error names the cause."""
 
-import bz2
 import csv
-import gzip
 import io
-import lzma
-import os
-import zipfile
 
-import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import oxicuda_py as ox
 from oxicuda_py.data.reading import sources
+from tests.data.samples import BODY, CLEAN, EXPECTED, each_line
 from tests.data.views import entries, times
-
-CLEAN = "user,item,rating\nu1,a,4.5\nu1,b,3\nu2,a,1\nu3,é,2\n"
-BODY = CLEAN.split("\n", 1)[1]
-EXPECTED = {("u1", "a"): 4.5, ("u1", "b"): 3, ("u2", "a"): 1, ("u3", "é"): 2}
-
-
-def each_line(text, change):
-    return "".join(change(line) + "\n" for line in text.splitlines())
-
 
 SPELLINGS = {
     "commas": lambda text: text,
@@ -223,75 +209,6 @@ def test_a_long_unused_field_is_no_obstacle(read):
     assert entries(read(text)) == EXPECTED
 
 
-def zipped(**members):
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, content in members.items():
-            archive.writestr(name, content)
-    return buffer.getvalue()
-
-
-@pytest.mark.parametrize(
-    ("suffix", "compress"),
-    [
-        ("gz", gzip.compress),
-        ("GZ", gzip.compress),
-        ("bz2", bz2.compress),
-        ("xz", lzma.compress),
-        ("zst", lambda content: pa.compress(content, "zstd", asbytes=True)),
-        ("lz4", lambda content: pa.compress(content, "lz4", asbytes=True)),
-        ("zip", lambda content: zipped(**{"r.csv": content, "__MACOSX/._r.csv": "x"})),
-    ],
-)
-def test_compressed_files_are_read_whole_or_not_at_all(read, suffix, compress):
-    content = compress(CLEAN.encode())
-    assert entries(read(content, f"r.csv.{suffix}")) == EXPECTED
-    with pytest.raises(ox.InvalidData, match="cut short"):
-        read(content[:-9], f"r.csv.{suffix}")
-
-
-@pytest.mark.parametrize(
-    ("name", "content", "remedy"),
-    [
-        ("r.zip", zipped(ratings=CLEAN, movies=CLEAN), "ratings, movies.*Unpack"),
-        ("r.xlsx", zipped(sheet=""), "Save the sheet as CSV"),
-        ("r.tar.gz", b"", "Unpack"),
-        ("r.npz", zipped(weights="x"), "save_npz"),
-        ("r.npz", b"PK", "save_npz"),
-        ("r.parquet", b"PAR1", "not a whole Parquet file"),
-    ],
-    ids=lambda value: value if isinstance(value, str) else "",
-)
-def test_other_kinds_of_file_get_a_remedy(read, name, content, remedy):
-    with pytest.raises(ox.InvalidData, match=remedy):
-        read(content, name)
-
-
-@pytest.mark.skipif(not os.path.isdir("/dev/fd"), reason="pipes have no paths here")  # noqa: PTH112
-def test_a_pipe_is_read_once():
-    reader, writer = os.pipe()
-    os.write(writer, CLEAN.encode())
-    os.close(writer)
-    assert entries(ox.read_interactions(f"/dev/fd/{reader}")) == EXPECTED
-    os.close(reader)
-
-
-@pytest.mark.parametrize("text", ["", "\n\n", "user,item\n", "user,item\n,\n"])
-def test_a_file_without_rows_has_no_users(read, text):
-    with pytest.raises(ox.InvalidNumUsers):
-        read(text)
-
-
-def test_limits_stop_the_reading(read, monkeypatch):
-    monkeypatch.setattr(sources, "BLOCK_CHARACTERS", 100)
-    monkeypatch.setattr(sources, "MAX_LINE_CHARACTERS", 100)
-    with pytest.raises(ox.InvalidData, match="limit of 100 characters"):
-        read("u," + "x" * 300)
-    monkeypatch.setattr(sources, "free_host_memory", lambda: 3000)
-    with pytest.raises(ox.InsufficientMemory, match="unpacks to over 1 kB"):
-        read(gzip.compress(BODY.encode() * 1000), "r.gz")
-
-
 @pytest.mark.parametrize(
     "options",
     [
@@ -314,76 +231,6 @@ def test_limits_stop_the_reading(read, monkeypatch):
 def test_bad_options_are_named(read, options):
     with pytest.raises(ox.InvalidConfig, match=next(iter(options))):
         read(CLEAN, **options)
-
-
-LISTS = "0 10 11 12 13\n1 11\n2\n3 12 10 14\n4 13 10\n"
-LISTED = {(user, item): 1 for user, *items in map(str.split, LISTS.splitlines()) for item in items}
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        LISTS,
-        LISTS.replace("\n", " \r\n"),
-        LISTS.replace(" ", "\t"),
-        LISTS.replace(" ", ","),
-        each_line(LISTS, lambda line: ",".join([*line.split(), "", "", "", ""][:5])),
-        each_line(LISTS, lambda line: line.replace(" ", "\t", 1)),
-        "Training check-ins\n\n" + LISTS,
-        "user items\n" + LISTS,
-        "user item item item\n" + LISTS,
-        "# a note\n" + LISTS + "# another\n",
-        "2\n" + LISTS.replace("\n2\n", "\n"),
-    ],
-)
-def test_a_line_per_user(read, text):
-    try:
-        data = read(text)
-    except ox.InvalidData as error:
-        assert "format='lists'" in str(error)
-        assert "\t10 " in text or "user item item" in text
-        data = read(text, format="lists")
-    assert entries(data) == LISTED
-    assert data.user_ids.tolist() == list("01234")
-
-
-@pytest.mark.parametrize(
-    ("text", "n_as_lists"),
-    [
-        ("1 10 5\n2 20 3\n3 30 4\n", 6),
-        ("u1 a b\nu2 b c\n", 4),
-        ("1 10 11 12\n2 20 21 22\n", 6),
-        ("1 2 3 4 5 6\n2 3 4 5 6 7\n", 10),
-        ("1\t10 11\n2\t12 13 14\n", 5),
-        ("1 10 5\n2 20\n3 30 4\n", 5),
-        ("1 10 5\n1 20\n2 30 4 8\n2 40 7 6 9\n", 10),
-        ("".join(f"{n} {n + 500} {n + 900}\n" for n in range(99)) + "99 1 2 3 4\n", 202),
-    ],
-)
-def test_lists_that_could_be_a_table_are_never_guessed(read, text, n_as_lists):
-    with pytest.raises(ox.InvalidData, match="format='lists'"):
-        read(text)
-    assert read(text, format="lists").matrix.nnz == n_as_lists
-
-
-def test_a_table_with_one_line_per_user_is_known_by_its_ratings(read):
-    data = read("".join(f"{n} {n + 100} {n % 5 + 1}\n" for n in range(40)))
-    assert entries(data) == {(str(n), str(n + 100)): n % 5 + 1 for n in range(40)}
-    assert entries(read("1 10 5\n2 20 3\n", format="table")) == {("1", "10"): 5, ("2", "20"): 3}
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "1 10 5\n1 11\n2 10 3\n2 12 4\n",
-        "1 10 5 881250949\n2 11 4\n3 12\n4 13 1 881250950\n",
-        "user item rating\n1 10 5\n2 11\n3 12 4 x\n",
-        "1 Up 5\n2 Star Wars 4\n3 The Big Sleep 3\n4 It 3\n",
-    ],
-)
-def test_a_table_with_faulty_lines_is_never_read_as_lists(read, text):
-    with pytest.raises(ox.InvalidData):
-        read(text)
 
 
 def test_a_third_column_of_unix_times_is_no_rating(read):
