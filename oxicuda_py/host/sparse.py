@@ -62,6 +62,13 @@ def _scatter(
             result.values[place] = rows.values[entry]
 
 
+@entry_point
+def renumber(rows: Rows, new_index: Indices) -> None:
+    """Replace each index i by `new_index[i]`, in place."""
+    for entry in range(len(rows.indices)):
+        rows.indices[entry] = new_index[index_at(rows.indices, entry)]
+
+
 def take_rows(rows: Rows, which: Indices) -> Rows:
     result = allocate_rows(rows.indptr[which + 1] - rows.indptr[which])
     _copy_rows(rows, which, result, np.arange(len(which), dtype=np.int32))

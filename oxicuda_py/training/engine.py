@@ -7,8 +7,9 @@ import numpy as np
 
 from oxicuda_py.backends.protocol import Prepared
 from oxicuda_py.backends.selection import select_backend
-from oxicuda_py.host.rows import Floats, Indices, Rows
-from oxicuda_py.host.sparse import keep_largest
+from oxicuda_py.host.jit import entry_point, span
+from oxicuda_py.host.rows import Doubles, Indices, Rows
+from oxicuda_py.host.sparse import keep_largest, renumber
 from oxicuda_py.host.threads import as_finished
 from oxicuda_py.training.columns import Results, SolvedColumns
 from oxicuda_py.training.layout import Layout
@@ -55,9 +56,9 @@ class Engine:
                 n_threads = max(1, self._backend.n_threads // prepared.concurrency)
                 allowed = self._neighbors.nearest(columns, target.max_neighbors, n_threads)
             weights, n_updates, max_step = prepared.solve(columns, settings, start, allowed)
-        converged = max_step < target.tol * np.maximum(1, _row_maxima(weights), dtype=np.float64)
+        converged = max_step < target.tol * _step_scales(weights)
         original = self._layout.original
-        weights = weights._replace(indices=original.take(weights.indices))
+        renumber(weights, original)
         if target.top_k is not None:
             weights = keep_largest(weights, target.top_k)
         return SolvedColumns(original[columns], weights, converged, n_updates, max_step)
@@ -73,8 +74,12 @@ class Engine:
             return self._prepared
 
 
-def _row_maxima(rows: Rows) -> Floats:
-    maxima = np.zeros(rows.n_rows, np.float32)
-    filled = rows.lengths > 0
-    maxima[filled] = np.maximum.reduceat(rows.values, rows.indptr[:-1][filled])
-    return maxima
+@entry_point
+def _step_scales(weights: Rows) -> Doubles:
+    """max(1, the largest weight) for each column."""
+    scales = np.ones(len(weights.indptr) - 1)
+    for row in range(len(scales)):
+        for entry in span(weights, row):
+            if weights.values[entry] > scales[row]:
+                scales[row] = weights.values[entry]
+    return scales

@@ -11,7 +11,7 @@ import scipy.sparse as sp
 
 from oxicuda_py.backends.problem import Problem
 from oxicuda_py.host.rows import Indices, Rows
-from oxicuda_py.host.sparse import count_indices, take_rows, transpose
+from oxicuda_py.host.sparse import count_indices, renumber, take_rows, transpose
 from oxicuda_py.training.budget import host_budget, require_memory
 
 
@@ -41,4 +41,5 @@ class Layout:
         if by_column is None:
             return None
         rows = take_rows(by_column, self.original[columns])
-        return rows._replace(indices=self.rank.take(rows.indices))
+        renumber(rows, self.rank)
+        return rows

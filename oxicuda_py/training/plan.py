@@ -15,7 +15,7 @@ SOLVERS = ("auto", "gram", "residual")
 
 # A weight is 8 bytes, and is held twice while W is put together.
 BYTES_PER_WEIGHT = 16
-# For each weight that a batch could have: its output, and a copy that is pruned or renumbered.
+# For each weight that a batch could have: its output, and a copy that is trimmed or pruned.
 BYTES_PER_BATCH_ENTRY = 24
 LARGEST_HOST_BATCH = 2**22
 LARGEST_DEVICE_BATCH = 2**27

@@ -20,6 +20,7 @@ from oxicuda_py.host.rows import Floats, Rows
 
 # How many candidates ahead of a sweep its own data, and then its list of users, are fetched.
 FAR_AHEAD, NEAR_AHEAD = 6, 3
+LINES_AHEAD = 3  # of that list
 
 
 @inlined
@@ -29,9 +30,9 @@ def raw_step(design: Design, tile: Tile, position: Any, weights: Any, lambda_l2:
     if item < len(tile.head_rank):
         product = load(tile.head_products, tile.head_rank[item])
     else:
-        product = _gather(design.by_item, item, tile.fitted)
+        product = _gather_users(design, item, tile.fitted)
         if len(tile.head_rank):
-            product = product + _gather(tile.with_heads, position, tile.head_weights)
+            product = product + _gather(tile.with_heads, False, position, tile.head_weights)
     gradient = load(tile.targets, position) - multiply_add(splat(lambda_l2), weights, product)
     return gradient * splat(1 / (design.norms[item] + lambda_l2))
 
@@ -46,9 +47,9 @@ def spread(design: Design, tile: Tile, position: Any, n_heads: int, change: Any)
         for rank in range(n_heads):
             _add_scaled(tile.head_products, rank, row[index_at(tile.heads, rank)], change)
     else:
-        _scatter(design.by_item, item, change, tile.fitted)
+        _scatter_users(design, item, change, tile.fitted)
         if n_heads:
-            _scatter(tile.with_heads, position, change, tile.head_products)
+            _scatter(tile.with_heads, False, position, change, tile.head_products)
 
 
 @inlined
@@ -62,9 +63,10 @@ def look_ahead(design: Design, tile: Tile, k: int, n_active: int) -> None:
         prefetch(design.norms, item)
         prefetch(design.by_item.indptr, item)
         first = design.by_item.indptr[index_at(tile.items, index_at(tile.order, k + NEAR_AHEAD))]
-        for line in range(2):
+        for line in range(LINES_AHEAD):
             prefetch(design.by_item.indices, first + line * LANES)
-            prefetch(design.by_item.values, first + line * LANES)
+            if not design.binary:
+                prefetch(design.by_item.values, first + line * LANES)
 
 
 @routine
@@ -99,35 +101,56 @@ def clear_products(design: Design, tile: Tile, count: int) -> None:
                 store(tile.fitted, index_at(design.by_item.indices, entry), splat(0))
 
 
+# Each branch is compiled to a loop of its own, and the one for binary data reads no values.
 @inlined
-def _gather(rows: Rows, row: Any, vectors: Floats) -> Any:
+def _gather_users(design: Design, item: Any, fitted: Floats) -> Any:
+    if design.binary:
+        return _gather(design.by_item, True, item, fitted)
+    return _gather(design.by_item, False, item, fitted)
+
+
+@inlined
+def _scatter_users(design: Design, item: Any, change: Any, fitted: Floats) -> None:
+    if design.binary:
+        _scatter(design.by_item, True, item, change, fitted)
+    else:
+        _scatter(design.by_item, False, item, change, fitted)
+
+
+@inlined
+def _gather(rows: Rows, ones: bool, row: Any, vectors: Floats) -> Any:
     """Σ value × vectors[index] over the row, in four sums so that none waits for another."""
     entry, end = rows.indptr[np.uintp(row)], rows.indptr[np.uintp(row + 1)]
     a = b = c = d = splat(0)
     while entry + 4 < end:
-        a = _add_term(a, rows, entry, True, vectors)
-        b = _add_term(b, rows, entry + 1, True, vectors)
-        c = _add_term(c, rows, entry + 2, True, vectors)
-        d = _add_term(d, rows, entry + 3, True, vectors)
+        a = _add_term(a, rows, ones, entry, True, vectors)
+        b = _add_term(b, rows, ones, entry + 1, True, vectors)
+        c = _add_term(c, rows, ones, entry + 2, True, vectors)
+        d = _add_term(d, rows, ones, entry + 3, True, vectors)
         entry += 4
     if entry < end:  # one to four are left: masking costs less than a mispredicted loop
-        a = _add_term(a, rows, entry, True, vectors)
-        b = _add_term(b, rows, min(entry + 1, end - 1), entry + 1 < end, vectors)
-        c = _add_term(c, rows, min(entry + 2, end - 1), entry + 2 < end, vectors)
-        d = _add_term(d, rows, end - 1, entry + 3 < end, vectors)
+        a = _add_term(a, rows, ones, entry, True, vectors)
+        b = _add_term(b, rows, ones, min(entry + 1, end - 1), entry + 1 < end, vectors)
+        c = _add_term(c, rows, ones, min(entry + 2, end - 1), entry + 2 < end, vectors)
+        d = _add_term(d, rows, ones, end - 1, entry + 3 < end, vectors)
     return (a + b) + (c + d)
 
 
 @inlined
-def _add_term(total: Any, rows: Rows, entry: int, counts: bool, vectors: Floats) -> Any:
-    value = rows.values[np.uintp(entry)] * np.float32(counts)
+def _add_term(total: Any, rows: Rows, ones: bool, entry: int, counts: bool, vectors: Floats) -> Any:
+    value = _value(rows, ones, entry) * np.float32(counts)
     return multiply_add(splat(value), load(vectors, index_at(rows.indices, entry)), total)
 
 
 @inlined
-def _scatter(rows: Rows, row: Any, change: Any, vectors: Floats) -> None:
+def _scatter(rows: Rows, ones: bool, row: Any, change: Any, vectors: Floats) -> None:
     for entry in span(rows, row):
-        _add_scaled(vectors, index_at(rows.indices, entry), rows.values[entry], change)
+        _add_scaled(vectors, index_at(rows.indices, entry), _value(rows, ones, entry), change)
+
+
+@inlined
+def _value(rows: Rows, ones: bool, entry: Any) -> Any:
+    return np.float32(1) if ones else rows.values[np.uintp(entry)]
 
 
 @inlined

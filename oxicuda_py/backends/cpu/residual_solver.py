@@ -28,6 +28,7 @@ class ResidualSolver:
             head.among_head,
             head.with_tail,
             problem.nonnegative,
+            problem.binary,
         )
         self._scratch = ScratchPool(
             lambda: (

@@ -20,6 +20,7 @@ class Design(NamedTuple):
     among_head: Floats
     with_tail: Rows
     nonnegative: bool
+    binary: bool
 
 
 class SparseSource(NamedTuple):
