@@ -3,6 +3,8 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba import types
+from numba.extending import overload
 
 from oxicuda_py.backends.cpu import greedy
 from oxicuda_py.backends.cpu.gram import build_gram, compact_dtype
@@ -15,12 +17,22 @@ from oxicuda_py.backends.cpu.simd import (
     lanes_above,
     load,
     lowest_bit,
+    multiply_add,
     padded,
     splat,
+    store,
 )
 from oxicuda_py.backends.problem import Problem
 from oxicuda_py.backends.protocol import Settings, Solution
-from oxicuda_py.host.jit import entry_point, index_at, inlined, routine, row_length, span
+from oxicuda_py.host.jit import (
+    ROUTINE_OPTIONS,
+    entry_point,
+    index_at,
+    inlined,
+    routine,
+    row_length,
+    span,
+)
 from oxicuda_py.host.rows import Floats, Indices, Rows
 from oxicuda_py.host.threads import ScratchPool
 
@@ -39,7 +51,7 @@ class DenseGram(NamedTuple):
     @classmethod
     def around(cls, gram: Any, dtype: Any) -> "DenseGram":
         n_items, width = gram.shape
-        sums, moved = aligned_zeros(n_items, dtype), np.empty(n_items, np.int32)
+        sums, moved = aligned_zeros(width, dtype), np.empty(n_items, np.int32)
         return cls(gram, sums, aligned_zeros(width), moved)
 
 
@@ -187,17 +199,36 @@ def _list_moved(source: DenseGram, candidates: Candidates, count: int) -> int:
 @routine
 def _subtract_whole_rows(source: DenseGram, candidates: Candidates, moved: Indices) -> None:
     """Four rows at a time, so that each pass over `sums` does more."""
-    gram, sums, real = source.gram, source.sums, source.sums.dtype.type
-    last = len(moved) - 1
+    gram, last = source.gram, len(moved) - 1
     for k in range(0, len(moved), 4):
         # A row that is named twice has no change left the second time.
         a, b = moved[k], moved[min(k + 1, last)]
         c, d = moved[min(k + 2, last)], moved[min(k + 3, last)]
         wa, wb = _take_change(source, candidates, a), _take_change(source, candidates, b)
         wc, wd = _take_change(source, candidates, c), _take_change(source, candidates, d)
-        ga, gb, gc, gd = gram[a], gram[b], gram[c], gram[d]
+        _subtract_four(source.sums, (wa, wb, wc, wd), (gram[a], gram[b], gram[c], gram[d]))
+
+
+def _subtract_four(sums: Any, factors: Any, rows: Any) -> None:
+    """sums −= Σ factor × row, in the precision of `sums`."""
+
+
+@overload(_subtract_four, jit_options=ROUTINE_OPTIONS)
+def _subtract_four_by_precision(sums: Any, factors: Any, rows: Any) -> Any:
+    def in_float64(sums: Any, factors: Any, rows: Any) -> None:
+        (wa, wb, wc, wd), (a, b, c, d) = factors, rows
         for i in range(len(sums)):
-            sums[i] -= (wa * real(ga[i]) + wb * real(gb[i])) + (wc * real(gc[i]) + wd * real(gd[i]))
+            sums[i] -= (wa * a[i] + wb * b[i]) + (wc * c[i] + wd * d[i])
+
+    # Left to itself, LLVM uses only half of the vector width on Intel processors.
+    def in_float32(sums: Any, factors: Any, rows: Any) -> None:
+        (wa, wb, wc, wd), (a, b, c, d) = factors, rows
+        for i in range(0, len(sums), LANES):
+            front = multiply_add(splat(wa), load(a, i), splat(wb) * load(b, i))
+            back = multiply_add(splat(wc), load(c, i), splat(wd) * load(d, i))
+            store(sums, i, load(sums, i) - (front + back))
+
+    return in_float32 if sums.dtype == types.float32 else in_float64
 
 
 @inlined

@@ -33,10 +33,10 @@ from oxicuda_py.host.jit import ROUTINE_OPTIONS, index_at, inlined, routine
 from oxicuda_py.host.rows import Floats, Indices
 
 WORKING_SET_CAPACITY = 4096
-# A round admits this many violators, or as many as the support has if that is more.
-MIN_ADMITTED = 64
+# A round admits this many violators, or so many for each weight if that is more.
+MIN_ADMITTED, ADMITTED_PER_WEIGHT = 64, 3
 # While violators wait outside the working set, descent stops at this share of the largest step.
-EARLY_STOP = 0.03
+EARLY_STOP = 0.2
 # float32 cannot always reach a very small `tol`. Give up after this many rounds with no new best,
 # or more where the support takes turns in the working set.
 MAX_STALLED_ROUNDS = 50
@@ -226,7 +226,7 @@ def _admit(
         priority = where_above(step, splat(least_step), step, splat(0))
         store(candidates.priority, first, priority)
         highest = maximum(highest, priority)
-    quota = max(MIN_ADMITTED, n_support)
+    quota = max(MIN_ADMITTED, ADMITTED_PER_WEIGHT * n_support)
     if count > capacity:
         quota = min(quota, (capacity - n_slots) * 4 // 5)  # the cut may let a quarter more through
     cut = _cut_for_quota(candidates.priority, count, largest_lane(highest), quota)
