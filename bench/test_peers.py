@@ -21,7 +21,7 @@ WORK = [
     ("gowalla", 0.000149, 149.29, 2, 10),
 ]
 RANKING_TARGETS, THREAD_TARGETS = (1.5, 5), (1.7, 1.95)
-# irspack sweeps a dense Gram matrix. It is far behind LensKit at half this size already.
+# irspack is far behind LensKit on sparse data of half this size already.
 MOST_ITEMS_FOR_IRSPACK = 30_000
 SAMPLED_COLUMNS = 64
 

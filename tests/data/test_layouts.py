@@ -174,6 +174,12 @@ def test_ids_that_a_spreadsheet_rounded_are_reported(read):
         read("user,item\nu1,9.78045E+12\n")
 
 
+def test_whole_ids_that_were_saved_as_floats_are_reported(read):
+    with pytest.warns(ox.RecsysWarning, match="item id '7.0'.*not match '7'"):
+        data = read("user,item\nu1,7.0\nu1,8\n")
+    assert data.item_ids.tolist() == ["7.0", "8"]
+
+
 ID = st.text('ab1 ,;"\n\t:é', min_size=1, max_size=6).filter(lambda text: text == text.strip())
 
 

@@ -77,8 +77,8 @@ def convert(table: Table, options: Options) -> Parsed:
     shape = len(users.ids), len(items.ids)
     check_shape(*shape)
     if table.dialect:
-        _warn_of_rounded_ids(users.ids, "user")
-        _warn_of_rounded_ids(items.ids, "item")
+        _warn_of_respelled_ids(users.ids, "user")
+        _warn_of_respelled_ids(items.ids, "item")
     events = Events.collect(users.codes, items.codes, shape, ratings, times)
     return Parsed(events, users.ids, items.ids)
 
@@ -171,12 +171,21 @@ def _require_ids(encoded: Encoded, role: str) -> None:
         raise BadCell(encoded.codes.argmin(), complaint)
 
 
-def _warn_of_rounded_ids(ids: Ids, role: str) -> None:
-    rounded = ids[matches(pa.array(ids, pa.large_string()), r"\d([.,]\d+)?E\+\d\d")]
+def _warn_of_respelled_ids(ids: Ids, role: str) -> None:
+    text = pa.array(ids, pa.large_string())
+    rounded, pointed = (ids[matches(text, form)] for form in (r"\d([.,]\d+)?E\+\d\d", r"\d+\.0+"))
     if len(rounded):
-        warnings.warn(
-            f"The {role} id {rounded[0]!r} looks like a long number that a spreadsheet rounded, "
-            f"so different {role}s may now share it. Export that column as text.",
-            RecsysWarning,
-            stacklevel=2,
+        doubt = (
+            f"{rounded[0]!r} looks like a long number that a spreadsheet rounded, so different "
+            f"{role}s may now share it"
         )
+    elif len(pointed) and matches(text, r"\d+(\.0+)?").all():
+        doubt = (
+            f"{pointed[0]!r} looks like a whole number that was saved as a float. Ids are kept as "
+            f"typed, so it will not match {pointed[0].partition('.')[0]!r}"
+        )
+    else:
+        return
+    warnings.warn(
+        f"The {role} id {doubt}. Export that column as text.", RecsysWarning, stacklevel=2
+    )
