@@ -21,6 +21,8 @@ HEAD_SIZES = (0, 16, 64, 256, 1024, 2048, 4096)
 # A head takes memory, so it must save at least this share of the time.
 LEAST_SAVING = 0.1
 VALUES_SAMPLED = 4096
+# An entry of binary data costs less where a tile's Xw stays in a core's own cache.
+CACHED_USERS, CACHED_COST = 8192, 0.55
 
 
 class ResidualWork(NamedTuple):
@@ -49,7 +51,7 @@ class Costs(NamedTuple):
 
 
 # For one thread, fitted to whole fits on real and generated data.
-HOST_COSTS = Costs(GramWork(9, 260, 0.9), ResidualWork(2, 170, 36, 8, 47, 10), TILE)
+HOST_COSTS = Costs(GramWork(9, 220, 0.77), ResidualWork(2, 170, 36, 8, 47, 10), TILE)
 # For a whole GPU, from its memory bandwidth and the bytes moved. Not measured.
 DEVICE_COSTS = Costs(GramWork(0.01, 5, 0.01), ResidualWork(0.02, 3, 0.15, 0.05, 0.05, 0.02), 1)
 OVERHEAD_SECONDS = 0.001
@@ -93,7 +95,7 @@ class _Bands:
         starts = np.unique([0, *(2 ** (np.arange(64) / 2)).astype(np.int64)])
         self._starts = starts = starts[starts < n_items]
         self._sizes = sizes = np.diff(starts, append=n_items).astype(np.float64)
-        self._n_items, self._screening = n_items, float(problem.reach.sum())
+        self._n_items, self._problem = n_items, problem
         self._users = np.add.reduceat(by_item.lengths, starts) / sizes
         reach = np.add.reduceat(problem.reach - by_item.lengths, starts) / sizes
         common_users = np.outer(reach, reach) / max(float(reach @ sizes), 1)
@@ -108,12 +110,14 @@ class _Bands:
         most = min(target.max_neighbors or n_items, n_items)
         self._chances = chances * (most / np.maximum(chances @ sizes, most))[:, np.newaxis]
         typical_users = float(self._users**2 @ sizes) / max(problem.n_entries, 1)
+        self._sparsity = target.lambda_l1 / product
         self._shrinkage = target.lambda_l2 / product / max(typical_users, 1)
 
     def gram_work(self) -> GramWork:
         candidates = self._chances @ self._sizes
-        # A rule of thumb: the support grows with the root of the candidates, and with λ₂.
-        support = np.minimum(candidates, np.sqrt(candidates) * (2 + 8 * np.sqrt(self._shrinkage)))
+        # A rule of thumb: the support grows with the root of the candidates, and with λ₂ over λ₁.
+        growth = (2 + 8 * np.sqrt(self._shrinkage)) / np.sqrt(1 + self._sparsity)
+        support = np.minimum(candidates, np.sqrt(candidates) * growth)
         weights = float(support @ self._sizes)
         return GramWork(float(self._n_items) ** 2, weights, weights * self._n_items)
 
@@ -122,10 +126,15 @@ class _Bands:
         candidates: Doubles = (1 - (1 - self._chances) ** tile) * self._sizes
         heads, tails = candidates * in_head, candidates * ~in_head
         tiles = self._sizes / tile
+        problem, in_lanes = self._problem, self._problem.binary and tile > 1
+        screening = (
+            np.minimum(problem.reach, problem.n_entries // tile) if in_lanes else problem.reach
+        )
+        is_cached = in_lanes and problem.n_users <= CACHED_USERS
         return ResidualWork(
-            self._screening,
+            float(screening.sum()),
             float(tiles @ candidates.sum(axis=1)),
-            float(tiles @ tails @ self._users),
+            float(tiles @ tails @ self._users) * (CACHED_COST if is_cached else 1),
             float(tiles @ tails @ self._meet @ (self._sizes * in_head)),
             float(tiles @ (tails @ self._meet * heads).sum(axis=1)),
             float(tiles @ heads.sum(axis=1) ** 2),

@@ -61,3 +61,16 @@ def test_a_catalogue_of_many_batches_and_few_candidates(monkeypatch, solver, n_b
     )
     assert_optimal(one, X, range(0, 3000, 23))
     assert_same_bits(many, one)
+
+
+@pytest.mark.parametrize("lambda_l1", [0, 2.999, 3, 7.5])
+@pytest.mark.parametrize("n_best_sellers", [0, 16])
+def test_dense_binary_data_is_screened_for_a_whole_tile_at_once(
+    monkeypatch, lambda_l1, n_best_sellers
+):
+    force_best_sellers(monkeypatch, n_best_sellers)
+    X = interactions("binary", 80, 45, 0.3)
+    assert np.sort(Problem.of(X).reach)[:13].sum() > X.nnz  # even the last, short tile takes it
+    model = ox.SLIM(lambda_l1=lambda_l1, backend="cpu", solver="residual").fit(X)
+    assert_optimal(model, X)
+    assert (X.T @ X).toarray()[model.weights_.nonzero()].min() > lambda_l1

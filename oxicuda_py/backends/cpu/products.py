@@ -30,7 +30,7 @@ def raw_step(design: Design, tile: Tile, position: Any, weights: Any, lambda_l2:
     if item < len(tile.head_rank):
         product = load(tile.head_products, tile.head_rank[item])
     else:
-        product = _gather_users(design, item, tile.fitted)
+        product = gather_users(design, item, tile.fitted)
         if len(tile.head_rank):
             product = product + _gather(tile.with_heads, False, position, tile.head_weights)
     gradient = load(tile.targets, position) - multiply_add(splat(lambda_l2), weights, product)
@@ -103,7 +103,7 @@ def clear_products(design: Design, tile: Tile, count: int) -> None:
 
 # Each branch is compiled to a loop of its own, and the one for binary data reads no values.
 @inlined
-def _gather_users(design: Design, item: Any, fitted: Floats) -> Any:
+def gather_users(design: Design, item: Any, fitted: Floats) -> Any:
     if design.binary:
         return _gather(design.by_item, True, item, fitted)
     return _gather(design.by_item, False, item, fitted)

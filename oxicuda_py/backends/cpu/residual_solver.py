@@ -5,10 +5,11 @@ import numpy as np
 from oxicuda_py.backends.cpu import greedy
 from oxicuda_py.backends.cpu.greedy import Candidates, WorkingSet, solve_column
 from oxicuda_py.backends.cpu.output import allocate_solution, append_support, trimmed
+from oxicuda_py.backends.cpu.screening import enter_candidates
 from oxicuda_py.backends.cpu.simd import LANES, lane
 from oxicuda_py.backends.cpu.sparse_source import Design, SparseSource
 from oxicuda_py.backends.cpu.sweeps import solve_tile
-from oxicuda_py.backends.cpu.tile import BARRED, Tile, add_column, link_heads, release, set_start
+from oxicuda_py.backends.cpu.tile import BARRED, Tile, link_heads, release, set_start
 from oxicuda_py.backends.problem import HeadRows, Problem
 from oxicuda_py.backends.protocol import Settings, Solution
 from oxicuda_py.host.jit import entry_point, index_at, routine
@@ -25,6 +26,7 @@ class ResidualSolver:
             problem.by_user,
             problem.by_item,
             problem.norms,
+            problem.reach,
             head.among_head,
             head.with_tail,
             problem.nonnegative,
@@ -75,19 +77,10 @@ def _solve_tiles(
     design = source.design
     for first in range(0, len(columns), LANES):
         rows = range(first, min(first + LANES, len(columns)))
-        count = np.int64(0)
+        count = enter_candidates(
+            design, tile, columns[first : rows.stop], settings.lambda_l1, allowed, first, restricted
+        )
         for row in rows:
-            eligible = allowed.indices[allowed.indptr[row] : allowed.indptr[row + 1]]
-            count = add_column(
-                design,
-                tile,
-                count,
-                row - first,
-                columns[row],
-                settings.lambda_l1,
-                eligible,
-                restricted,
-            )
             set_start(tile, row - first, start, row)
         n_heads = link_heads(design, tile, count)
         updates, steps, unconverged = solve_tile(

@@ -8,7 +8,7 @@ from oxicuda_py.backends.cpu import greedy
 from oxicuda_py.backends.cpu.greedy import Candidates, implements
 from oxicuda_py.backends.protocol import Settings
 from oxicuda_py.host.jit import find_entry, index_at, inlined, routine, span
-from oxicuda_py.host.rows import Doubles, Floats, Indices, Rows
+from oxicuda_py.host.rows import Doubles, Floats, Indices, Offsets, Rows
 
 
 class Design(NamedTuple):
@@ -17,6 +17,7 @@ class Design(NamedTuple):
     by_user: Rows
     by_item: Rows
     norms: Doubles
+    reach: Offsets
     among_head: Floats
     with_tail: Rows
     nonnegative: bool

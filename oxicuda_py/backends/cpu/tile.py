@@ -1,13 +1,13 @@
 """Sixteen columns in the lanes of a vector: their joint candidates, and the state of a sweep."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from oxicuda_py.backends.cpu.simd import LANES, aligned_zeros, splat, store
+from oxicuda_py.backends.cpu.simd import LANES, aligned_zeros
 from oxicuda_py.backends.cpu.sparse_source import Design
-from oxicuda_py.host.cooccurrence import GramRow, drain_gram_row, fill_gram_row
-from oxicuda_py.host.jit import index_at, inlined, routine, span
+from oxicuda_py.host.cooccurrence import GramRow
+from oxicuda_py.host.jit import index_at, routine, span
 from oxicuda_py.host.rows import Floats, Indices, Rows
 
 # The target of an item in a lane where it is no candidate: its step can never be positive.
@@ -60,46 +60,6 @@ def scratch_bytes(n_users: int, n_items: int, n_head: int, head_entries: int) ->
     vector = 4 * LANES
     by_item = 3 * vector + 40
     return n_users * vector + n_items * by_item + n_head * (2 * vector + 8) + 8 * head_entries
-
-
-@routine
-def add_column(
-    design: Design,
-    tile: Tile,
-    count: int,
-    lane: int,
-    column: int,
-    lambda_l1: float,
-    allowed: Indices,
-    restricted: bool,
-) -> int:
-    """Enter the column's candidates in its lane. Returns the tile's new number of candidates."""
-    row = tile.gram_row
-    n_listed = fill_gram_row(design.by_user, design.by_item, column, row)
-    least_correlation = lambda_l1 if design.nonnegative else -np.inf
-    if restricted or not design.nonnegative:
-        for k in range(len(allowed) if restricted else len(row.sums)):
-            item = allowed[k] if restricted else k
-            if row.sums[item] > least_correlation and item != column:
-                count = _enter(tile, count, lane, np.uint32(item), row.sums[item] - lambda_l1)
-        drain_gram_row(row, n_listed, np.inf)
-    else:
-        for k in range(drain_gram_row(row, n_listed, least_correlation)):
-            if row.items[k] != column:
-                count = _enter(tile, count, lane, index_at(row.items, k), row.values[k] - lambda_l1)
-    return count
-
-
-@inlined
-def _enter(tile: Tile, count: int, lane: int, item: Any, target: float) -> int:
-    # The next free place is made ready every time, which avoids an unpredictable branch.
-    tile.items[np.uintp(count)] = item
-    store(tile.targets, count, splat(BARRED))
-    store(tile.weights, count, splat(0))
-    known = tile.position_of[item]
-    tile.position_of[item] = position = np.uint32(count if known < 0 else known)
-    tile.targets[position, np.uintp(lane)] = target
-    return count + (known < 0)
 
 
 @routine
