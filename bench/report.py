@@ -2,8 +2,10 @@
 
 import json
 import re
+from itertools import pairwise
 from pathlib import Path
 
+from bench.test_scaling import MOST_FIT_GROWTH, MOST_RANKING_GROWTH
 from oxicuda_py.host.memory import format_bytes
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -50,6 +52,14 @@ def excess(row):
 def fastest_peer(row):
     name = row["fastest_peer"]
     return f"{row['peers'][name]['seconds']:g} s, {NAMES[name]}"
+
+
+def growth(key, most):
+    def show(pair):
+        ratio = pair[1][key] / pair[0][key]
+        return f"{ratio:.1f}×, " + (f"within {most}×" if ratio <= most else f"**over {most}×**")
+
+    return show
 
 
 def field(key, pattern=""):
@@ -108,6 +118,12 @@ TABLES = {
         | {name.title(): field(name, ",") for name in ("items", "entries", "weights")}
         | {"Fit": seconds("seconds"), "Top 10 of all": seconds("ranking_seconds"), "Peak": peak},
     ),
+    "growth": (
+        "scaling",
+        {"Ten times the size": lambda pair: pair[0]["catalogue"]}
+        | {"Fit": growth("seconds", MOST_FIT_GROWTH)}
+        | {"Top 10 of all": growth("ranking_seconds", MOST_RANKING_GROWTH)},
+    ),
     "warm": (
         "warm",
         WORK
@@ -157,7 +173,10 @@ def table(name, results):
     section, columns = TABLES[name]
     if section not in results:
         return "Not measured.\n"
-    cells = ([show(row) for show in columns.values()] for row in results[section])
+    rows = results[section]
+    if name == "growth":
+        rows = [(a, b) for a, b in pairwise(rows) if a["catalogue"] == b["catalogue"]]
+    cells = ([show(row) for show in columns.values()] for row in rows)
     return "".join(f"| {' | '.join(row)} |\n" for row in (columns, ["---"] * len(columns), *cells))
 
 
