@@ -75,8 +75,8 @@ class Workload:
     def kernel_rows(self, gpu, call):
         prepared = []
 
-        def keep(backend, problem, *args, prepare=CudaBackend.prepare):
-            prepared.extend([prepare(backend, problem, *args), problem])
+        def keep(backend, solver, problem, *args, prepare=CudaBackend.prepare, **precomputed):
+            prepared.extend([prepare(backend, solver, problem, *args, **precomputed), problem])
             return prepared[-2]
 
         with mock.patch.object(CudaBackend, "prepare", keep), gpu_kernels.timing(gpu) as seconds:

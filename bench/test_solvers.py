@@ -12,7 +12,7 @@ from oxicuda_py.backends.cuda import gpu_present
 from oxicuda_py.backends.protocol import Settings
 from oxicuda_py.backends.selection import select_backend
 from oxicuda_py.host.threads import run_all
-from oxicuda_py.training.layout import Layout
+from oxicuda_py.training.arrangement import Arrangement
 
 MOST_REGRET = 1.5
 REFERENCE_COLUMNS = 16
@@ -25,9 +25,9 @@ def test_stage(benchmark, record, n_threads, backend, stage):
     if backend == "cuda" and not gpu_present():
         pytest.skip("no NVIDIA GPU")
     X, opened = datasets.load("ml-100k"), select_backend(backend, None, n_threads)
-    problem = Layout.of(X, n_threads).problem
-    n_workers = opened.footprint(problem, "gram", 0, 0).max_workers
-    call, scale = partial(opened.prepare, problem, "gram", 0, n_workers), 1
+    problem = Arrangement.of(X, n_threads).problem
+    n_workers = opened.footprint("gram", problem).max_workers
+    call, scale = partial(opened.prepare, "gram", problem, n_workers), 1
     if stage == "solve":
         prepared, columns = call(), np.arange(problem.n_items, dtype=np.int32)
         if backend == "numpy":

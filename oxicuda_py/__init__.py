@@ -21,6 +21,7 @@ from oxicuda_py.errors import (
 
 if TYPE_CHECKING:
     from oxicuda_py.backends.reference import soft_threshold
+    from oxicuda_py.data.events import ValueRule
     from oxicuda_py.data.interactions import Interactions
     from oxicuda_py.data.reading import read_interactions
     from oxicuda_py.data.splits import split
@@ -29,8 +30,10 @@ if TYPE_CHECKING:
     from oxicuda_py.models.ease import EASE
     from oxicuda_py.models.loading import load
     from oxicuda_py.models.recommendations import Recommendations
+    from oxicuda_py.models.recommender import NotFitted, Recommender
     from oxicuda_py.models.ridge import Ridge2FoldCV
     from oxicuda_py.models.slim import SLIM
+    from oxicuda_py.training.plan import Plan
 
 __version__ = "0.1.0"
 
@@ -48,12 +51,16 @@ __all__ = [
     "InvalidModelFile",
     "InvalidNumItems",
     "InvalidNumUsers",
+    "NotFitted",
+    "Plan",
     "Recommendations",
+    "Recommender",
     "RecsysError",
     "RecsysWarning",
     "Ridge2FoldCV",
     "TuningResult",
     "UnknownId",
+    "ValueRule",
     "evaluate",
     "load",
     "read_interactions",
@@ -66,10 +73,14 @@ __all__ = [
 _HOME_MODULES = {
     "EASE": "models.ease",
     "Interactions": "data.interactions",
+    "NotFitted": "models.recommender",
+    "Plan": "training.plan",
     "Recommendations": "models.recommendations",
+    "Recommender": "models.recommender",
     "Ridge2FoldCV": "models.ridge",
     "SLIM": "models.slim",
     "TuningResult": "evaluation.tuning",
+    "ValueRule": "data.events",
     "evaluate": "evaluation.metrics",
     "load": "models.loading",
     "read_interactions": "data.reading",

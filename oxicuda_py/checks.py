@@ -1,5 +1,6 @@
 """Checks of scalar settings, shared by every public entry point."""
 
+import re
 import sys
 from collections.abc import Collection
 from numbers import Integral, Real
@@ -10,6 +11,7 @@ from oxicuda_py.errors import InvalidConfig, InvalidLambda
 # Penalties are added to float32 sums, and λ₂ is inverted there.
 PENALTY_RANGE = (1e-30, 1e30)
 MAX_THREADS = 4096
+_SIZE = re.compile(r"(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE)
 
 
 def whole_number(name: str, value: Any, minimum: int = 1) -> int:
@@ -18,10 +20,12 @@ def whole_number(name: str, value: Any, minimum: int = 1) -> int:
     return int(value)
 
 
-def thread_count(value: Any) -> int | None:
-    count = optional_whole_number("n_threads", value)
+def thread_count(name: str, value: Any) -> int | None:
+    """None for every core, which scikit-learn's users write as −1."""
+    every_core = isinstance(value, Integral) and value == -1
+    count = None if every_core else optional_whole_number(name, value)
     if count is not None and count > MAX_THREADS:
-        raise InvalidConfig(f"n_threads must be at most {MAX_THREADS:,}, not {count:,}.")
+        raise InvalidConfig(f"{name} must be at most {MAX_THREADS:,}, not {count:,}.")
     return count
 
 
@@ -57,3 +61,26 @@ def one_of(name: str, value: Any, choices: Collection[str]) -> str:
         listed = ", ".join(map(repr, choices))
         raise InvalidConfig(f"{name} must be one of {listed}, not {value!r}.")
     return value
+
+
+def memory_size(name: str, limit: Any) -> int | None:
+    """Bytes from None, a number of bytes, or text such as "6GB" or "512 MiB"."""
+    if limit is None:
+        return None
+    size = limit
+    if isinstance(limit, str) and (match := _SIZE.fullmatch(limit.strip())):
+        number, prefix, binary = match.groups()
+        power = "kmgt".index(prefix.lower()) + 1 if prefix else 0
+        size = float(number) * (1024 if binary else 1000) ** power
+    if not is_finite_number(size) or size < 1:
+        raise InvalidConfig(
+            f"{name} must be a number of bytes or a size such as '6GB', not {limit!r}."
+        )
+    return int(size)
+
+
+def flag(name: str, value: Any) -> bool:
+    is_numpy_bool = getattr(value, "dtype", None) == "bool" and value.ndim == 0
+    if not (isinstance(value, bool) or is_numpy_bool):
+        raise InvalidConfig(f"{name} must be True or False, not {value!r}.")
+    return bool(value)

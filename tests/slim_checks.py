@@ -8,8 +8,8 @@ import scipy.sparse as sp
 from numpy.testing import assert_array_equal
 
 from bench.objective import objective, relative_steps
-from oxicuda_py.backends.problem import HeadRows
-from oxicuda_py.training.workload import Workload
+from oxicuda_py.training.solvers.residual import ResidualSolver
+from tests.solver_parts import sized
 
 each_solver = pytest.mark.parametrize("solver", ["gram", "residual"])
 
@@ -36,13 +36,13 @@ def assert_same_bits(model, expected):
 
 def force_best_sellers(monkeypatch, count):
     """Make the residual solver keep this many Gram rows, whatever the estimates say."""
-    estimate = Workload.of
+    estimate = ResidualSolver.sized_for
 
-    def forced(problem, *rest):
-        entries = len(HeadRows.of(problem, count).with_tail.indices)
-        return replace(estimate(problem, *rest), n_head=count, head_entries=entries)
+    def forced(bands, on_host):
+        seconds = estimate(bands, on_host).seconds
+        return replace(sized("residual", bands.problem, count), seconds=seconds)
 
-    monkeypatch.setattr(Workload, "of", forced)
+    monkeypatch.setattr(ResidualSolver, "sized_for", forced)
 
 
 def scrambled(X, seed=0):

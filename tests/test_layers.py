@@ -1,17 +1,52 @@
 """Imports point one way, as docs/architecture.md has it."""
 
+import ast
 import re
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
 PACKAGE = Path(__file__).parent.parent / "oxicuda_py"
-TOP_DOWN = ["cli", "evaluation", "models", "training", "data", "backends", "host"]
+TOP_DOWN = ["cli", "evaluation", "models", "training", "data", "backends", "sparse", "host"]
+
+
+def text_of(folder):
+    return {path: path.read_text("utf-8") for path in (PACKAGE / folder).rglob("*.py")}
 
 
 @pytest.mark.parametrize("layer", TOP_DOWN)
 def test_a_layer_imports_none_above_it(layer):
-    text = "".join(path.read_text("utf-8") for path in (PACKAGE / layer).rglob("*.py"))
-    imported = set(re.findall(r"(?:from|import) oxicuda_py\.(\w+)", text))
+    imported = set(
+        re.findall(r"(?:from|import) oxicuda_py\.(\w+)", "".join(text_of(layer).values()))
+    )
     assert imported
     assert not imported & set(TOP_DOWN[: TOP_DOWN.index(layer)])
+
+
+def test_only_the_command_reaches_the_file_reader():
+    users = {path for path, text in text_of(".").items() if "oxicuda_py.data.reading" in text}
+    assert {path.parent.name for path in users} == {"oxicuda_py", "cli", "reading"}
+
+
+def test_no_two_classes_share_a_name():
+    nodes = (node for text in text_of(".").values() for node in ast.walk(ast.parse(text)))
+    names = Counter(node.name for node in nodes if isinstance(node, ast.ClassDef))
+    assert names.most_common(1)[0][1] == 1, names.most_common(3)
+
+
+def test_a_solver_is_named_only_in_its_homes_and_the_tables():
+    naming = {
+        path.relative_to(PACKAGE).as_posix()
+        for path, text in text_of(".").items()
+        for node in ast.walk(ast.parse(text))
+        if isinstance(node, ast.Constant) and node.value in ("gram", "residual")
+    }
+    assert naming == {
+        "parameters.py",
+        "training/solvers/gram.py",
+        "training/solvers/residual.py",
+        "backends/cpu/backend.py",
+        "backends/cuda/backend.py",
+        "backends/cuda/parity.py",
+    }

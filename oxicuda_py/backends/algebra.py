@@ -1,16 +1,14 @@
 """The dense linear algebra that ridge regression and EASE are written over, and its host form."""
 
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import cache
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import scipy.linalg
 from scipy.linalg import lapack
-from threadpoolctl import ThreadpoolController
 
+from oxicuda_py.host.blas import blas_threads_at_most
 from oxicuda_py.host.threads import run_all
 
 Array = Any  # an array of `Algebra.xp`
@@ -76,44 +74,8 @@ def sum_of_squares(array: Array) -> float:
     return float(flat @ flat)
 
 
-class _BlasThreads:
-    """The process's BLAS thread count: the least of the user's own and of the limits in force.
-
-    Limits from several threads may end in any order, which nested `threadpool_limits` cannot do.
-    """
-
-    def __init__(self) -> None:
-        self._libraries = ThreadpoolController().select(user_api="blas").lib_controllers
-        self._lock = threading.Lock()
-        self._limits: list[int] = []
-        self._own_counts: list[int] = []
-
-    @contextmanager
-    def at_most(self, n_threads: int) -> Iterator[None]:
-        with self._lock:
-            if not self._limits:
-                self._own_counts = [library.num_threads or 1 for library in self._libraries]
-            self._limits.append(n_threads)
-            self._apply()
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._limits.remove(n_threads)
-                self._apply()
-
-    def _apply(self) -> None:
-        for library, own_count in zip(self._libraries, self._own_counts, strict=True):
-            library.set_num_threads(min([own_count, *self._limits]))
-
-
-@cache
-def _blas_threads() -> _BlasThreads:
-    return _BlasThreads()
-
-
 def _scipy_threads(flops: float) -> AbstractContextManager[None]:
-    return nullcontext() if flops >= _THREADED_SCIPY_FLOPS else _blas_threads().at_most(1)
+    return nullcontext() if flops >= _THREADED_SCIPY_FLOPS else blas_threads_at_most(1)
 
 
 class HostAlgebra:
@@ -127,7 +89,7 @@ class HostAlgebra:
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        with _blas_threads().at_most(self.n_threads), np.errstate(all="ignore"):
+        with blas_threads_at_most(self.n_threads), np.errstate(all="ignore"):
             yield
 
     def to_device(self, array: np.ndarray) -> np.ndarray:
@@ -143,7 +105,7 @@ class HostAlgebra:
             with np.errstate(all="ignore"):  # a new thread does not inherit it
                 results[index] = function(tasks[index])
 
-        with _blas_threads().at_most(1):
+        with blas_threads_at_most(1):
             run_all(run, range(len(tasks)), self.n_threads)
         return [results[index] for index in range(len(tasks))]
 

@@ -1,30 +1,27 @@
 """The interaction matrix X as the solvers read it."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 from oxicuda_py.errors import InvalidData
-from oxicuda_py.host.cooccurrence import GramRow, drain_gram_row, fill_gram_row
-from oxicuda_py.host.jit import entry_point, index_at, row_length, span
-from oxicuda_py.host.rows import Doubles, Floats, Indices, Offsets, Rows
-from oxicuda_py.host.sparse import join_rows, transpose
-from oxicuda_py.host.threads import ScratchPool, even_ranges, run_all
+from oxicuda_py.host.jit import entry_point
+from oxicuda_py.sparse.access import index_at, row_length, span
+from oxicuda_py.sparse.rows import Doubles, Floats, Offsets, Rows
 
 # Leaves room below float32's 3e38 for sums of Gram entries times weights.
 LARGEST_GRAM_ENTRY = 1e30
 
 
-@dataclass(frozen=True)
-class Problem:
+class Problem(NamedTuple):
     """X by rows and by columns, both with ascending indices and no stored zeros."""
 
     by_user: Rows
     by_item: Rows
     norms: Doubles  # the diagonal of G = XᵀX
     reach: Offsets  # per item, the entries of all its users: the work of one row of G
+    candidate_bounds: Offsets  # per column, the most weights that it can have
     binary: bool  # every stored value is 1
     nonnegative: bool  # so an item can weigh on another only where G exceeds λ₁
 
@@ -43,7 +40,9 @@ class Problem:
                 f"Values as large as {max(largest, -smallest):.3g} overflow the float32 Gram "
                 "matrix. Scale them down, take their logarithm, or read the data as binary."
             )
-        return cls(by_user, by_item, norms, reach, binary, bool(smallest >= 0))
+        nonnegative, others = bool(smallest >= 0), np.full(len(norms), len(norms) - 1, np.int64)
+        bounds = np.minimum(reach - by_item.lengths, others) if nonnegative else others
+        return cls(by_user, by_item, norms, reach, bounds, binary, nonnegative)
 
     @property
     def n_users(self) -> int:
@@ -57,16 +56,8 @@ class Problem:
     def n_entries(self) -> int:
         return len(self.by_user.indices)
 
-    @cached_property
-    def candidate_bounds(self) -> Offsets:
-        """Per column, the most weights that it can have."""
-        if not self.nonnegative:
-            return np.full(self.n_items, self.n_items - 1, np.int64)
-        return np.minimum(self.reach - self.by_item.lengths, self.n_items - 1)
 
-
-@dataclass(frozen=True)
-class HeadRows:
+class HeadRows(NamedTuple):
     """G[:, :n_head], which spares the residual solver the long user lists of the best-sellers.
 
     The head is the first `n_head` items, and the tail is the rest.
@@ -74,48 +65,6 @@ class HeadRows:
 
     among_head: Floats  # dense, n_head × n_head
     with_tail: Rows  # a row per item, empty for head items; head indices ascend
-
-    @staticmethod
-    def peak_bytes(n_head: int, head_entries: int) -> int:
-        """Host memory while they are built, given a bound on the entries of `with_tail`."""
-        return 4 * n_head**2 + 16 * head_entries
-
-    @classmethod
-    def of(cls, problem: Problem, n_head: int, n_threads: int = 1) -> "HeadRows":
-        n_items = problem.n_items
-        among_head = np.zeros((n_head, n_head), np.float32)
-        if n_head == 0:
-            return cls(among_head, Rows.empty(n_items))
-        scratch = ScratchPool(lambda: GramRow.allocate(n_items))
-        parts = []
-
-        def compute(bounds: tuple[int, int]) -> None:
-            heads = np.arange(*bounds, dtype=np.int32)
-            room = int(np.minimum(problem.reach[heads], n_items).sum())
-            rows = Rows.with_room(len(heads), room)
-            with scratch.borrow() as row:
-                _fill_head_rows(problem.by_user, problem.by_item, heads, row, among_head, rows)
-            parts.append((heads, rows.trimmed()))
-
-        run_all(compute, even_ranges(problem.reach[:n_head], 16 * n_threads), n_threads)
-        return cls(among_head, transpose(join_rows(parts, n_head), n_items, n_threads))
-
-
-@entry_point
-def _fill_head_rows(
-    by_user: Rows, by_item: Rows, heads: Indices, row: GramRow, among_head: Floats, with_tail: Rows
-) -> None:
-    end = 0
-    for k, head in enumerate(heads):
-        count = drain_gram_row(row, fill_gram_row(by_user, by_item, head, row), -np.inf)
-        for position in range(count):
-            item, value = row.items[position], row.values[position]
-            if item < len(among_head):
-                among_head[head, item] = value
-            else:
-                with_tail.indices[end], with_tail.values[end] = item, value
-                end += 1
-        with_tail.indptr[k + 1] = end
 
 
 @entry_point

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
+
+from oxicuda_py.errors import InvalidConfig
 
 if TYPE_CHECKING:
     import scipy.sparse as sp
 
     from oxicuda_py.backends.algebra import Algebra
     from oxicuda_py.backends.problem import Problem
-    from oxicuda_py.host.rows import Floats, Indices, Offsets, Rows
-
-Solver = Literal["gram", "residual"]
+    from oxicuda_py.sparse.rows import Floats, Indices, Offsets, Rows
 
 # Greedy descent stops right at its threshold, so it aims below `tol`, and a column is done when
 # the recomputed gradient confirms nearly as much. Both are fractions of tol × max(1, max w).
@@ -24,6 +25,9 @@ MAX_SWEEPS = 20
 
 # A backend may solve this many consecutive columns together, so batches keep tiles whole.
 TILE = 16
+
+
+Loops = TypeVar("Loops")
 
 
 class Settings(NamedTuple):
@@ -94,13 +98,13 @@ class Backend(Protocol):
 
     def free_memory(self) -> int: ...
 
-    def footprint(
-        self, problem: Problem, solver: Solver, n_head: int, head_entries: int
-    ) -> Footprint:
-        """What `prepare` will take, given a bound on the entries of `HeadRows.with_tail`."""
+    def footprint(self, solver: str, problem: Problem, **sizes: int) -> Footprint:
+        """What `prepare` will take, given the sizes of what the solver precomputes."""
 
-    def prepare(self, problem: Problem, solver: Solver, n_head: int, n_workers: int) -> Prepared:
-        """`n_head` is the number of best-sellers whose Gram rows the residual solver keeps."""
+    def prepare(
+        self, solver: str, problem: Problem, n_workers: int, **precomputed: Any
+    ) -> Prepared:
+        """The named solver's loops, ready for this problem."""
 
     def gram(self, problem: Problem) -> Any:
         """XᵀX as a whole, C-contiguous float32 array of `algebra.xp`, which the caller owns."""
@@ -110,3 +114,9 @@ class Backend(Protocol):
 
     def ranker(self, weights: sp.csr_array | Floats) -> Ranker:
         """From sparse weights with ascending indices, or dense C-contiguous ones."""
+
+
+def loops_of(solver: str, table: Mapping[str, Loops]) -> Loops:
+    if solver not in table:
+        raise InvalidConfig(f"This backend has no solver {solver!r}. Choose from {list(table)}.")
+    return table[solver]

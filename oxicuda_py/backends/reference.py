@@ -8,10 +8,10 @@ from numpy.typing import ArrayLike
 
 from oxicuda_py.backends.algebra import Algebra, HostAlgebra
 from oxicuda_py.backends.problem import Problem
-from oxicuda_py.backends.protocol import ACCEPT, Footprint, Settings, Solution, Solver
+from oxicuda_py.backends.protocol import ACCEPT, Footprint, Settings, Solution
 from oxicuda_py.errors import InvalidLambda
 from oxicuda_py.host.memory import free_host_memory
-from oxicuda_py.host.rows import Doubles, Floats, Indices, Rows, offsets_of
+from oxicuda_py.sparse.rows import Doubles, Floats, Indices, Rows, offsets_of
 
 
 def soft_threshold(v: ArrayLike, t: ArrayLike) -> Any:
@@ -113,13 +113,11 @@ class ReferenceBackend:
     def free_memory(self) -> int:
         return free_host_memory()
 
-    def footprint(
-        self, problem: Problem, solver: Solver, n_head: int, head_entries: int
-    ) -> Footprint:
+    def footprint(self, solver: str, problem: Problem, **sizes: int) -> Footprint:
         return Footprint(self.gram_bytes(problem) + 4 * problem.n_items**2, 64 * problem.n_items, 1)
 
     def prepare(
-        self, problem: Problem, solver: Solver, n_head: int, n_workers: int
+        self, solver: str, problem: Problem, n_workers: int, **precomputed: Any
     ) -> ReferenceSolver:
         return ReferenceSolver(_sparse_gram(problem).toarray())
 

@@ -1,4 +1,4 @@
-"""The `oxicuda` command, a thin layer over the public API.
+"""The `oxicuda` command: options, messages and files around the library.
 
 These modules import the numerical libraries only inside functions, so that `--help` is instant.
 """

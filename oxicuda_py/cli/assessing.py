@@ -20,11 +20,11 @@ from oxicuda_py.cli.inputs import (
 from oxicuda_py.cli.messages import note, progress_bar
 from oxicuda_py.cli.options import (
     AsJson,
-    Layout,
+    FileLayout,
     Machine,
     Method,
-    Penalties,
-    Settings,
+    ModelOptions,
+    Tunables,
     Values,
     option,
 )
@@ -38,7 +38,7 @@ _split = partial(option, panel="Split (without --test)")
 
 
 @dataclass
-class Split:
+class SplitOptions:
     method: Annotated[
         Method | None,
         _split(
@@ -67,11 +67,11 @@ def evaluate(
     ] = None,
     k: Annotated[int, option("-k", min=1, help="The length of the lists that are judged.")] = 20,
     as_json: AsJson = False,
-    split: Split,
-    penalties: Penalties,
-    settings: Settings,
+    split: SplitOptions,
+    tunables: Tunables,
+    settings: ModelOptions,
     values: Values,
-    layout: Layout,
+    layout: FileLayout,
     machine: Machine,
 ) -> None:
     """Measure a model's accuracy beside that of recommending the most popular items.
@@ -84,7 +84,7 @@ def evaluate(
         raise InvalidConfig("Too many files. Give [MODEL] FILE, and held-out data with --test.")
     if test and given(split):
         raise InvalidConfig("--test is held out already. Leave out the options of the split.")
-    parameters = given(settings) | given(penalties)
+    parameters = given(settings) | given(tunables)
     if saved and test:
         if parameters or values != Values(threshold=values.threshold):
             raise InvalidConfig(
@@ -101,7 +101,7 @@ def evaluate(
     else:
         origin = _load(saved[0], machine) if saved else None
         model = (
-            _like(origin, parameters, machine) if saved else new_model(settings, machine, penalties)
+            _like(origin, parameters, machine) if saved else new_model(settings, machine, tunables)
         )
         train = read_data(file, layout, values, origin)
         note(f"Read {describe(train)}.")

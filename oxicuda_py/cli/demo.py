@@ -9,13 +9,13 @@ import oxicuda_py as ox
 from oxicuda_py.cli.assessing import beside_popularity, print_scores
 from oxicuda_py.cli.inputs import describe, new_model, read_data
 from oxicuda_py.cli.messages import note, printable
-from oxicuda_py.cli.options import Layout, Machine, Penalties, Settings, Values
+from oxicuda_py.cli.options import FileLayout, Machine, ModelOptions, Tunables, Values
 from oxicuda_py.cli.outputs import print_table
 from oxicuda_py.cli.training import timed_fit
 
 CATALOGUE_ITEMS = 10_000
 # Fair on binary data of many sizes, where the library's defaults overfit.
-PENALTIES = Penalties(lambda_l1=0.5, lambda_l2=100.0)
+PENALTIES = Tunables(lambda_l1=0.5, lambda_l2=100.0)
 LIST_LENGTH = 20
 USERS_SHOWN = ITEMS_SHOWN = REASONS_SHOWN = 3
 
@@ -26,11 +26,11 @@ def demo(
         typer.Argument(metavar="[FILE]", help="Your interactions. Default: a generated catalogue."),
     ] = None,
     *,
-    layout: Layout,
+    layout: FileLayout,
     machine: Machine,
 ) -> None:
     """Show the whole path: read, split, fit, evaluate, recommend and explain."""
-    model = new_model(Settings(), machine, PENALTIES)
+    model = new_model(ModelOptions(), machine, PENALTIES)
     data = read_data(file, layout, Values(binary=True)) if file else _generated()
     print(printable(f"Data: {file or 'a generated catalogue'}, {describe(data)}"))
     train, test = ox.split(data)

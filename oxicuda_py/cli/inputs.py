@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import oxicuda_py as ox
 from oxicuda_py.cli.groups import given
-from oxicuda_py.cli.options import Layout, Machine, Penalties, Settings, Values
+from oxicuda_py.cli.options import FileLayout, Machine, ModelOptions, Tunables, Values
 from oxicuda_py.errors import InvalidConfig, InvalidData
+from oxicuda_py.parameters import MachineParameters, defaults
 
 if TYPE_CHECKING:
     from oxicuda_py.models.recommender import Recommender
@@ -20,18 +21,18 @@ STANDARD_STREAM = Path("-")
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
 
-def read_data(path: Path, layout: Layout, values: Values, model: Any = None) -> ox.Interactions:
+def read_data(path: Path, layout: FileLayout, values: Values, model: Any = None) -> ox.Interactions:
     """The file's interactions. Values that no option sets follow the rule of `model`, if any."""
     arguments = (asdict(model.rule_) if model is not None else {}) | given(values)
     return _read(path, layout, arguments)
 
 
-def read_histories(path: Path, layout: Layout, model: Recommender) -> ox.Interactions:
+def read_histories(path: Path, layout: FileLayout, model: Recommender) -> ox.Interactions:
     """The model applies its own rule, and its threshold may well leave nothing of this file."""
     return _read(path, layout, {"binary": not model.rule_.needs_ratings})
 
 
-def _read(path: Path, layout: Layout, value_arguments: dict[str, Any]) -> ox.Interactions:
+def _read(path: Path, layout: FileLayout, value_arguments: dict[str, Any]) -> ox.Interactions:
     arguments = value_arguments | given(layout)
     for name, text in given(layout).items():
         if name.endswith("_column"):
@@ -44,12 +45,12 @@ def _read(path: Path, layout: Layout, value_arguments: dict[str, Any]) -> ox.Int
     return ox.read_interactions(sys.stdin.buffer if path == STANDARD_STREAM else path, **arguments)
 
 
-def read_ids(typed: list[str] | None, path: Path | None, layout: Layout) -> list[str] | None:
+def read_ids(typed: list[str] | None, path: Path | None, layout: FileLayout) -> list[str] | None:
     """Ids from a repeated option, and from a file that has one on each line."""
     if path is None:
         return typed or None
-    from oxicuda_py.data.reading.options import Options
     from oxicuda_py.data.reading.sources import Source
+    from oxicuda_py.data.tables.options import Options
 
     encoding = Options(encoding=layout.encoding or "utf-8").encoding
     try:
@@ -60,13 +61,13 @@ def read_ids(typed: list[str] | None, path: Path | None, layout: Layout) -> list
 
 
 def new_model(
-    settings: Settings,
+    settings: ModelOptions,
     machine: Machine,
-    penalties: Penalties | None = None,
+    tunables: Tunables | None = None,
     *,
     runs_here: bool = True,
 ) -> Any:
-    parameters = given(settings) | given(penalties or Penalties())
+    parameters = given(settings) | (given(tunables) if tunables else {})
     model = ox.EASE() if parameters.pop("model", None) == "ease" else ox.SLIM()
     return configure(model, parameters, machine, runs_here=runs_here)
 
@@ -74,25 +75,24 @@ def new_model(
 def configure(
     model: Any, parameters: dict[str, Any], machine: Machine, *, runs_here: bool = True
 ) -> Any:
-    """Set the options on the model, and check those of the machine before any file is read."""
-    from oxicuda_py.backends.selection import check_choice, select_backend
-    from oxicuda_py.host.memory import parse_memory_limit
+    """Set the options on the model, and check them before any file is read."""
+    from oxicuda_py.backends.selection import select_backend
 
     if foreign := parameters.keys() - model.get_params().keys():
         name = min(foreign)
         raise InvalidConfig(f"{name}={parameters[name]!r} is for SLIM only. Leave it out for EASE.")
     model.set_params(**parameters, **given(machine))
-    parse_memory_limit(model.memory_limit)
-    choice = check_choice(model.backend, model.device, model.n_threads)
+    model._checked()
     if runs_here and machine.backend == "cuda":
-        select_backend(*choice)
+        select_backend(model.backend, model.device, model.n_threads)
     return model
 
 
 def load_model(path: Path, machine: Machine | None = None) -> Any:
     """The saved model, to run on this machine and not on the one that fitted it."""
-    here = {"backend": "auto", "device": None, "n_threads": None, "memory_limit": None}
-    return configure(ox.load(path).set_params(**here), {}, machine or Machine())
+    return configure(
+        ox.load(path).set_params(**defaults(MachineParameters)), {}, machine or Machine()
+    )
 
 
 def describe(data: ox.Interactions) -> str:

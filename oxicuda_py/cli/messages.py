@@ -6,16 +6,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import fields
 
-from oxicuda_py.cli.options import Layout, Machine, Settings, Values
+from oxicuda_py.cli.options import FileLayout, Machine, ModelOptions, Tunables, Values, flag_of
 
-_NAMES = [field.name for group in (Values, Layout, Settings, Machine) for field in fields(group)]
+_GROUPS = (Values, FileLayout, ModelOptions, Tunables, Machine)
+_NAMES = [field.name for group in _GROUPS for field in fields(group)]
 _NAMES += ["raw_ids", "min_score", "no_signal", "test_fraction", "n_test"]
-_FLAGS = {name: "--" + name.replace("_", "-") for name in _NAMES} | {
-    "lambda_l1": "--l1",
-    "lambda_l2": "--l2",
-    "n_threads": "--threads",
-    "method": "--split",
-}
+_FLAGS = {name: flag_of(name) for name in _NAMES} | {"method": "--split"}
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 # Quoted text is matched first, so that the user's own words are passed over.
 _ARGUMENT = re.compile(

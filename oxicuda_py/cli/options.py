@@ -1,16 +1,17 @@
 """The arguments and options that several commands share."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, make_dataclass, replace
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, cast, get_args, get_type_hints
 
 import typer
 
+from oxicuda_py.parameters import Declaration, SlimParameters, Stage, declarations
+
 ModelKind = StrEnum("ModelKind", "slim ease")
-BackendName = StrEnum("BackendName", "auto cuda cpu numpy")
-SolverName = StrEnum("SolverName", "auto gram residual")
 Duplicates = StrEnum("Duplicates", "last first max sum mean")
 Method = StrEnum("Method", "random last time")
 Format = StrEnum("Format", "auto table lists")
@@ -23,8 +24,6 @@ def option(*names: str, panel: str | None = None, **settings: Any) -> Any:
 
 _values = partial(option, panel="Values")
 _layout = partial(option, panel="File layout (found from the file, unless given)")
-_model = partial(option, panel="Model")
-_machine = partial(option, panel="Machine")
 _column = partial(_layout, metavar="NAME|N")
 
 DATA_HELP = "Interactions: CSV or other delimited text, Parquet or .npz. Use - for standard input."
@@ -52,7 +51,7 @@ class Values:
 
 
 @dataclass
-class Layout:
+class FileLayout:
     user_column: Annotated[str | None, _column(help="A name, or a position from 0.")] = None
     item_column: Annotated[str | None, _column(help="Likewise.")] = None
     rating_column: Annotated[str | None, _column(help="Likewise, or none.")] = None
@@ -79,36 +78,59 @@ class Layout:
     )
 
 
-@dataclass
-class Penalties:
-    lambda_l1: Annotated[float | None, _model("--l1", help="λ₁, for SLIM. Default: 0.01.")] = None
-    lambda_l2: Annotated[
-        float | None, _model("--l2", help="λ₂. Default: 1 for SLIM, 500 for EASE.")
-    ] = None
+def _declared_options(
+    title: str, panel: str, wanted: Callable[[Declaration], bool], *, repeated: bool = False
+) -> Any:
+    """A group with an option for each parameter of the models that is `wanted`."""
+    options = []
+    for name, declared in declarations(SlimParameters).items():
+        if wanted(declared):
+            kinds = get_args(hint := get_type_hints(SlimParameters)[name]) or (hint,)
+            kind: Any = str if str in kinds else kinds[0]
+            if declared.choices:
+                kind = cast(Any, StrEnum)(name, declared.choices)
+            flag = flag_of(name) + (kind is bool) * f"/--no-{flag_of(name)[2:]}"
+            shown = option(flag, panel=panel, help=declared.help)
+            annotation: Any = Annotated[(list[kind] if repeated else kind) | None, shown]
+            options.append((name, annotation, None))
+    return make_dataclass(title, options)
 
 
-@dataclass
-class Settings:
-    model: Annotated[ModelKind | None, _model(help="Default: slim.")] = None
-    top_k: Annotated[int | None, _model(help="Keep only each item's largest weights.")] = None
-    max_neighbors: Annotated[
-        int | None, _model(help="SLIM: solve each item over only its nearest items.")
-    ] = None
-    max_iter: Annotated[int | None, _model(help="SLIM: sweeps allowed. Default: 100.")] = None
-    tol: Annotated[float | None, _model(help="SLIM: the tolerance. Default: 1e-4.")] = None
-    solver: Annotated[SolverName | None, _model(help="SLIM: the solver. Default: auto.")] = None
+def flag_of(name: str) -> str:
+    declared = declarations(SlimParameters).get(name)
+    return (declared and declared.flag) or "--" + name.replace("_", "-")
 
 
-@dataclass
-class Machine:
-    backend: Annotated[BackendName | None, _machine(help="Default: auto, a GPU if one works.")] = (
-        None
+def _is_searched(declared: Declaration) -> bool:
+    return declared.search is not None
+
+
+def _is_of_machine(declared: Declaration) -> bool:
+    return declared.stage is Stage.MACHINE
+
+
+if TYPE_CHECKING:
+    Tunables: TypeAlias = Any
+    TunableLists: TypeAlias = Any
+    Machine: TypeAlias = Any
+    _Fixed = object
+else:
+    Tunables = _declared_options("Tunables", "Model", _is_searched)
+    TunableLists = _declared_options(
+        "TunableLists",
+        "Search (one value holds a parameter fixed; repeat the option to try several)",
+        _is_searched,
+        repeated=True,
     )
-    device: Annotated[int | None, _machine(help="The GPU's number.")] = None
-    n_threads: Annotated[int | None, _machine("--threads", help="Default: every core.")] = None
-    memory_limit: Annotated[
-        str | None, _machine(metavar="SIZE", help="Such as 6GB. Default: what is free.")
-    ] = None
+    Machine = _declared_options("Machine", "Machine", _is_of_machine)
+    _Fixed = _declared_options(
+        "_Fixed", "Model", lambda d: not (_is_searched(d) or _is_of_machine(d))
+    )
+
+
+@dataclass
+class ModelOptions(_Fixed):
+    model: Annotated[ModelKind | None, option(panel="Model", help="Default: slim.")] = None
 
 
 @dataclass

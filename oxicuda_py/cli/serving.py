@@ -11,7 +11,7 @@ import typer
 
 from oxicuda_py.cli.inputs import load_model, read_histories, read_ids
 from oxicuda_py.cli.messages import counted, note, progress_bar
-from oxicuda_py.cli.options import DATA_HELP, Layout, Machine, ModelFile, TableOutput, option
+from oxicuda_py.cli.options import DATA_HELP, FileLayout, Machine, ModelFile, TableOutput, option
 from oxicuda_py.cli.outputs import check_table_output, shows_on_terminal, table_path, write_frames
 from oxicuda_py.errors import InvalidConfig
 
@@ -55,7 +55,7 @@ def recommend(
         NoSignal,
         _filter(help="Keep results that score 0 or less, drop them, or use popular items."),
     ] = NoSignal["keep"],
-    layout: Layout,
+    layout: FileLayout,
     machine: Machine,
 ) -> None:
     """Write the best items for each user, as user,rank,item,score."""
@@ -149,7 +149,7 @@ def explain(
     user: Annotated[str | None, option(metavar="ID", help="The user of FILE.")] = None,
     history: History = None,
     destination: TableOutput,
-    layout: Layout,
+    layout: FileLayout,
 ) -> None:
     """Write the history items behind a score, as item,value,weight,contribution."""
     _require_one_source(file, user, history)

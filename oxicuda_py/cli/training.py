@@ -8,17 +8,19 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import oxicuda_py as ox
+from oxicuda_py.cli.groups import given
 from oxicuda_py.cli.inputs import describe, new_model, read_data
 from oxicuda_py.cli.messages import counted, note, progress_bar
 from oxicuda_py.cli.options import (
     AsJson,
     DataFile,
-    Layout,
+    FileLayout,
     Machine,
     Method,
+    ModelOptions,
     ModelOutput,
-    Penalties,
-    Settings,
+    TunableLists,
+    Tunables,
     Values,
     option,
 )
@@ -36,8 +38,8 @@ def fit(
     output: ModelOutput = None,
     *,
     dry_run: Annotated[bool, option("--dry-run", help="Print the plan, and fit nothing.")] = False,
-    penalties: Penalties,
-    settings: Settings,
+    tunables: Tunables,
+    settings: ModelOptions,
     init: Annotated[
         Path | None, _long_fit(metavar="MODEL", help="Start from this model's weights.")
     ] = None,
@@ -49,7 +51,7 @@ def fit(
         str | None, _long_fit(metavar="ADDRESS", help="Fit on this Dask scheduler's workers.")
     ] = None,
     values: Values,
-    layout: Layout,
+    layout: FileLayout,
     machine: Machine,
 ) -> None:
     """Fit a model with the given penalties, and save it."""
@@ -62,7 +64,7 @@ def fit(
             "--dry-run plans for this machine. Run it on a worker, without --scheduler."
         )
     check_output(output, file, checkpoint)
-    model = new_model(settings, machine, penalties, runs_here=scheduler is None)
+    model = new_model(settings, machine, tunables, runs_here=scheduler is None)
     extras: dict[str, Any] = {"init": ox.load(init)} if init else {}
     if checkpoint:
         extras["checkpoint"] = checkpoint
@@ -112,11 +114,7 @@ def tune(
     *,
     metric: Annotated[Metric, option(help="What to maximise.")] = Metric["ndcg"],
     k: Annotated[int, option("-k", min=1, help="The length of the lists that are judged.")] = 20,
-    lambda_l1: Annotated[
-        list[float] | None,
-        option("--l1", help="A λ₁ to try. Repeat it for more. Default: from the data."),
-    ] = None,
-    lambda_l2: Annotated[list[float] | None, option("--l2", help="A λ₂ to try, likewise.")] = None,
+    listed: TunableLists,
     validation: Annotated[
         Path | None, option(metavar="FILE", help="Judge on this file, and make no split.")
     ] = None,
@@ -129,9 +127,9 @@ def tune(
         Path | None, option(metavar="FILE", help="Draw the search: .png, .svg or .pdf.")
     ] = None,
     as_json: AsJson = False,
-    settings: Settings,
+    settings: ModelOptions,
     values: Values,
-    layout: Layout,
+    layout: FileLayout,
     machine: Machine,
 ) -> None:
     """Find the best penalties, then fit on all the data with them, and save the model."""
@@ -149,7 +147,7 @@ def tune(
     if validation:
         held_out = read_data(validation, layout, values.for_held_out())
     note(f"Read {describe(data)}.")
-    search: dict[str, Any] = {"lambda_l1": lambda_l1 or None, "lambda_l2": lambda_l2 or None}
+    search: dict[str, Any] = {name: values for name, values in given(listed).items() if values}
     search |= {"metric": metric.value, "k": k, "validation": held_out, "seed": seed}
     started = time.perf_counter()
     with progress_bar("Tuning") as progress:

@@ -17,9 +17,8 @@ from oxicuda_py.data.interactions import (
     user_index,
 )
 from oxicuda_py.data.matrices import canonical_csr, on_host
-from oxicuda_py.data.reading import read_interactions
-from oxicuda_py.data.reading.frames import is_frame, read_frame
-from oxicuda_py.data.reading.options import Options
+from oxicuda_py.data.tables.frames import is_frame, read_frame
+from oxicuda_py.data.tables.options import Options
 from oxicuda_py.errors import DimensionMismatch
 
 
@@ -37,7 +36,7 @@ def as_interactions(X: Any) -> Interactions:
     """Checked training data. It may share arrays with X, so it must not be written to."""
     if isinstance(X, Interactions):
         return X
-    return read_interactions(X) if is_frame(X) else from_matrix(X)
+    return from_events(*read_frame(X, Options()), ValueRule()) if is_frame(X) else from_matrix(X)
 
 
 def as_histories(source: Any, item_ids: IdIndex, rule: ValueRule, users: Any = None) -> Histories:

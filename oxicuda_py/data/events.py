@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from oxicuda_py.checks import is_finite_number, one_of
 from oxicuda_py.errors import InvalidConfig, InvalidData
-from oxicuda_py.host.rows import Floats, Indices, offsets_of
+from oxicuda_py.sparse.rows import Floats, Indices, offsets_of
 
 DUPLICATE_RULES = ("last", "first", "max", "sum", "mean")
 

@@ -1,7 +1,7 @@
 """From any matrix that a user may pass to a canonical float32 CSR array.
 
-SciPy's compiled routines trust their index arrays and crash on malformed ones, so the structure of
-each format is checked with NumPy before SciPy converts anything.
+SciPy's compiled routines trust their index arrays and crash on malformed ones, so each matrix is
+checked before it is converted.
 """
 
 from typing import Any
@@ -10,11 +10,19 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from oxicuda_py.errors import DimensionMismatch, InvalidData, InvalidNumItems, InvalidNumUsers
+from oxicuda_py.errors import (
+    DimensionMismatch,
+    InvalidData,
+    InvalidNumItems,
+    InvalidNumUsers,
+    RecsysError,
+)
 
 MAX_USERS = 500_000_000
 MAX_ITEMS = 100_000_000
 MAX_ENTRIES = int(np.iinfo(np.int32).max)
+
+_COMPRESSED = {"csr": sp.csr_array, "csc": sp.csc_array, "bsr": sp.bsr_array}
 
 
 def check_shape(n_users: int, n_items: int, *, may_be_empty: bool = False) -> None:
@@ -68,7 +76,7 @@ def canonical_csr(
     """
     matrix = on_host(source)
     if matrix.ndim == 1 and may_be_vector:
-        matrix = _as_one_row(matrix)
+        matrix = (_sparse_rows(matrix) if sp.issparse(matrix) else matrix).reshape(1, -1)
     if matrix.ndim != 2:
         raise DimensionMismatch(
             f"The data must be a 2-D matrix of users × items, not of shape {matrix.shape}."
@@ -89,16 +97,6 @@ def canonical_csr(
         result.eliminate_zeros()
     result.has_canonical_format = True
     return result
-
-
-def _as_one_row(vector: Any) -> Any:
-    if not sp.issparse(vector):
-        return vector[np.newaxis]
-    shape = (1, vector.shape[0])
-    if vector.format == "csr":
-        return sp.csr_array(_compressed(vector, *shape), shape=shape)
-    entries = vector.tocoo()
-    return _from_coordinates(entries.data, entries.row, entries.col, shape)
 
 
 def _real_numbers(values: NDArray[Any]) -> NDArray[Any]:
@@ -134,85 +132,41 @@ def _finite_float32(rows: sp.csr_array) -> NDArray[np.float32]:
 
 def _sparse_rows(matrix: Any) -> sp.csr_array:
     """A new CSR object, so that no cached flag of the input is believed or changed."""
-    n_rows, n_columns = shape = matrix.shape
-    match matrix.format:
-        case "csr":
-            return sp.csr_array(_compressed(matrix, n_rows, n_columns), shape=shape)
-        case "csc":
-            return sp.csc_array(_compressed(matrix, n_columns, n_rows), shape=shape).tocsr()
-        case "bsr":
-            _require(np.ndim(matrix.data) == 3, "its data is not an array of blocks")
-            _, height, width = matrix.data.shape
-            tiles = height and width and n_rows % height == 0 and n_columns % width == 0
-            _require(tiles, "its blocks do not divide its shape")
-            parts = _compressed(matrix, n_rows // height, n_columns // width, data_ndim=3)
-            return sp.bsr_array(parts, shape=shape).tocsr()
-        case "coo":
-            return _from_coordinates(matrix.data, matrix.row, matrix.col, shape)
-        case "lil":
-            return _from_lists(matrix)
-        case "dok":
-            rows, columns = np.array(list(matrix.keys()), np.int64).reshape(-1, 2).T
-            return _from_coordinates(np.array(list(matrix.values())), rows, columns, shape)
-        case "dia":
-            return _from_diagonals(matrix)
-    raise InvalidData(f"The sparse format {matrix.format!r} is not read. Call tocsr() on it.")
+    try:
+        return _rebuilt(matrix).tocsr()
+    except RecsysError:
+        raise
+    except (ValueError, TypeError, IndexError, ArithmeticError) as error:
+        raise InvalidData(f"The sparse matrix is malformed: {error}. Build it again.") from None
 
 
-def _compressed(matrix: Any, n_major: int, n_minor: int, data_ndim: int = 1) -> tuple[Any, ...]:
-    indptr, indices = _integers(matrix.indptr, "indptr"), _integers(matrix.indices, "indices")
-    values = np.asarray(matrix.data)
-    _require(len(indptr) == n_major + 1, "the length of indptr does not match its shape")
-    _require(indptr[0] == 0 and (indptr[1:] >= indptr[:-1]).all(), "indptr does not rise from 0")
-    _require(values.ndim == data_ndim, "its data has the wrong number of dimensions")
-    _require(len(values) == len(indices), "its data and indices differ in length")
-    n_entries = int(indptr[-1])
-    _require(n_entries <= len(indices), "indptr points past the end of its indices")
-    _require_within(indices[:n_entries], n_minor)
-    return _real_numbers(values[:n_entries]), indices[:n_entries], indptr
+def _rebuilt(matrix: Any) -> Any:
+    """The matrix, made again from its parts by a constructor that checks them."""
+    if matrix.format in _COMPRESSED:
+        parts = _real_numbers(np.asarray(matrix.data)), *_integers(matrix.indices, matrix.indptr)
+        rebuilt = _COMPRESSED[matrix.format](parts, shape=matrix.shape)
+        rebuilt.check_format(full_check=True)
+        if (np.diff(rebuilt.indptr) < 0).any():  # which SciPy skips if it ends at 0
+            raise ValueError("indptr does not rise from 0")
+        return rebuilt
+    if matrix.format == "dia":
+        parts = _real_numbers(np.asarray(matrix.data)), *_integers(matrix.offsets)
+        return sp.dia_array(parts, shape=matrix.shape)
+    if matrix.format == "lil":  # its own conversions trust the lists
+        pairs = zip(range(matrix.shape[0]), matrix.rows, matrix.data, strict=True)
+        cells = [(v, row, c) for row, cs, vs in pairs for c, v in zip(cs, vs, strict=True)]
+        values, *places = (
+            map(np.array, zip(*cells, strict=True)) if cells else np.empty((3, 0), int)
+        )
+    else:
+        entries = matrix if matrix.format == "coo" else matrix.tocoo()
+        values, places = np.asarray(entries.data), entries.coords
+    values = _real_numbers(values).astype(np.float64, copy=False)
+    return sp.coo_array((values, _integers(*places)), shape=matrix.shape)
 
 
-def _from_coordinates(values: Any, rows: Any, columns: Any, shape: tuple[int, int]) -> sp.csr_array:
-    rows, columns = _integers(rows, "row"), _integers(columns, "col")
-    same_length = np.shape(values) == rows.shape == columns.shape
-    _require(same_length, "its data and coordinates differ in length")
-    _require_within(rows, shape[0])
-    _require_within(columns, shape[1])
-    values = _real_numbers(np.asarray(values)).astype(np.float64, copy=False)
-    return sp.coo_array((values, (rows, columns)), shape=shape).tocsr()
-
-
-def _from_lists(matrix: Any) -> sp.csr_array:
-    lengths = [len(row) for row in matrix.rows]
-    consistent = len(lengths) == matrix.shape[0] and lengths == [len(row) for row in matrix.data]
-    _require(consistent, "its lists of indices and of values differ in length")
-    columns = [column for row in matrix.rows for column in row]
-    values = np.array([value for row in matrix.data for value in row])
-    rows = np.repeat(np.arange(len(lengths)), lengths)
-    return _from_coordinates(values, rows, columns if columns else rows, matrix.shape)
-
-
-def _from_diagonals(matrix: Any) -> sp.csr_array:
-    offsets, values = _integers(matrix.offsets, "offsets"), np.asarray(matrix.data)
-    _require(values.ndim == 2 and len(values) == len(offsets), "its offsets do not match its data")
-    diagonals, columns = np.nonzero(values[:, : matrix.shape[1]])
-    rows = columns - offsets[diagonals].astype(np.int64)
-    inside = (rows >= 0) & (rows < matrix.shape[0])
-    entries = values[diagonals[inside], columns[inside]]
-    return _from_coordinates(entries, rows[inside], columns[inside], matrix.shape)
-
-
-def _integers(source: Any, name: str) -> NDArray[np.integer]:
-    array = np.asarray(source)
-    _require(array.ndim == 1 and array.dtype.kind in "iu", f"{name} is not a vector of integers")
-    return array
-
-
-def _require_within(indices: NDArray[np.integer], length: int) -> None:
-    inside = not len(indices) or (indices.min() >= 0 and indices.max() < length)
-    _require(inside, "an index lies outside its shape")
-
-
-def _require(condition: Any, fault: str) -> None:
-    if not condition:
-        raise InvalidData(f"The sparse matrix is malformed: {fault}. Build it again.")
+def _integers(*arrays: Any) -> tuple[NDArray[np.integer], ...]:
+    """SciPy would round fractions down without a word."""
+    if any(np.asarray(array).dtype.kind not in "iu" for array in arrays):
+        raise ValueError("its indices are not integers")
+    return tuple(map(np.asarray, arrays))

@@ -9,7 +9,7 @@ from oxicuda_py.checks import is_finite_number, one_of, whole_number
 from oxicuda_py.data.convert import as_interactions
 from oxicuda_py.data.events import Events, Mask, Times
 from oxicuda_py.data.interactions import Interactions, events_of, from_events
-from oxicuda_py.data.reading.times import parse_moment
+from oxicuda_py.data.tables.times import parse_moment
 from oxicuda_py.errors import InvalidConfig, InvalidData
 
 METHODS = ("random", "last", "time")

@@ -12,7 +12,7 @@ from oxicuda_py.data.convert import Histories, as_histories, as_interactions
 from oxicuda_py.data.ids import IdIndex, listed
 from oxicuda_py.data.interactions import Interactions, ValueRule
 from oxicuda_py.errors import DimensionMismatch, InvalidData, RecsysWarning
-from oxicuda_py.host.rows import Offsets, offsets_of
+from oxicuda_py.sparse.rows import Offsets, offsets_of
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,10 @@ from oxicuda_py import checks
 from oxicuda_py.backends.selection import select_backend
 from oxicuda_py.errors import InvalidConfig
 from oxicuda_py.evaluation.held_out import HeldOut
-from oxicuda_py.host.rows import Indices, Offsets
 from oxicuda_py.models.popularity import PopularityRanker, among, owners
-from oxicuda_py.models.ranking import Engine, Progress, Ranking
+from oxicuda_py.models.ranking import Progress, Ranking, RankingEngine
 from oxicuda_py.models.recommender import Recommender
+from oxicuda_py.sparse.rows import Indices, Offsets
 
 METRICS = ("recall", "ndcg", "precision", "map", "mrr", "hit_rate", "coverage")
 
@@ -50,7 +50,7 @@ def evaluate(
 def evaluate_popularity(model: Recommender, train: Any, test: Any, k: int = 20) -> dict[str, float]:
     """What `evaluate` gives for recommending the model's most popular training items instead."""
     held_out = _held_out(model, train, test, k)
-    engine = Engine(select_backend("numpy"), PopularityRanker(model.item_popularity_), None)
+    engine = RankingEngine(select_backend("numpy"), PopularityRanker(model.item_popularity_), None)
     width = min(k, len(model.item_ids_))
     return _measure(Ranking(engine, held_out.histories, model.item_ids_, width), held_out, k, None)
 

@@ -1,1 +1,1 @@
-"""Services of the host machine that every layer uses: threads, memory, files, compiled code."""
+"""The machine, as every layer uses it: threads, memory, files and compiled code."""

@@ -4,23 +4,26 @@ The member `header` is a JSON object in UTF-8, whose `format` and `version` say 
 Every other member is an array of numbers.
 """
 
+import io
 import json
-import math
 import os
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import IO, Any
 
 import numpy as np
-from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from oxicuda_py.errors import InsufficientMemory, InvalidModelFile, RecsysError
+from oxicuda_py.errors import InvalidConfig, InvalidModelFile, RecsysError
 from oxicuda_py.host.files import atomic_write
-from oxicuda_py.host.memory import format_bytes, free_host_memory
+from oxicuda_py.host.memory import format_bytes, require_memory
 
+Header = dict[str, Any]
 Arrays = dict[str, NDArray[Any]]
+File = str | os.PathLike[str] | IO[bytes]
 
 _HEADER = "header"
 _OUR_NAME = b'"oxicuda '
@@ -30,89 +33,111 @@ _MAX_EXPANSION = 100
 _ZIP_MAGIC = b"PK\x03\x04"
 
 
-def write_archive(
-    path: str | os.PathLike[str],
-    kind: str,
-    version: int,
-    header: Mapping[str, Any],
-    arrays: Mapping[str, NDArray[Any]],
-) -> None:
-    """Write a file of this `kind`, such as "model". The header must be JSON-able."""
-    text = json.dumps({"format": f"oxicuda {kind}", "version": version, **header})
-    members: dict[str, Any] = {_HEADER: np.frombuffer(text.encode(), np.uint8), **arrays}
-    with atomic_write(path) as file:
-        np.savez(file, **members)
+@dataclass(frozen=True)
+class ArchiveFormat:
+    kind: str  # such as "model"
+    # The nth turns the contents of format n into those of format n + 1, in place.
+    migrations: tuple[Callable[[Header, Arrays], None], ...] = ()
 
+    @property
+    def version(self) -> int:
+        return 1 + len(self.migrations)
 
-def read_archive(
-    path: str | os.PathLike[str], kind: str, version: int
-) -> tuple[dict[str, Any], Arrays]:
-    """The header and arrays that `write_archive` was given, for any format up to `version`."""
-    with Path(path).open("rb") as file:
-        if file.read(len(_ZIP_MAGIC)) != _ZIP_MAGIC:
-            raise _foreign(path, kind)
-        try:
-            return _read(file, path, kind, version)
-        except (RecsysError, MemoryError):
-            raise
-        except Exception as error:  # zipfile, NumPy and json raise a dozen types for bad bytes
-            raise damaged(path, kind, f"it is cut short or corrupt: {error}") from error
+    def write(
+        self, file: File, header: Header, arrays: Mapping[str, Any], *, only_if_new: bool = False
+    ) -> None:
+        text = json.dumps({"format": f"oxicuda {self.kind}", "version": self.version, **header})
+        members: dict[str, Any] = {_HEADER: np.frombuffer(text.encode(), np.uint8), **arrays}
+        with (
+            atomic_write(file, only_if_new=only_if_new)
+            if isinstance(file, str | os.PathLike)
+            else nullcontext(_binary(file, "write"))
+        ) as stream:
+            np.savez(stream, **members)
 
+    def read(self, file: File) -> tuple[Header, Arrays]:
+        """What `write` was given, or would be today if the file is of an older format."""
+        is_path = isinstance(file, str | os.PathLike)
+        opened: Any = file
+        with Path(opened).open("rb") if is_path else nullcontext(_binary(file, "read")) as source:
+            can_seek = hasattr(source, "seekable") and source.seekable()
+            stream = source if can_seek else io.BytesIO(source.read())
+            if stream.read(len(_ZIP_MAGIC)) != _ZIP_MAGIC:
+                raise self._foreign(file)
+            try:
+                return self._unpack(stream, file)
+            except RecsysError:
+                raise
+            except Exception as error:  # zipfile, NumPy and json raise a dozen types for bad bytes
+                raise self.damaged(file, f"it is cut short or corrupt: {error}") from error
 
-def damaged(path: str | os.PathLike[str], kind: str, fault: str) -> InvalidModelFile:
-    """The error for a file that is ours but cannot be used."""
-    return InvalidModelFile(
-        f"The {kind} file {os.fspath(path)} is damaged ({fault}). Copy it or make it again."
-    )
+    def damaged(self, file: File, fault: str) -> InvalidModelFile:
+        """The error for a file that is ours but cannot be used."""
+        return InvalidModelFile(
+            f"The {self.kind} file {name_of(file)} is damaged ({fault}). Copy it or make it again."
+        )
 
+    def _foreign(self, file: File) -> InvalidModelFile:
+        remedy = (
+            "Give" if isinstance(file, str | os.PathLike) else "Rewind it with seek(0), or give"
+        )
+        return InvalidModelFile(
+            f"{name_of(file)} is not an oxicuda {self.kind} file. "
+            f"{remedy} a .npz {self.kind} that oxicuda wrote."
+        )
 
-def _foreign(path: str | os.PathLike[str], kind: str) -> InvalidModelFile:
-    return InvalidModelFile(
-        f"{os.fspath(path)} is not an oxicuda {kind} file. Give a .npz {kind} that oxicuda wrote."
-    )
+    def _unpack(self, stream: IO[bytes], file: File) -> tuple[Header, Arrays]:
+        file_size = stream.seek(0, os.SEEK_END)
+        with zipfile.ZipFile(stream) as archive:
+            members = {each.filename.removesuffix(".npy"): each for each in archive.infolist()}
+            top = members.pop(_HEADER, None)
+            if not top or top.file_size > _MAX_HEADER_BYTES or _OUR_NAME not in archive.read(top):
+                raise self._foreign(file)
+            header = json.loads(_read_array(archive, top).tobytes())
+            version = self._take_version(header, file)
+            needed = sum(member.file_size for member in members.values())
+            if needed > _MAX_EXPANSION * file_size + _MAX_HEADER_BYTES:
+                fault = f"it claims {format_bytes(needed)} in {format_bytes(file_size)}"
+                raise self.damaged(file, fault)
+            remedy = "Free some, or fit a smaller model with top_k."
+            require_memory(needed, f"Reading {name_of(file)}", remedy)
+            arrays = {name: _read_array(archive, member) for name, member in members.items()}
+        for migrate in self.migrations[version - 1 :]:
+            migrate(header, arrays)
+        return header, arrays
 
-
-def _read(
-    file: BinaryIO, path: str | os.PathLike[str], kind: str, version: int
-) -> tuple[dict[str, Any], Arrays]:
-    file_size = os.fstat(file.fileno()).st_size
-    with zipfile.ZipFile(file) as archive:
-        members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
-        first = members.pop(_HEADER, None)
-        if not first or first.file_size > _MAX_HEADER_BYTES or _OUR_NAME not in archive.read(first):
-            raise _foreign(path, kind)
-        header = json.loads(_read_array(archive, first).tobytes())
-        if not isinstance(header, dict) or header.pop("format", None) != f"oxicuda {kind}":
-            raise _foreign(path, kind)
+    def _take_version(self, header: Any, file: File) -> int:
+        if not isinstance(header, dict) or header.pop("format", None) != f"oxicuda {self.kind}":
+            raise self._foreign(file)
         found = header.pop("version", None)
         if type(found) is not int or found < 1:
-            raise damaged(path, kind, "it states no format version")
-        if found > version:
+            raise self.damaged(file, "it states no format version")
+        if found > self.version:
             raise InvalidModelFile(
-                f"{os.fspath(path)} is in {kind} format {found}, which is newer than the format "
-                f"{version} that this release reads. Upgrade oxicuda_py."
+                f"{name_of(file)} is in {self.kind} format {found}, which is newer than the format "
+                f"{self.version} that this release reads. Upgrade oxicuda_py."
             )
-        needed = sum(member.file_size for member in members.values())
-        if needed > _MAX_EXPANSION * file_size + _MAX_HEADER_BYTES:
-            fault = f"it claims {format_bytes(needed)} in {format_bytes(file_size)}"
-            raise damaged(path, kind, fault)
-        if needed > _MAX_HEADER_BYTES and needed > (free := free_host_memory()):
-            raise InsufficientMemory(
-                f"Reading {os.fspath(path)} needs {format_bytes(needed)} of memory, and "
-                f"{format_bytes(free)} is free. Free some, or fit a smaller model with top_k."
-            )
-        return header, {name: _read_array(archive, member) for name, member in members.items()}
+        return found
+
+
+def name_of(file: File) -> str:
+    if isinstance(file, str | os.PathLike):
+        return os.fspath(file)
+    return str(getattr(file, "name", f"<{type(file).__name__}>"))
+
+
+def _binary(file: Any, method: str) -> Any:
+    if not hasattr(file, method) or isinstance(file, io.TextIOBase):
+        raise InvalidConfig(
+            f"Give a path, or a file that is open to {method} bytes, not {type(file).__name__}."
+        )
+    return file
 
 
 def _read_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> NDArray[Any]:
-    """NumPy allocates whatever shape a member claims, so hold the claim to its size first."""
     with archive.open(member) as stream:
-        major, _ = npy.read_magic(stream)
-        read_header = npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0
-        shape, _, dtype = read_header(stream)
-        if dtype.kind not in "biuf":
-            raise ValueError(f"{member.filename} holds {dtype}, not numbers")
-        if math.prod(shape) * dtype.itemsize != member.file_size - stream.tell():
-            raise ValueError(f"{member.filename} claims the shape {shape}, unlike its size")
-        stream.seek(0)
-        return npy.read_array(stream, allow_pickle=False)
+        array = np.lib.format.read_array(stream, allow_pickle=False)
+        # The checksum is tested only at the member's end.
+        if stream.read(1) or array.dtype.kind not in "biuf":
+            raise ValueError(f"{member.filename} is not just an array of numbers")
+        return array

@@ -1,18 +1,38 @@
 """Writing a file so that a crash leaves either the old contents or the new."""
 
 import os
+import re
 import secrets
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 PARTIAL_SUFFIX = ".partial"
 
+_STANDARD_STREAMS = {"/dev/stdout": "/dev/fd/1", "/dev/stderr": "/dev/fd/2"}
+_DESCRIPTOR = re.compile(r"/(?:dev|proc/self)/fd/(\d+)")
+
+
+def descriptor_named_by(path: str | os.PathLike[str]) -> int | None:
+    """The number of the open file that a path such as /dev/stdout stands for."""
+    name = os.path.abspath(path)  # noqa: PTH100, since resolving would follow it to the file
+    match = _DESCRIPTOR.fullmatch(_STANDARD_STREAMS.get(name, name))
+    return int(match[1]) if match else None
+
 
 @contextmanager
-def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """Yield a file that replaces `path` only once it is whole and on disk."""
+def atomic_write(path: str | os.PathLike[str], *, only_if_new: bool = False) -> Iterator[BinaryIO]:
+    """Yield a file that takes the place and the mode of `path` only once it is whole and on disk.
+
+    With `only_if_new`, raise FileExistsError if anyone has made `path` by then.
+    """
+    # Opening it by name would empty the file that the shell appends to.
+    if (descriptor := descriptor_named_by(path)) is not None:
+        with open(descriptor, "wb", closefd=False) as stream:
+            yield stream
+        return
     if Path(path).exists() and not Path(path).is_file():
         with Path(path).open("wb") as stream:  # a pipe or a device must not be replaced
             yield stream
@@ -25,9 +45,28 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         raise type(error)(error.errno, error.strerror, os.fspath(path)) from None
     try:
         with file:
+            _inherit_access(target, partial)
             yield file
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(target)
+        (_place_if_new if only_if_new else Path.replace)(partial, target)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _inherit_access(old: Path, new: Path) -> None:
+    # There may be no old file, and only some users and file systems may set each of these.
+    with suppress(OSError, AttributeError):
+        os.chown(new, -1, old.stat().st_gid)
+    with suppress(OSError):
+        shutil.copymode(old, new)
+
+
+def _place_if_new(partial: Path, target: Path) -> None:
+    try:
+        target.hardlink_to(partial)
+    except FileExistsError:
+        raise
+    except OSError:  # the file system has no hard links
+        target.touch(exist_ok=False)
+        partial.replace(target)

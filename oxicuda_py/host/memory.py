@@ -1,18 +1,17 @@
-"""How much memory this process may still take, and how sizes are written."""
+"""How much memory this process may still take, and the one guard that refuses more."""
 
-import re
 from pathlib import Path
-from typing import Any
 
 import psutil
 
-from oxicuda_py.checks import is_finite_number
-from oxicuda_py.errors import InvalidConfig
+from oxicuda_py.errors import InsufficientMemory
 
 # Per cgroup version: its folder, and the names of its limit, its usage and its reclaimable cache.
 _CGROUP_V2 = ("", "memory.max", "memory.current", "inactive_file")
 _CGROUP_V1 = ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file")
-_SIZE = re.compile(r"(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE)
+# The rest is left to the allocator, the libraries and the user's other work.
+USABLE_SHARE = 0.9
+_TOO_SMALL_TO_CHECK = 1 << 20
 
 
 def free_host_memory() -> int:
@@ -42,20 +41,25 @@ def container_headroom(root: Path = Path("/")) -> list[int]:
     return headroom
 
 
-def parse_memory_limit(limit: Any) -> int | None:
-    """Bytes from None, a number of bytes, or text such as "6GB" or "512 MiB"."""
-    if limit is None:
-        return None
-    size = limit
-    if isinstance(limit, str) and (match := _SIZE.fullmatch(limit.strip())):
-        number, prefix, binary = match.groups()
-        power = "kmgt".index(prefix.lower()) + 1 if prefix else 0
-        size = float(number) * (1024 if binary else 1000) ** power
-    if not is_finite_number(size) or size < 1:
-        raise InvalidConfig(
-            f"memory_limit must be a number of bytes or a size such as '6GB', not {limit!r}."
+def memory_budget(free: int, limit: int | None = None, held: int = 0) -> int:
+    """What a job may use: most of those free and those it holds, up to the user's limit."""
+    usable = held + int(USABLE_SHARE * free)
+    return min(usable, limit or usable)
+
+
+def host_budget() -> int:
+    return memory_budget(free_host_memory())
+
+
+def require_memory(needed: int, what: str, remedy: str, budget: int | None = None) -> None:
+    """Refuse a job that needs more than the budget, which by default is the host's."""
+    if budget is None:
+        budget = host_budget() if needed > _TOO_SMALL_TO_CHECK else needed
+    if needed > budget:
+        raise InsufficientMemory(
+            f"{what} needs {format_bytes(needed)} of memory, and {format_bytes(budget)} is "
+            f"available. {remedy}"
         )
-    return int(size)
 
 
 def format_bytes(size: float) -> str:

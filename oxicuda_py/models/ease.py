@@ -1,30 +1,32 @@
 """EASE, the closed-form ridge sibling of SLIM (Steck, 2019)."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
 
-from oxicuda_py import checks
 from oxicuda_py.backends.algebra import add_to_diagonal
 from oxicuda_py.backends.inverse import negated_inverse, workspace_bytes
 from oxicuda_py.backends.problem import Problem
 from oxicuda_py.backends.protocol import Backend
 from oxicuda_py.data.convert import as_interactions
 from oxicuda_py.errors import InvalidLambda
-from oxicuda_py.host.memory import format_bytes
-from oxicuda_py.host.rows import Floats, Indices, Rows, offsets_of
+from oxicuda_py.host.memory import memory_budget, require_memory
 from oxicuda_py.host.threads import run_all
 from oxicuda_py.models.recommender import Recommender
-from oxicuda_py.training.budget import host_budget, memory_budget, require_memory
+from oxicuda_py.parameters import EaseParameters, checked, copy_as, memory_bytes
+from oxicuda_py.sparse.pruning import keep_largest
+from oxicuda_py.sparse.rearrange import join_rows, transpose
+from oxicuda_py.sparse.rows import Floats, Rows
+from oxicuda_py.training.plan import Plan
 
 # (G_jj + λ₂) · P_jj is how much item j's near-copies magnify float32's rounding. The
 # weights err by about 1e-6 times its largest value, so at this limit they keep two digits.
 MAX_INFLATION = 1e4
 
 _ROWS_PER_TASK = 256
+_ROWS_PRUNED_AT_ONCE = 8
 _BYTES_PER_KEPT_WEIGHT = 24  # an index and a value, in three copies while W is assembled
 _SHARE_OF_INVERSE = 0.98  # of the progress shown
 _MEMORY_REMEDY = (
@@ -33,28 +35,7 @@ _MEMORY_REMEDY = (
 )
 
 
-@dataclass(frozen=True)
-class EasePlan:
-    """How a fit will run. `str(plan)` describes it."""
-
-    backend: str
-    shape: tuple[int, int]
-    n_entries: int
-    memory_needed: int  # of the backend's memory
-    memory_available: int
-
-    def __str__(self) -> str:
-        n_users, n_items = self.shape
-        needed, available = map(format_bytes, (self.memory_needed, self.memory_available))
-        return (
-            f"Data     {n_users:,} users × {n_items:,} items, {self.n_entries:,} entries\n"
-            f"Backend  {self.backend}\n"
-            f"Work     one matrix inverse, {n_items**3:.2g} floating-point operations\n"
-            f"Memory   {needed} of {available} available"
-        )
-
-
-class EASE(Recommender):
+class EASE(EaseParameters, Recommender):
     """Item-to-item ridge regression with a zero diagonal, solved by one matrix inverse.
 
     With P = (XᵀX + λ₂I)⁻¹, W[i, j] = −P[i, j] / P[j, j]. W is dense and signed. A fit takes
@@ -81,23 +62,6 @@ class EASE(Recommender):
         As for every recommender.
     """
 
-    def __init__(
-        self,
-        *,
-        lambda_l2: float = 500.0,
-        top_k: int | None = None,
-        backend: str = "auto",
-        device: int | None = None,
-        n_threads: int | None = None,
-        memory_limit: int | str | None = None,
-    ) -> None:
-        self.lambda_l2 = lambda_l2
-        self.top_k = top_k
-        self.backend = backend
-        self.device = device
-        self.n_threads = n_threads
-        self.memory_limit = memory_limit
-
     def fit(
         self, X: Any, y: None = None, *, progress: Callable[[float], None] | None = None
     ) -> Self:
@@ -122,7 +86,8 @@ class EASE(Recommender):
         InvalidLambda
             Also when `lambda_l2` is too small for float32 to invert the matrix of this data.
         """
-        lambda_l2, top_k = self._checked_settings()
+        parameters = self._checked()
+        lambda_l2, top_k = parameters.lambda_l2, parameters.top_k
         backend, data = self._backend(), as_interactions(X)
         problem = Problem.of(data.matrix)
         self._plan(problem, backend, top_k)
@@ -137,7 +102,7 @@ class EASE(Recommender):
         report(1.0)
         return self
 
-    def plan(self, X: Any) -> EasePlan:
+    def plan(self, X: Any) -> Plan:
         """How `fit(X)` would run on this machine, or the error that it would raise for memory.
 
         Parameters
@@ -146,30 +111,31 @@ class EASE(Recommender):
 
         Returns
         -------
-        EasePlan
+        Plan
             With `backend`, and `memory_needed` and `memory_available` in bytes. Print it for a
             description.
         """
-        _, top_k = self._checked_settings()
+        top_k = self._checked().top_k
         return self._plan(Problem.of(as_interactions(X).matrix), self._backend(), top_k)
 
-    def _checked_settings(self) -> tuple[float, int | None]:
-        lambda_l2 = checks.penalty("lambda_l2", self.lambda_l2, may_be_zero=False)
-        return lambda_l2, checks.optional_whole_number("top_k", self.top_k)
+    def _checked(self) -> EaseParameters:
+        return checked(copy_as(EaseParameters, self))
 
-    def _plan(self, problem: Problem, backend: Backend, top_k: int | None) -> EasePlan:
+    def _plan(self, problem: Problem, backend: Backend, top_k: int | None) -> Plan:
         n = problem.n_items
         matrix = 4 * n * n
         n_workers = backend.n_threads if backend.on_host else 1
         inverting = matrix + workspace_bytes(backend.algebra, n, n_workers)
         finishing = matrix + _BYTES_PER_KEPT_WEIGHT * n * min(top_k or 0, n - 1)  # on the host
         needed = max(backend.gram_bytes(problem), inverting, finishing if backend.on_host else 0)
-        available = memory_budget(backend, self.memory_limit)
+        available = memory_budget(backend.free_memory(), memory_bytes(self))
         what = f"EASE on {n:,} items"
-        require_memory(needed, available, what, _MEMORY_REMEDY)
+        require_memory(needed, what, _MEMORY_REMEDY, available)
         if not backend.on_host:
-            require_memory(finishing, host_budget(), f"On the host, {what}", _MEMORY_REMEDY)
-        return EasePlan(backend.name, (problem.n_users, n), problem.n_entries, needed, available)
+            require_memory(finishing, f"On the host, {what}", _MEMORY_REMEDY)
+        sizes = (problem.n_users, n), problem.n_entries, needed, available
+        work = f"one matrix inverse, {n**3:.2g} floating-point operations"
+        return Plan(backend.name, "inverse", *sizes, work)
 
 
 def _invert(
@@ -193,8 +159,8 @@ def _invert(
     )
 
 
-def _row_blocks(n: int) -> list[slice]:
-    return [slice(first, first + _ROWS_PER_TASK) for first in range(0, n, _ROWS_PER_TASK)]
+def _row_blocks(n: int, size: int = _ROWS_PER_TASK) -> list[slice]:
+    return [slice(first, first + size) for first in range(0, n, size)]
 
 
 def _dense_weights(matrix: Floats, n_threads: int) -> Floats:
@@ -212,24 +178,15 @@ def _dense_weights(matrix: Floats, n_threads: int) -> Floats:
 def _pruned_weights(matrix: Floats, top_k: int, n_threads: int) -> sp.csr_array:
     """W from −P, whose symmetry makes row j a multiple of W's column j."""
     n = len(matrix)
-    kept: dict[int, tuple[Indices, Floats]] = {}
+    parts = []
 
-    def prune(columns: slice) -> None:
-        for column in range(n)[columns]:
-            weights = matrix[column] / -matrix[column, column]
-            weights[column] = 0
-            items = _largest(np.abs(weights), min(top_k, n))
-            kept[column] = items, weights[items]
+    def prune(block: slice) -> None:
+        columns = np.arange(*block.indices(n), dtype=np.int32)
+        weights = matrix[block] / -matrix.diagonal()[block, np.newaxis]
+        weights[np.arange(len(columns)), columns] = 0
+        parts.append((columns, keep_largest(Rows.of_dense(weights), top_k)))
 
-    run_all(prune, _row_blocks(n), n_threads)
-    items, weights = zip(*(kept[column] for column in range(n)), strict=True)
-    indptr = offsets_of(np.array([len(each) for each in items]))
-    return Rows(indptr, np.concatenate(items), np.concatenate(weights)).to_csr(n).T.tocsr()
-
-
-def _largest(magnitudes: Floats, k: int) -> Indices:
-    """The places of the k largest above zero. The lowest place wins a tie."""
-    least = np.partition(magnitudes, -k)[-k]
-    above = np.flatnonzero(magnitudes > least)
-    tied = np.flatnonzero(magnitudes == least)[: k - len(above) if least > 0 else 0]
-    return np.concatenate([above, tied]).astype(np.int32)
+    run_all(prune, _row_blocks(n, _ROWS_PRUNED_AT_ONCE), n_threads)
+    pruned = transpose(join_rows(parts, n), n, n_threads).to_csr(n)
+    pruned.eliminate_zeros()
+    return pruned

@@ -1,23 +1,23 @@
 """Opening a saved model."""
 
-import os
 from importlib import import_module
 
 from oxicuda_py.errors import InvalidModelFile
+from oxicuda_py.host.archive import File, name_of
 from oxicuda_py.models.recommender import Recommender
 from oxicuda_py.models.storage import read_model
 
 _MODULES = {"SLIM": "oxicuda_py.models.slim", "EASE": "oxicuda_py.models.ease"}
 
 
-def load(path: str | os.PathLike[str]) -> Recommender:
+def load(path: File) -> Recommender:
     """Open a model that `save` or `oxicuda fit` wrote, on any machine, with or without a GPU.
 
     No code in the file is run, and every size and index in it is checked.
 
     Parameters
     ----------
-    path : str or path
+    path : str, path or binary file
 
     Returns
     -------
@@ -32,7 +32,7 @@ def load(path: str | os.PathLike[str]) -> Recommender:
     saved = read_model(path)
     if saved.name not in _MODULES:
         raise InvalidModelFile(
-            f"{os.fspath(path)} holds a model of the kind {saved.name[:40]!r}, which this release "
+            f"{name_of(path)} holds a model of the kind {saved.name[:40]!r}, which this release "
             "does not have. Upgrade oxicuda_py."
         )
     model_class = getattr(import_module(_MODULES[saved.name]), saved.name)

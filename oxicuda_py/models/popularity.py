@@ -4,7 +4,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from oxicuda_py.host.rows import Floats, Indices, Offsets, Rows, offsets_of
+from oxicuda_py.sparse.rows import Floats, Indices, Offsets, Rows, offsets_of
 
 
 def item_popularity(matrix: sp.csr_array) -> Offsets:

@@ -12,12 +12,12 @@ import scipy.sparse as sp
 from oxicuda_py.backends.protocol import Backend, Ranker
 from oxicuda_py.data.convert import Histories
 from oxicuda_py.data.ids import IdIndex, Ids, as_ids, listed
-from oxicuda_py.errors import InsufficientMemory, RecsysWarning
-from oxicuda_py.host.memory import format_bytes, free_host_memory
-from oxicuda_py.host.rows import Floats, Indices, Rows
+from oxicuda_py.errors import RecsysWarning
+from oxicuda_py.host.memory import require_memory
 from oxicuda_py.host.threads import as_finished, even_ranges
 from oxicuda_py.models.popularity import fill_in_order
 from oxicuda_py.models.recommendations import Recommendations
+from oxicuda_py.sparse.rows import Floats, Indices, Rows
 
 Progress = Callable[[float], None] | None
 
@@ -29,10 +29,9 @@ _DEVICE_BATCH_BYTES = 512 << 20
 _BATCHES_PER_THREAD = 16
 _FEWEST_USERS_PER_BATCH = 64
 _RESULTS_PER_BLOCK = 1 << 20
-_TOO_SMALL_TO_CHECK = 32 << 20
 
 
-class Engine(NamedTuple):
+class RankingEngine(NamedTuple):
     """Weights on a backend, ready to rank."""
 
     backend: Backend
@@ -65,7 +64,7 @@ EVERY_ITEM = Eligible(None, np.empty(0, np.int32))
 class Ranking:
     """A checked request for recommendations, which can be answered whole or block by block."""
 
-    engine: Engine
+    engine: RankingEngine
     histories: Histories
     item_ids: Ids
     width: int
@@ -79,9 +78,9 @@ class Ranking:
         return self.histories.values.shape[0]
 
     def whole(self, progress: Progress = None) -> Recommendations:
-        require_host_memory(
+        require_memory(
             8 * self.n_users * self.width,
-            f"{self.width:,} recommendations for each of {self.n_users:,} users",
+            f"Holding {self.width:,} recommendations for each of {self.n_users:,} users",
             "Lower k, or stream them with recommend_batches.",
         )
         return self._block(0, self.n_users, progress)
@@ -174,13 +173,6 @@ def part_of(progress: Progress, start: float, stop: float, total: float) -> Prog
     if progress is None:
         return None
     return lambda fraction: progress((start + fraction * (stop - start)) / total)
-
-
-def require_host_memory(needed: int, what: str, remedy: str) -> None:
-    if needed > _TOO_SMALL_TO_CHECK and needed > (free := free_host_memory()):
-        raise InsufficientMemory(
-            f"{what} need {format_bytes(needed)}, and {format_bytes(free)} is free. {remedy}"
-        )
 
 
 def _rows(matrix: sp.csr_array, start: int, stop: int) -> Rows:

@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from oxicuda_py.data.ids import Ids
-from oxicuda_py.host.rows import Floats, Indices
+from oxicuda_py.sparse.rows import Floats, Indices
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,6 @@
 """All that a fitted item-to-item model does, whatever fitted its weights."""
 
-import os
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar, Self
 
@@ -16,16 +16,23 @@ from oxicuda_py.backends.selection import select_backend
 from oxicuda_py.data.convert import Histories
 from oxicuda_py.data.ids import IdIndex, Ids
 from oxicuda_py.data.interactions import Interactions, ValueRule
-from oxicuda_py.errors import BackendUnavailable, DimensionMismatch, InvalidConfig, RecsysError
-from oxicuda_py.host.archive import damaged
-from oxicuda_py.host.memory import parse_memory_limit
-from oxicuda_py.host.rows import Floats, Indices, Offsets
+from oxicuda_py.errors import (
+    BackendUnavailable,
+    DimensionMismatch,
+    InvalidConfig,
+    RecsysError,
+    RecsysWarning,
+)
+from oxicuda_py.host.archive import File
+from oxicuda_py.host.memory import require_memory
 from oxicuda_py.models.histories import requested_histories
 from oxicuda_py.models.popularity import by_popularity, item_popularity
-from oxicuda_py.models.ranking import Eligible, Engine, Progress, Ranking, require_host_memory
+from oxicuda_py.models.ranking import Eligible, Progress, Ranking, RankingEngine
 from oxicuda_py.models.recommendations import Recommendations
-from oxicuda_py.models.storage import KIND, SavedModel, write_model
+from oxicuda_py.models.storage import FORMAT, SavedModel, write_model
 from oxicuda_py.models.weights import FLOAT32_MAX, Weights
+from oxicuda_py.parameters import SharedParameters, memory_bytes
+from oxicuda_py.sparse.rows import Floats, Indices, Offsets
 
 NO_SIGNAL = ("keep", "drop", "popular")
 
@@ -37,7 +44,7 @@ class NotFitted(RecsysError, NotFittedError):
     """The model is used before `fit`."""
 
 
-class Recommender(BaseEstimator):
+class Recommender(SharedParameters, BaseEstimator):
     """A model that scores items as history @ W.
 
     Attributes
@@ -55,15 +62,10 @@ class Recommender(BaseEstimator):
         The backend that fitted the model.
     """
 
-    backend: str
-    device: int | None
-    n_threads: int | None
-    memory_limit: Any
-
     _fitted_extras: ClassVar[tuple[str, ...]] = ()
 
     # Made on first use, and left out of pickles.
-    _cached_engine: tuple[tuple[Any, ...], Engine] | None = None
+    _cached_engine: tuple[tuple[Any, ...], RankingEngine] | None = None
     _cached_popular: Indices | None = None
 
     @property
@@ -103,9 +105,9 @@ class Recommender(BaseEstimator):
         """
         given = self._histories(histories, users, items)
         n_users, n_items = given.values.shape
-        require_host_memory(
+        require_memory(
             4 * n_users * n_items,
-            f"The scores of {n_users:,} users × {n_items:,} items",
+            f"Holding the scores of {n_users:,} users × {n_items:,} items",
             "Use recommend, which keeps only the best, or predict for fewer users at a time.",
         )
         scores = self._weights.scores(given.values)
@@ -255,16 +257,22 @@ class Recommender(BaseEstimator):
         self._require_fitted()
         return self._weights.frames(self.item_ids_, _WEIGHTS_PER_FRAME, progress)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model to a .npz file at exactly this path, for `load`.
+    def save(self, path: File) -> None:
+        """Write the model as .npz, at exactly this path or into a binary file, for `load`.
 
         A file already there is replaced only once the new one is whole.
         """
         self._require_fitted()
         fitted = {name: getattr(self, name) for name in ("backend_", *self._fitted_extras)}
         parts = (self.rule_, self.item_ids_, self._popularity, self._weights, fitted)
-        # A user's subclass is saved as the class of ours that it extends.
         ours: Any = next(cls for cls in type(self).__mro__ if Recommender in cls.__bases__)
+        if ours is not type(self):
+            warnings.warn(
+                f"A model file holds no code, so this {type(self).__name__} will load as a plain "
+                f"{ours.__name__}, without what the subclass adds. To keep that, use pickle.",
+                RecsysWarning,
+                stacklevel=2,
+            )
         parameters = {name: getattr(self, name) for name in ours._get_param_names()}
         write_model(path, SavedModel(ours.__name__, parameters, *parts))
 
@@ -287,12 +295,12 @@ class Recommender(BaseEstimator):
         self._cached_engine = self._cached_popular = None
 
     @classmethod
-    def _restored(cls, saved: SavedModel, path: str | os.PathLike[str]) -> Self:
+    def _restored(cls, saved: SavedModel, path: File) -> Self:
         attributes = ("backend_", *cls._fitted_extras)
         if unknown := saved.parameters.keys() - cls._get_param_names():
-            raise damaged(path, KIND, f"{cls.__name__} has no parameter {min(unknown)[:40]!r}")
+            raise FORMAT.damaged(path, f"{cls.__name__} has no parameter {min(unknown)[:40]!r}")
         if missing := attributes - saved.fitted.keys():
-            raise damaged(path, KIND, f"it has no {min(missing)}")
+            raise FORMAT.damaged(path, f"it has no {min(missing)}")
         model = cls(**saved.parameters)
         model._adopt(saved.weights, saved.item_ids, saved.popularity, saved.rule)
         for name in attributes:
@@ -306,17 +314,17 @@ class Recommender(BaseEstimator):
     def _backend(self) -> Backend:
         return select_backend(self.backend, self.device, self.n_threads)
 
-    def _engine(self) -> Engine:
+    def _engine(self) -> RankingEngine:
         settings = (self.backend, self.device, self.n_threads, self.memory_limit)
         cached = self._cached_engine
         if cached is None or cached[0] != settings:
             self._cached_engine = cached = None  # frees a device's copy before the next is made
-            memory_limit = parse_memory_limit(self.memory_limit)
+            memory_limit = memory_bytes(self)
             try:
                 backend = self._backend()
             except BackendUnavailable:  # fitted on another machine; all backends rank alike
                 backend = select_backend("auto", None, self.n_threads)
-            engine = Engine(backend, backend.ranker(self._weights.matrix), memory_limit)
+            engine = RankingEngine(backend, backend.ranker(self._weights.matrix), memory_limit)
             self._cached_engine = cached = (settings, engine)
         return cached[1]
 
@@ -348,8 +356,7 @@ class Recommender(BaseEstimator):
     ) -> Ranking:
         n_users, n_items = histories.values.shape
         width = min(checks.whole_number("k", k), n_items)
-        if not isinstance(allow_seen, bool | np.bool_):
-            raise InvalidConfig(f"allow_seen must be True or False, not {allow_seen!r}.")
+        allow_seen = checks.flag("allow_seen", allow_seen)
         if min_score is not None and not checks.is_finite_number(min_score):
             raise InvalidConfig(f"min_score must be a number or None, not {min_score!r}.")
         floor = -np.inf if min_score is None else min(max(min_score, -FLOAT32_MAX), FLOAT32_MAX)
@@ -357,7 +364,7 @@ class Recommender(BaseEstimator):
             floor = max(floor, _SMALLEST_POSITIVE)
         eligible = Eligible.of(self._items, candidates, exclude, n_users)
         fill = self._popular(eligible.pool) if no_signal == "popular" else None
-        filters = (eligible, bool(allow_seen), float(floor), fill)
+        filters = (eligible, allow_seen, float(floor), fill)
         return Ranking(self._engine(), histories, self.item_ids_, width, *filters)
 
     def _popular(self, pool: Indices | None) -> Indices:

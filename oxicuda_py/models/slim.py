@@ -9,24 +9,21 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.base import clone
 
-from oxicuda_py import checks
-from oxicuda_py.backends.selection import check_choice
 from oxicuda_py.data.convert import as_interactions
 from oxicuda_py.data.interactions import Interactions
 from oxicuda_py.errors import ConvergenceWarning, InvalidConfig, RecsysWarning
-from oxicuda_py.host.memory import parse_memory_limit
-from oxicuda_py.host.rows import Rows
-from oxicuda_py.host.sparse import transpose
 from oxicuda_py.host.threads import default_thread_count
 from oxicuda_py.models.recommender import Recommender
+from oxicuda_py.parameters import SlimParameters, checked, copy_as
+from oxicuda_py.sparse.rearrange import transpose
+from oxicuda_py.sparse.rows import Rows
 from oxicuda_py.training.checkpoint import Checkpoint
-from oxicuda_py.training.plan import SOLVERS, Plan
-from oxicuda_py.training.request import Resources, Target
+from oxicuda_py.training.plan import Plan
 from oxicuda_py.training.starts import reindexed
 from oxicuda_py.training.trainer import Fit, Trainer
 
 
-class SLIM(Recommender):
+class SLIM(SlimParameters, Recommender):
     """Sparse linear methods for top-N recommendation (Ning and Karypis, 2011).
 
     Finds the W ≥ 0 with a zero diagonal that minimises ½‖X − XW‖² + λ₁‖W‖₁ + ½λ₂‖W‖², where X is
@@ -53,7 +50,7 @@ class SLIM(Recommender):
     device : int, optional
         The GPU's number. By default, CuPy's current one.
     n_threads : int, optional
-        By default, every core that the process may use.
+        By default, or with -1, every core that the process may use.
     memory_limit : int or str, optional
         A cap on the backend's memory, in bytes or as text such as "6GB". By default, what is free.
 
@@ -69,33 +66,6 @@ class SLIM(Recommender):
     """
 
     _fitted_extras = ("converged_", "n_updates_", "max_step_", "solver_")
-
-    def __init__(
-        self,
-        *,
-        lambda_l1: float = 0.01,
-        lambda_l2: float = 1.0,
-        max_iter: int = 100,
-        tol: float = 1e-4,
-        top_k: int | None = None,
-        max_neighbors: int | None = None,
-        solver: str = "auto",
-        backend: str = "auto",
-        device: int | None = None,
-        n_threads: int | None = None,
-        memory_limit: int | str | None = None,
-    ) -> None:
-        self.lambda_l1 = lambda_l1
-        self.lambda_l2 = lambda_l2
-        self.max_iter = max_iter
-        self.tol = tol
-        self.top_k = top_k
-        self.max_neighbors = max_neighbors
-        self.solver = solver
-        self.backend = backend
-        self.device = device
-        self.n_threads = n_threads
-        self.memory_limit = memory_limit
 
     def fit(
         self,
@@ -127,15 +97,15 @@ class SLIM(Recommender):
         -------
         self
         """
-        target, resources = self._target(), self._resources()
+        parameters = self._checked()
         data = as_interactions(X)
         start = self._start(init, data)
         folder = None
         if checkpoint is not None:
-            folder = Checkpoint(checkpoint, data.matrix, target, start)
-            resources = folder.resources(resources)
-        trainer = Trainer(data.matrix, target, resources, client)
-        self._finish(data, trainer.plan, trainer.fit(target, start, folder, progress))
+            folder = Checkpoint(checkpoint, data.matrix, parameters, start)
+            parameters = folder.resumed(parameters)
+        trainer = Trainer(data.matrix, parameters, client)
+        self._finish(data, trainer.plan, trainer.fit(parameters, start, folder, progress))
         self._warn_of_a_poor_fit()
         return self
 
@@ -148,7 +118,7 @@ class SLIM(Recommender):
             With `backend`, `solver`, and `memory_needed` and `memory_available` in bytes. Print it
             for a description.
         """
-        return Trainer(as_interactions(X).matrix, self._target(), self._resources()).plan
+        return Trainer(as_interactions(X).matrix, self._checked()).plan
 
     def _fitter(self, data: Interactions) -> Callable[[Mapping[str, float], Self | None], Self]:
         trainer = None
@@ -156,29 +126,15 @@ class SLIM(Recommender):
         def fit(penalties: Mapping[str, float], neighbor: Self | None) -> Self:
             nonlocal trainer
             model = clone(self).set_params(**penalties)
-            target = model._target()
-            trainer = trainer or Trainer(data.matrix, target, model._resources())
-            model._finish(data, trainer.plan, trainer.fit(target, model._start(neighbor, data)))
+            parameters = model._checked()
+            trainer = trainer or Trainer(data.matrix, parameters)
+            model._finish(data, trainer.plan, trainer.fit(parameters, model._start(neighbor, data)))
             return model
 
         return fit
 
-    def _target(self) -> Target:
-        return Target(
-            checks.penalty("lambda_l1", self.lambda_l1, may_be_zero=True),
-            checks.penalty("lambda_l2", self.lambda_l2, may_be_zero=False),
-            checks.whole_number("max_iter", self.max_iter),
-            checks.positive_number("tol", self.tol),
-            checks.optional_whole_number("top_k", self.top_k),
-            checks.optional_whole_number("max_neighbors", self.max_neighbors),
-        )
-
-    def _resources(self) -> Resources:
-        return Resources(
-            checks.one_of("solver", self.solver, SOLVERS),
-            *check_choice(self.backend, self.device, self.n_threads),
-            parse_memory_limit(self.memory_limit),
-        )
+    def _checked(self) -> SlimParameters:
+        return checked(copy_as(SlimParameters, self))
 
     def _start(self, init: "SLIM | None", data: Interactions) -> Rows | None:
         """The weights of `init` among the items of `data`, with a row for each column."""
@@ -191,7 +147,7 @@ class SLIM(Recommender):
             weights = reindexed(weights, init._items.find(data.item_ids))
         if weights.data.min(initial=1) <= 0:
             weights = weights.maximum(0)
-        n_threads = self.n_threads or default_thread_count()
+        n_threads = self._checked().n_threads or default_thread_count()
         return transpose(Rows.of(weights), weights.shape[1], n_threads)
 
     def _finish(self, data: Interactions, plan: Plan, fit: Fit) -> None:

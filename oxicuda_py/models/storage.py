@@ -1,6 +1,5 @@
-"""The model file, format 1, which docs/model-files.md describes field by field."""
+"""The model file, which docs/model-files.md describes field by field."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import asdict
 from itertools import pairwise
@@ -15,16 +14,23 @@ from oxicuda_py.data.ids import Ids, axis_ids
 from oxicuda_py.data.interactions import ValueRule
 from oxicuda_py.data.matrices import check_shape
 from oxicuda_py.errors import InvalidConfig, InvalidData, RecsysError
-from oxicuda_py.host.archive import Arrays, damaged, read_archive, write_archive
-from oxicuda_py.host.rows import Offsets, offsets_of
+from oxicuda_py.host.archive import ArchiveFormat, Arrays, File, Header
 from oxicuda_py.models.weights import Weights
-
-KIND = "model"
-FORMAT_VERSION = 1
+from oxicuda_py.sparse.rows import Offsets, offsets_of
 
 _Scalar = str | int | float | bool | None
 # A Python string may hold half a surrogate pair, and it must come back as it was.
 _ENCODING = ("utf-8", "surrogatepass")
+_RULE_ADDITIONS: dict[str, Any] = {}
+
+
+def _from_format_1(header: Header, arrays: Arrays) -> None:
+    """Format 2 only added to it. A parameter that a file lacks keeps its neutral default."""
+    if isinstance(rule := header.get("rule"), dict):
+        header["rule"] = {**_RULE_ADDITIONS, **rule}
+
+
+FORMAT = ArchiveFormat("model", migrations=(_from_format_1,))
 
 
 class SavedModel(NamedTuple):
@@ -37,7 +43,7 @@ class SavedModel(NamedTuple):
     fitted: dict[str, Any]  # by attribute name: text, or a value for each item
 
 
-def write_model(path: str | os.PathLike[str], model: SavedModel) -> None:
+def write_model(path: File, model: SavedModel) -> None:
     header = {
         "written_by": __version__,
         "model": model.name,
@@ -51,12 +57,12 @@ def write_model(path: str | os.PathLike[str], model: SavedModel) -> None:
         **_weight_arrays(model.weights),
         **{name: value for name, value in model.fitted.items() if not isinstance(value, str)},
     }
-    write_archive(path, KIND, FORMAT_VERSION, header, arrays)
+    FORMAT.write(path, header, arrays)
 
 
-def read_model(path: str | os.PathLike[str]) -> SavedModel:
+def read_model(path: File) -> SavedModel:
     """Everything in the result is checked, but for what depends on the model's class."""
-    header, arrays = read_archive(path, KIND, FORMAT_VERSION)
+    header, arrays = FORMAT.read(path)
     try:
         item_ids = _read_ids(arrays)
         n_items = len(item_ids)
@@ -76,7 +82,7 @@ def read_model(path: str | os.PathLike[str]) -> SavedModel:
         )
     except RecsysError as error:
         cause, _, _remedy = str(error).partition(". ")
-        raise damaged(path, KIND, cause.rstrip(".")) from error
+        raise FORMAT.damaged(path, cause.rstrip(".")) from error
 
 
 def _plain(name: str, value: Any) -> _Scalar:

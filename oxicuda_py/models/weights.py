@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from oxicuda_py.data.ids import Ids
 from oxicuda_py.data.matrices import canonical_csr, on_host
 from oxicuda_py.errors import DimensionMismatch, InvalidData
-from oxicuda_py.host.rows import Floats, Indices, Rows
+from oxicuda_py.sparse.rows import Floats, Indices, Rows
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 # Rounding may carry a float32 sum a little past its exact value.

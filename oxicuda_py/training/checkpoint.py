@@ -1,15 +1,17 @@
 """A folder of finished columns, from which an interrupted fit resumes.
 
-`checkpoint.npz` says which fit the folder belongs to, and each `columns-*.npz` holds some columns.
-Every file appears whole or not at all, so a kill at any moment loses only unsaved work.
+`checkpoint.npz` says which fit the folder belongs to, and each `columns-*.npz` holds some columns
+and names that fit again. Every file appears whole or not at all, so a kill at any moment loses only
+unsaved work.
 """
 
 import hashlib
+import json
 import os
 import time
 import warnings
 from collections.abc import Iterator
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,15 +19,14 @@ import numpy as np
 import scipy.sparse as sp
 
 from oxicuda_py.errors import InvalidConfig, RecsysWarning
-from oxicuda_py.host.archive import Arrays, damaged, read_archive, write_archive
+from oxicuda_py.host.archive import ArchiveFormat, Arrays, Header
 from oxicuda_py.host.files import PARTIAL_SUFFIX
-from oxicuda_py.host.rows import Rows, offsets_of
+from oxicuda_py.parameters import BACKENDS, SlimParameters, Stage, defaults, values_at
+from oxicuda_py.sparse.rows import Rows, offsets_of
 from oxicuda_py.training.columns import Results, SolvedColumns
 from oxicuda_py.training.plan import Plan
-from oxicuda_py.training.request import Resources, Target
+from oxicuda_py.training.solvers import SOLVERS
 
-KIND = "checkpoint"
-FORMAT_VERSION = 1
 MANIFEST = "checkpoint.npz"
 SAVE_SECONDS = 2.0
 SAVE_BYTES = 2**25
@@ -40,9 +41,17 @@ _PER_COLUMN = {
 _PER_WEIGHT = {"indices": np.int32, "values": np.float32}
 
 
+def _from_format_1(header: Header, arrays: Arrays) -> None:
+    if arrays:
+        header["part_of"] = None  # it did not say, and is taken on trust
+
+
+FORMAT = ArchiveFormat("checkpoint", migrations=(_from_format_1,))
+
+
 class Checkpoint:
     def __init__(
-        self, folder: Any, matrix: sp.csr_array, target: Target, start: Rows | None
+        self, folder: Any, matrix: sp.csr_array, parameters: SlimParameters, start: Rows | None
     ) -> None:
         """Check that the folder is new or belongs to this fit. Nothing is written yet."""
         if not isinstance(folder, str | os.PathLike) or not os.fspath(folder):
@@ -52,11 +61,14 @@ class Checkpoint:
         self._identity = {
             "data": _digest(Rows.of(matrix), self._n_items),
             "init": None if start is None else _digest(start, self._n_items),
-            **asdict(target),
+            **values_at(parameters, Stage.PROBLEM, Stage.WEIGHTS),
         }
+        # Defaults are left out, so that a parameter of a later release does not change it.
+        unusual = dict(self._identity.items() - defaults(SlimParameters).items())
+        self._fingerprint = hashlib.sha256(json.dumps(unusual, sort_keys=True).encode()).hexdigest()
         self._recorded = self._read_manifest()
 
-    def resources(self, requested: Resources) -> Resources:
+    def resumed(self, requested: SlimParameters) -> SlimParameters:
         """With the backend and solver that began the fit, since others would give other bits."""
         if self._recorded is None:
             return requested
@@ -71,12 +83,10 @@ class Checkpoint:
     def open(self, plan: Plan) -> Iterator[SolvedColumns]:
         """Claim the folder if it is new, and yield the columns that it holds."""
         if self._recorded is None:
-            self._folder.mkdir(parents=True, exist_ok=True)
-            header = {"fit": self._identity, "backend": plan.backend, "solver": plan.solver}
-            write_archive(self._folder / MANIFEST, KIND, FORMAT_VERSION, header, {})
+            self._claim({"backend": plan.backend, "solver": plan.solver})
         held = np.zeros(self._n_items, np.bool_)
         for path in sorted(self._folder.glob("columns-*.npz")):
-            solved = self._checked(path, read_archive(path, KIND, FORMAT_VERSION)[1])
+            solved = self._read_part(path)
             if not held[solved.columns].any():  # two runs at once may have saved the same columns
                 held[solved.columns] = True
                 yield solved
@@ -107,39 +117,58 @@ class Checkpoint:
         joined = map(np.concatenate, zip(*pieces, strict=True))
         arrays = dict(zip((*_PER_COLUMN, *_PER_WEIGHT), joined, strict=True))
         path = self._folder / f"columns-{parts[0].columns[0]}.npz"
-        write_archive(path, KIND, FORMAT_VERSION, {}, arrays)
+        FORMAT.write(path, {"part_of": self._fingerprint}, arrays)
+
+    def _claim(self, choices: dict[str, str]) -> None:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        header = {"fit": self._identity, **choices}
+        try:
+            FORMAT.write(self._folder / MANIFEST, header, {}, only_if_new=True)
+        except FileExistsError:  # another run has claimed it since this one looked
+            if self._read_manifest() != choices:
+                raise InvalidConfig(
+                    f"Another run has just begun this fit in {self._folder}, on another backend or "
+                    "solver. Start this one again to join it, or give another folder."
+                ) from None
 
     def _read_manifest(self) -> dict[str, str] | None:
         folder, manifest = self._folder, self._folder / MANIFEST
+        # In this order, since another run may write its manifest at any moment.
+        is_in_use = folder.exists() and (
+            not folder.is_dir() or any(p.suffix != PARTIAL_SUFFIX for p in folder.iterdir())
+        )
         if not manifest.exists():
-            if folder.exists() and (
-                not folder.is_dir() or any(p.suffix != PARTIAL_SUFFIX for p in folder.iterdir())
-            ):
+            if is_in_use:
                 raise InvalidConfig(
                     f"{folder} exists and is not a checkpoint. Give a new or an empty folder."
                 )
             return None
-        header, _ = read_archive(manifest, KIND, FORMAT_VERSION)
+        header, _ = FORMAT.read(manifest)
         if (
             not isinstance(header.get("fit"), dict)
-            or header.get("backend") not in ("numpy", "cpu", "cuda")
-            or header.get("solver") not in ("gram", "residual")
+            or header.get("backend") not in BACKENDS[1:]
+            or header.get("solver") not in tuple(SOLVERS)
         ):
-            raise damaged(manifest, KIND, "it does not say which fit it belongs to")
-        other = [name for name, value in self._identity.items() if header["fit"].get(name) != value]
-        if other:
+            raise FORMAT.damaged(manifest, "it does not say which fit it belongs to")
+        recorded = defaults(SlimParameters) | header["fit"]
+        if other := [name for name, value in self._identity.items() if recorded.get(name) != value]:
             raise InvalidConfig(
                 f"The checkpoint in {folder} belongs to another fit, which differs in its "
-                f"{', '.join(other)}. Repeat that fit to resume it, or give another folder."
+                f"{', '.join(sorted(other))}. Repeat that fit to resume it, or give another folder."
             )
         return {"backend": header["backend"], "solver": header["solver"]}
 
-    def _checked(self, path: Path, arrays: Arrays) -> SolvedColumns:
+    def _read_part(self, path: Path) -> SolvedColumns:
+        header, arrays = FORMAT.read(path)
+        if header.get("part_of", "") not in (None, self._fingerprint):
+            raise InvalidConfig(
+                f"{path} holds columns of another fit. Delete it, and they will be solved again."
+            )
         for name, dtype in (_PER_COLUMN | _PER_WEIGHT).items():
             like = "columns" if name in _PER_COLUMN else "indices"
             array = arrays.get(name)
             if array is None or array.dtype != dtype or array.shape != (arrays[like].size,):
-                raise damaged(path, KIND, f"its {name} are missing or malformed")
+                raise FORMAT.damaged(path, f"its {name} are missing or malformed")
         columns, lengths, converged, n_updates, max_step = (arrays[name] for name in _PER_COLUMN)
         weights = Rows(offsets_of(lengths), arrays["indices"], arrays["values"])
         if (
@@ -148,7 +177,7 @@ class Checkpoint:
             or len(np.unique(columns)) != len(columns)
             or not np.isfinite(weights.values).all()
         ):
-            raise damaged(path, KIND, "its indices or weights are out of range")
+            raise FORMAT.damaged(path, "its indices or weights are out of range")
         return SolvedColumns(columns, weights, converged, n_updates, max_step)
 
 

@@ -7,11 +7,12 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from oxicuda_py.errors import InsufficientMemory
-from oxicuda_py.host.memory import format_bytes
-from oxicuda_py.host.rows import Floats, Indices, Offsets, Rows
-from oxicuda_py.host.sparse import join_rows, transpose
-from oxicuda_py.training.plan import BYTES_PER_WEIGHT
+from oxicuda_py.host.memory import require_memory
+from oxicuda_py.sparse.rearrange import join_rows, transpose
+from oxicuda_py.sparse.rows import Floats, Indices, Offsets, Rows
+
+# A weight is 8 bytes, and is held twice while W is put together.
+BYTES_PER_WEIGHT = 16
 
 
 class SolvedColumns(NamedTuple):
@@ -45,12 +46,10 @@ class ColumnStore:
         self.max_step[solved.columns] = solved.max_step
         self._parts.append((solved.columns, solved.weights))
         self._n_weights += len(solved.weights.indices)
-        if BYTES_PER_WEIGHT * self._n_weights > self._budget:
-            raise InsufficientMemory(
-                f"The weights outgrew the {format_bytes(self._budget)} of memory left for them "
-                f"after {self.done.sum():,} of {len(self.done):,} columns. Set top_k (100 is "
-                "usual) or lower it, raise lambda_l1, or allow more memory."
-            )
+        if (needed := BYTES_PER_WEIGHT * self._n_weights) > self._budget:
+            what = f"Keeping the weights of {self.done.sum():,} of {len(self.done):,} columns"
+            remedy = "Set top_k (100 is usual) or lower it, raise lambda_l1, or allow more memory."
+            require_memory(needed, what, remedy, self._budget)
 
     def take_weights(self, n_threads: int) -> sp.csr_array:
         """W, once every column is in. The store gives up its copy."""

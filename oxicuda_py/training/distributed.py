@@ -9,13 +9,14 @@ from types import ModuleType
 from typing import Any
 
 from oxicuda_py.errors import BackendUnavailable, InvalidConfig
-from oxicuda_py.host.rows import Indices, Rows
-from oxicuda_py.training.budget import host_budget
+from oxicuda_py.host.memory import host_budget
+from oxicuda_py.parameters import SlimParameters
+from oxicuda_py.sparse.rows import Indices, Rows
+from oxicuda_py.training.arrangement import Arrangement
 from oxicuda_py.training.columns import Results, SolvedColumns
 from oxicuda_py.training.engine import Engine
-from oxicuda_py.training.layout import Layout
-from oxicuda_py.training.plan import Setup
-from oxicuda_py.training.request import Resources, Target
+from oxicuda_py.training.plan import Plan
+from oxicuda_py.training.solvers.protocol import Solver
 
 CONNECT_SECONDS = 10
 WORKER_WAIT_SECONDS = 120
@@ -43,71 +44,75 @@ def connect(address: str) -> Iterator[Any]:
 class SharedData:
     """X on a worker. The engine built on it lives as long as Dask keeps this object there."""
 
-    def __init__(self, layout: Layout) -> None:
-        self._layout = layout
-        self._engines: dict[tuple[str, Resources], Engine] = {}
+    def __init__(self, arrangement: Arrangement) -> None:
+        self._arrangement = arrangement
+        self._engines: dict[tuple[str, str, str], Engine] = {}
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return SharedData, (self._layout,)
+        return SharedData, (self._arrangement,)
 
     def __sizeof__(self) -> int:
-        return self._layout.nbytes
+        return self._arrangement.nbytes
 
-    def engine(self, target: Target, resources: Resources) -> Engine:
+    def engine(self, parameters: SlimParameters) -> Engine:
         """The calling worker's engine, within its own threads and memory."""
         worker = _import_distributed().get_worker()
-        key = (worker.address, resources)
+        key = (worker.address, parameters.backend, parameters.solver)
         with self._lock:
             if key not in self._engines:
-                n_threads = resources.n_threads or worker.state.nthreads
-                own = replace(resources, n_threads=n_threads)
-                self._engines[key] = Engine(self._layout, target, own, self._host_limit(worker))
+                n_threads = parameters.n_threads or worker.state.nthreads
+                own = replace(parameters, n_threads=n_threads)
+                self._engines[key] = Engine(self._arrangement, own, self._host_limit(worker))
             return self._engines[key]
 
     def _host_limit(self, worker: Any) -> int | None:
         if not (limit := worker.memory_manager.memory_limit):
             return None
         left = int(WORKER_MEMORY_SHARE * limit) - worker.monitor.get_process_memory()
-        return self._layout.nbytes + max(left, 0)
+        return self._arrangement.nbytes + max(left, 0)
 
 
-def _setup_on_worker(data: SharedData, target: Target, resources: Resources) -> Setup:
-    return data.engine(target, resources).setup
+def _plan_on_worker(data: SharedData, parameters: SlimParameters) -> tuple[Plan, Solver]:
+    engine = data.engine(parameters)
+    return engine.plan, engine.solver
 
 
 def _solve_on_worker(
-    data: SharedData, target: Target, resources: Resources, columns: Indices, start: Rows | None
+    data: SharedData, parameters: SlimParameters, columns: Indices, start: Rows | None
 ) -> SolvedColumns:
-    return data.engine(target, resources).solve(columns, target, start)
+    return data.engine(parameters).solve(columns, parameters, start)
 
 
 class Cluster:
     """Runs batches as `Engine` does. One worker picks the backend and the solver for all."""
 
-    def __init__(self, client: Any, layout: Layout, target: Target, resources: Resources) -> None:
+    def __init__(self, client: Any, arrangement: Arrangement, parameters: SlimParameters) -> None:
         if not isinstance(client, _import_distributed().Client):
             raise InvalidConfig(
                 f"client must be a dask.distributed.Client, not {type(client).__name__}. "
                 "Make one with Client(address)."
             )
-        self._client, self._layout = client, layout
+        self._client, self._arrangement = client, arrangement
         self._n_sends = 0
         self._send()
-        setup = None
-        while setup is None:
+        chosen = None
+        while chosen is None:
             with self._sending_again_if_lost():
-                task = client.submit(_setup_on_worker, self._data, target, resources, pure=False)
-                setup = task.result()
-        self.setup: Setup = replace(setup, weights_budget=host_budget())
-        self._resources = replace(resources, backend=setup.backend, solver=setup.solver)
+                task = client.submit(_plan_on_worker, self._data, parameters, pure=False)
+                chosen = task.result()
+        plan, self.solver = chosen
+        self.plan: Plan = replace(plan, weights_budget=host_budget())
         threads = client.nthreads()
-        self.parallelism = len(threads) if setup.backend == "cuda" else sum(threads.values())
+        self.parallelism = len(threads) if plan.backend == "cuda" else sum(threads.values())
 
-    def run(self, batches: list[Indices], target: Target, start: Rows | None) -> Results:
+    def run(
+        self, batches: list[Indices], parameters: SlimParameters, start: Rows | None
+    ) -> Results:
+        parameters = replace(parameters, backend=self.plan.backend, solver=self.plan.solver)
         waiting = dict(enumerate(batches))
         while waiting:
-            tasks = {self._submit(n, waiting[n], target, start): n for n in waiting}
+            tasks = {self._submit(n, waiting[n], parameters, start): n for n in waiting}
             try:
                 with self._sending_again_if_lost():
                     for task in _import_distributed().as_completed(tasks):
@@ -118,8 +123,10 @@ class Cluster:
             finally:
                 self._client.cancel(list(tasks))
 
-    def _submit(self, number: int, columns: Indices, target: Target, start: Rows | None) -> Any:
-        arguments = target, self._resources, columns, self._layout.ranked_rows(start, columns)
+    def _submit(
+        self, number: int, columns: Indices, parameters: SlimParameters, start: Rows | None
+    ) -> Any:
+        arguments = parameters, columns, self._arrangement.ranked_rows(start, columns)
         # The heaviest batches come first, and should start first.
         return self._client.submit(
             _solve_on_worker, self._data, *arguments, priority=-number, pure=False
@@ -134,7 +141,9 @@ class Cluster:
                 f"No worker joined the Dask cluster within {WORKER_WAIT_SECONDS} seconds. "
                 "Start one with `dask worker ADDRESS`."
             ) from None
-        [self._data] = self._client.scatter([SharedData(self._layout)], broadcast=True, hash=False)
+        [self._data] = self._client.scatter(
+            [SharedData(self._arrangement)], broadcast=True, hash=False
+        )
 
     @contextmanager
     def _sending_again_if_lost(self) -> Iterator[None]:

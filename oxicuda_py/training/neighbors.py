@@ -2,24 +2,25 @@
 
 import numpy as np
 
-from oxicuda_py.host.cooccurrence import GramRow, drain_gram_row, fill_gram_row
 from oxicuda_py.host.jit import entry_point
-from oxicuda_py.host.rows import Doubles, Indices, Rows
-from oxicuda_py.host.sparse import join_rows, keep_largest
 from oxicuda_py.host.threads import ScratchPool, even_ranges, run_all
-from oxicuda_py.training.layout import Layout
+from oxicuda_py.sparse.cooccurrence import GramRow, drain_gram_row, fill_gram_row
+from oxicuda_py.sparse.pruning import keep_largest
+from oxicuda_py.sparse.rearrange import join_rows
+from oxicuda_py.sparse.rows import Doubles, Indices, Rows
+from oxicuda_py.training.arrangement import Arrangement
 
 
 class NeighborSearch:
     """It runs on the host for every backend, so all of them break ties alike."""
 
-    def __init__(self, layout: Layout) -> None:
-        self._layout = layout
-        self._scratch = ScratchPool(lambda: GramRow.allocate(layout.problem.n_items))
+    def __init__(self, arrangement: Arrangement) -> None:
+        self._arrangement = arrangement
+        self._scratch = ScratchPool(lambda: GramRow.allocate(arrangement.problem.n_items))
 
     def nearest(self, columns: Indices, count: int, n_threads: int) -> Rows:
         """Up to `count` items with a positive cosine for each column."""
-        problem = self._layout.problem
+        problem = self._arrangement.problem
         parts = []
 
         def search(bounds: tuple[int, int]) -> None:
@@ -27,7 +28,7 @@ class NeighborSearch:
             cosines = Rows.with_room(len(some), int(problem.candidate_bounds[some].sum()))
             with self._scratch.borrow() as row:
                 _fill_cosines(problem.by_user, problem.by_item, problem.norms, some, row, cosines)
-            nearest = keep_largest(cosines.trimmed(), count, self._layout.original)
+            nearest = keep_largest(cosines.trimmed(), count, self._arrangement.original)
             parts.append((np.arange(*bounds, dtype=np.int32), nearest))
 
         run_all(search, even_ranges(problem.reach[columns], n_threads), n_threads)

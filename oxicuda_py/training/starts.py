@@ -5,8 +5,9 @@ import scipy.sparse as sp
 
 from oxicuda_py.backends.problem import Problem
 from oxicuda_py.errors import InvalidConfig
-from oxicuda_py.host.jit import entry_point, index_at, span
-from oxicuda_py.host.rows import Doubles, Indices, Rows, offsets_of
+from oxicuda_py.host.jit import entry_point
+from oxicuda_py.sparse.access import index_at, span
+from oxicuda_py.sparse.rows import Doubles, Indices, Rows, offsets_of
 
 # How far a start may exceed the bound that every solution meets.
 WILD_FACTOR = 4

@@ -9,15 +9,15 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from oxicuda_py.host.rows import Floats, Indices, Offsets, Rows
 from oxicuda_py.host.threads import default_thread_count
-from oxicuda_py.training.batching import column_shares, cut_batches, tiled_order
+from oxicuda_py.parameters import SlimParameters
+from oxicuda_py.sparse.rows import Floats, Indices, Offsets, Rows
+from oxicuda_py.training.arrangement import Arrangement
+from oxicuda_py.training.batching import column_shares, cut_batches
 from oxicuda_py.training.checkpoint import Checkpoint
 from oxicuda_py.training.columns import ColumnStore
 from oxicuda_py.training.distributed import Cluster
 from oxicuda_py.training.engine import Engine
-from oxicuda_py.training.layout import Layout
-from oxicuda_py.training.request import Resources, Target
 
 # A batch should be long beside its overhead, and short enough for progress and Ctrl-C.
 HOST_BATCH_SECONDS = 0.03
@@ -34,41 +34,40 @@ class Fit(NamedTuple):
 
 
 class Trainer:
-    """X, planned for one target and kept ready, so that fits for other penalties can share it."""
+    """X, planned once and kept ready, so that fits for other penalties can share it."""
 
     def __init__(
-        self, matrix: sp.csr_array, target: Target, resources: Resources, client: Any = None
+        self, matrix: sp.csr_array, parameters: SlimParameters, client: Any = None
     ) -> None:
-        self._n_threads = resources.n_threads or default_thread_count()
-        self._layout = Layout.of(matrix, self._n_threads)
+        self._n_threads = parameters.n_threads or default_thread_count()
+        self._arrangement = Arrangement.of(matrix, self._n_threads)
         self._runner: Engine | Cluster = (
-            Engine(self._layout, target, resources)
+            Engine(self._arrangement, parameters)
             if client is None
-            else Cluster(client, self._layout, target, resources)
+            else Cluster(client, self._arrangement, parameters)
         )
-        self._setup = self._runner.setup
-        self.plan = self._setup.plan(self._layout.problem)
+        self.plan = self._runner.plan
 
     def fit(
         self,
-        target: Target,
+        parameters: SlimParameters,
         start: Rows | None = None,
         checkpoint: Checkpoint | None = None,
         progress: Callable[[float], None] | None = None,
     ) -> Fit:
         """`start` has a row of weights for each column."""
-        layout = self._layout
-        store = ColumnStore(layout.problem.n_items, self._setup.weights_budget)
+        arrangement = self._arrangement
+        store = ColumnStore(arrangement.problem.n_items, self.plan.weights_budget)
         if checkpoint is not None:
             for solved in checkpoint.open(self.plan):
                 store.add(solved)
 
         report = progress or (lambda fraction: None)
-        shares = column_shares(layout.problem)[layout.rank]
+        shares = column_shares(arrangement.problem)[arrangement.rank]
         finished = float(shares[store.done].sum())
         report(min(finished, 1.0))
-        remaining = self._order[~store.done[layout.original[self._order]]]
-        results = self._runner.run(self._batches(remaining), target, start)
+        remaining = self._order[~store.done[arrangement.original[self._order]]]
+        results = self._runner.run(self._batches(remaining), parameters, start)
         with closing(results if checkpoint is None else checkpoint.record(results)) as recorded:
             for solved in recorded:
                 store.add(solved)
@@ -80,14 +79,13 @@ class Trainer:
 
     @cached_property
     def _order(self) -> Indices:
-        problem = self._layout.problem
-        if self.plan.solver == "residual":
-            return tiled_order(problem)
-        return np.arange(problem.n_items, dtype=np.int32)
+        return self._runner.solver.column_order(self._arrangement.problem)
 
     def _batches(self, order: Indices) -> list[Indices]:
         nearby = isinstance(self._runner, Engine) and self.plan.backend != "cuda"
-        share = (HOST_BATCH_SECONDS if nearby else REMOTE_BATCH_SECONDS) / self._setup.seconds
+        share = (
+            HOST_BATCH_SECONDS if nearby else REMOTE_BATCH_SECONDS
+        ) / self._runner.solver.seconds
         if self._runner.parallelism > 1:
             share = min(share, 1 / (LEAST_BATCHES_PER_WORKER * self._runner.parallelism))
-        return cut_batches(self._layout.problem, order, share, self._setup.batch_entries)
+        return cut_batches(self._arrangement.problem, order, share, self.plan.batch_entries)

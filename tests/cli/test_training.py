@@ -172,20 +172,19 @@ def test_doctor_lists_devices_with_their_self_check(oxicuda, emulated_cuda):
 
 
 def test_the_choices_in_the_help_are_those_of_the_library():
-    from oxicuda_py.backends.selection import BACKENDS
     from oxicuda_py.data.events import DUPLICATE_RULES
-    from oxicuda_py.data.reading.options import FORMATS
     from oxicuda_py.data.splits import METHODS
+    from oxicuda_py.data.tables.options import FORMATS
     from oxicuda_py.evaluation.tuning import OBJECTIVES
     from oxicuda_py.models.recommender import NO_SIGNAL
-    from oxicuda_py.training.plan import SOLVERS
+    from oxicuda_py.parameters import declarations
+    from oxicuda_py.training.solvers import SOLVERS
 
     for choices, expected in [
-        (options.BackendName, BACKENDS),
         (options.Duplicates, DUPLICATE_RULES),
         (options.Format, FORMATS),
         (options.Method, METHODS),
-        (options.SolverName, SOLVERS),
+        (declarations(ox.SLIM)["solver"].choices, ["auto", *SOLVERS]),
         (training.Metric, OBJECTIVES),
         (serving.NoSignal, NO_SIGNAL),
     ]:

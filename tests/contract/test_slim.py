@@ -11,7 +11,7 @@ from sklearn.base import clone
 
 import oxicuda_py as ox
 from bench.objective import relative_steps
-from oxicuda_py.training import plan, trainer
+from oxicuda_py.training import planner, trainer
 from tests.cuda.cases import interactions
 from tests.slim_checks import assert_optimal, assert_same_bits, force_best_sellers, scrambled
 
@@ -131,8 +131,8 @@ def test_bits_depend_on_neither_threads_nor_memory_nor_batches(slim, monkeypatch
     expected = clone(model).fit(X)
     assert_same_bits(model.fit(X), expected)
 
-    monkeypatch.setattr(plan, "LARGEST_HOST_BATCH", 1)
-    monkeypatch.setattr(plan, "LARGEST_DEVICE_BATCH", 1)
+    monkeypatch.setattr(planner, "LARGEST_HOST_BATCH", 1)
+    monkeypatch.setattr(planner, "LARGEST_DEVICE_BATCH", 1)
     monkeypatch.setattr(trainer, "LEAST_BATCHES_PER_WORKER", 1000)
     assert_same_bits(model.set_params(n_threads=5).fit(X), expected)
 

@@ -6,7 +6,8 @@ import scipy.sparse as sp
 from oxicuda_py.backends.problem import Problem
 from oxicuda_py.backends.protocol import Settings
 from oxicuda_py.backends.reference import ReferenceBackend
-from oxicuda_py.host.rows import Rows
+from oxicuda_py.sparse.rows import Rows
+from tests.solver_parts import prepare
 
 KINDS = {
     "binary": lambda rng, size: np.ones(size),
@@ -29,7 +30,7 @@ def interactions(kind="ratings", n_users=70, n_items=45, density=0.15, seed=0):
 
 def solve(backend, x, solver, columns=None, *, n_head=0, n_workers=3, **request):
     columns = np.arange(x.shape[1]) if columns is None else columns
-    prepared = backend.prepare(Problem.of(x), solver, n_head, n_workers)
+    prepared = prepare(backend, Problem.of(x), solver, n_head, n_workers)
     request = {"settings": SETTINGS, "start": None, "allowed": None, **request}
     return prepared.solve(np.array(columns, np.int32), **request)
 

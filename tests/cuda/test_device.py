@@ -9,12 +9,13 @@ import numpy as np
 import pytest
 
 from oxicuda_py.backends import cuda as package
-from oxicuda_py.backends.cuda import open_backend, parity, ranker, remedies
+from oxicuda_py.backends.cuda import open_backend, parity, remedies
 from oxicuda_py.backends.cuda.diagnosis import diagnose
-from oxicuda_py.backends.problem import HeadRows, Problem
+from oxicuda_py.backends.cuda.ranking import ranker
+from oxicuda_py.backends.problem import Problem
 from oxicuda_py.backends.selection import select_backend
 from oxicuda_py.errors import BackendUnavailable, InsufficientMemory, RecsysWarning
-from oxicuda_py.host.rows import Rows
+from oxicuda_py.sparse.rows import Rows
 from tests.cuda.cases import (
     SETTINGS,
     assert_optimal,
@@ -24,6 +25,7 @@ from tests.cuda.cases import (
 )
 from tests.emulator import standin
 from tests.emulator.array import memory
+from tests.solver_parts import prepare, sized
 
 pytestmark = pytest.mark.emulator
 
@@ -113,7 +115,7 @@ def test_a_device_that_does_not_exist(emulated_cuda):
 @pytest.mark.parametrize("solver", ["gram", "residual"])
 def test_another_thread_solves_on_the_chosen_device(emulated_cuda, solver):
     x, columns = interactions(), np.array([0, 9], np.int32)
-    prepared = open_backend(1, 1).prepare(Problem.of(x), solver, 2, 2)
+    prepared = prepare(open_backend(1, 1), Problem.of(x), solver, 2, 2)
     with ThreadPoolExecutor(1) as pool:
         solution = pool.submit(prepared.solve, columns, SETTINGS, None, None).result()
     assert_optimal(x, solution, columns)
@@ -124,11 +126,10 @@ def test_another_thread_solves_on_the_chosen_device(emulated_cuda, solver):
 @pytest.mark.parametrize("n_workers", [1, 3])
 def test_the_footprint_bounds_the_memory_taken(emulated_cuda, solver, n_head, kind, n_workers):
     backend, problem = open_backend(None, 1), Problem.of(interactions(kind, 150, 80, 0.05))
-    head_entries = len(HeadRows.of(problem, n_head).with_tail.indices)
-    footprint = backend.footprint(problem, solver, n_head, head_entries)
+    footprint = sized(solver, problem, n_head).footprint(backend, problem)
     columns = np.arange(0, 80, 8, dtype=np.int32)
     before = memory.peak = memory.used
-    prepared = backend.prepare(problem, solver, n_head, n_workers)
+    prepared = prepare(backend, problem, solver, n_head, n_workers)
     prepared.solve(columns, SETTINGS._replace(max_updates=5), None, None)
 
     promised = footprint.shared + n_workers * footprint.per_worker
@@ -140,7 +141,7 @@ def test_running_out_of_memory_names_the_remedy(emulated_cuda):
     backend = open_backend(None, 1)
     memory.capacity = memory.used + 1000
     with pytest.raises(InsufficientMemory, match="memory_limit"):
-        backend.prepare(Problem.of(interactions()), "gram", 0, 1)
+        prepare(backend, Problem.of(interactions()), "gram", 0, 1)
 
 
 def test_ranking_takes_fewer_blocks_when_memory_is_short(emulated_cuda, monkeypatch):

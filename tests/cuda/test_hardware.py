@@ -18,7 +18,7 @@ from oxicuda_py.backends.cuda.backend import CudaBackend
 from oxicuda_py.backends.cuda.limits import Limits
 from oxicuda_py.backends.problem import Problem
 from oxicuda_py.data.synthetic import catalogue
-from oxicuda_py.host.rows import Rows
+from oxicuda_py.sparse.rows import Rows
 from tests.cuda import cases
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("real_cuda")]

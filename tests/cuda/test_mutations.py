@@ -13,6 +13,7 @@ from oxicuda_py.backends.cuda.device import Gpu
 from oxicuda_py.backends.problem import Problem
 from tests.cuda import cases
 from tests.emulator.launch import KernelFault
+from tests.solver_parts import prepare
 
 pytestmark = pytest.mark.emulator
 
@@ -36,7 +37,7 @@ extern "C" __global__ void drop_barrier(int barrier) { set_dropped(barrier); }
 def exercise_gram(backend):
     x = cases.interactions("binary")
     assert (cases.gram_on_host(backend, x) == (x.T @ x).toarray()).all()
-    backend.prepare(Problem.of(cases.interactions("binary", 10, 140)), "gram", 0, 1)  # narrows G
+    prepare(backend, Problem.of(cases.interactions("binary", 10, 140)), "gram", 0, 1)  # narrows G
 
 
 def exercise_solver(backend, solver):

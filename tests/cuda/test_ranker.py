@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
-from oxicuda_py.host.rows import Rows
+from oxicuda_py.sparse.rows import Rows
 from tests.cuda.cases import assert_ranks_as_reference, ranking_case
 
 SELECTIONS = {

@@ -7,7 +7,7 @@ import scipy.sparse as sp
 from oxicuda_py.backends.cuda.limits import Limits
 from oxicuda_py.backends.problem import Problem
 from oxicuda_py.backends.reference import ReferenceBackend
-from oxicuda_py.host.rows import Rows
+from oxicuda_py.sparse.rows import Rows
 from tests.cuda.cases import (
     KINDS,
     SETTINGS,
@@ -18,6 +18,7 @@ from tests.cuda.cases import (
     solve,
     true_steps,
 )
+from tests.solver_parts import prepare
 
 COLUMNS = [0, 1, 7, 20, 33, 43, 44]
 ONE_WARP, WIDE = ((None, 32),), ((None, 96),)
@@ -159,7 +160,7 @@ def test_identical_items_converge_though_a_wide_block_moves_them_at_once(cuda):
 def test_the_residual_solver_leaves_its_scratch_clean(cuda, path):
     _, n_head, limits = PATHS[path]
     backend = cuda(**limits)
-    prepared = backend.prepare(Problem.of(interactions("fractions")), "residual", n_head, 2)
+    prepared = prepare(backend, Problem.of(interactions("fractions")), "residual", n_head, 2)
     prepared.solve(np.array(COLUMNS, np.int32), SETTINGS, None, None)
     with backend.gpu.active():
         assert not any(array.get().any() for array in prepared.zeroed)

@@ -80,6 +80,6 @@ def test_limits_stop_the_reading(read, monkeypatch):
     monkeypatch.setattr(sources, "MAX_LINE_CHARACTERS", 100)
     with pytest.raises(ox.InvalidData, match="limit of 100 characters"):
         read("u," + "x" * 300)
-    monkeypatch.setattr(sources, "free_host_memory", lambda: 3000)
-    with pytest.raises(ox.InsufficientMemory, match="unpacks to over 1 kB"):
+    monkeypatch.setattr(sources, "host_budget", lambda: 3000)
+    with pytest.raises(ox.InsufficientMemory, match="as it unpacks needs"):
         read(gzip.compress(BODY.encode() * 1000), "r.gz")

@@ -113,7 +113,7 @@ def test_npz_files_are_checked_like_any_matrix(tmp_path):
     sp.save_npz(path, sp.csc_array([[0, 5], [2, 0]]))
     assert entries(ox.read_interactions(path, threshold=3)) == {(0, 1): 5}
     np.savez(path, format="csc", shape=(2, 2), data=[1, 1], indices=[0, 10**9], indptr=[0, 1, 2])
-    with pytest.raises(ox.InvalidData, match="outside its shape"):
+    with pytest.raises(ox.InvalidData, match="indices must be"):
         ox.read_interactions(path)
     np.savez(path, format="coo", shape=(10**12, 2), data=[1], row=[0], col=[0])
     with pytest.raises(ox.InvalidNumUsers, match="limit"):

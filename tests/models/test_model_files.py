@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import zipfile
+from dataclasses import asdict
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ import scipy.sparse as sp
 
 import oxicuda_py as ox
 from oxicuda_py.backends import cuda
-from oxicuda_py.host import archive
+from oxicuda_py.host import archive, memory
 from tests.handmade import random_sparse
 
 RATINGS = random_sparse((30, 8), 0.4, 0, values=(1, 2, 3, 4, 5))
@@ -111,12 +112,15 @@ def test_a_format_1_ease_file_opens(path):
     assert recs.to_dict("list") == {"rank": [1], "item": [2**62 + 1], "score": [0.5]}
 
 
-def test_save_writes_the_fields_of_format_1(path, tmp_path):
+def test_save_writes_the_fields_of_format_1_and_what_format_2_adds(path, tmp_path):
     fields = format_1_slim(written_by=ox.__version__)
     np.savez(path, **fields)
     ox.load(path).save(tmp_path / "again")
     with np.load(tmp_path / "again", allow_pickle=False) as written:
-        assert json.loads(written["header"].tobytes()) == json.loads(fields["header"].tobytes())
+        header = json.loads(fields["header"].tobytes()) | {"version": 2}
+        header["parameters"] = ox.SLIM().get_params() | header["parameters"]
+        header["rule"] = asdict(ox.ValueRule()) | header["rule"]
+        assert json.loads(written["header"].tobytes()) == header
         assert set(written) == set(fields)
         for name in fields.keys() - {"header"}:
             np.testing.assert_array_equal(written[name], fields[name], strict=True)
@@ -138,8 +142,10 @@ def test_an_empty_w_and_a_subclass_are_saved(path):
     class Mine(ox.SLIM):
         pass
 
-    with pytest.warns(ox.RecsysWarning):
-        Mine(lambda_l1=1e6, backend="numpy").fit(RATINGS).save(path)
+    with pytest.warns(ox.RecsysWarning, match="Every weight is zero"):
+        model = Mine(lambda_l1=1e6, backend="numpy").fit(RATINGS)
+    with pytest.warns(ox.RecsysWarning, match="this Mine will load as a plain SLIM"):
+        model.save(path)
     assert ox.load(path).recommend(items=[1], k=2).indices.tolist() == [0, 2]
 
 
@@ -193,7 +199,7 @@ def test_a_changed_byte_is_refused_or_harmless(model, path):
         lambda path: sp.save_npz(path, RATINGS),
         lambda path: np.savez(path, header=as_bytes("[1]")),
         lambda path: np.savez(path, header=np.array(["user", "item"])),
-        lambda path: archive.write_archive(path, "checkpoint", 1, {}, {}),
+        lambda path: archive.ArchiveFormat("checkpoint").write(path, {}, {}),
     ],
 )
 def test_a_foreign_file_is_refused(path, write):
@@ -210,7 +216,7 @@ def test_a_missing_file_is_reported_as_such(path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"version": 2}, "format 2.*Upgrade"),
+        ({"version": 3}, "format 3.*Upgrade"),
         ({"model": "ALS"}, "'ALS'.*Upgrade"),
         ({"version": "1"}, "version"),
         ({"parameters": {"alpha": 1}}, "no parameter 'alpha'"),
@@ -229,9 +235,9 @@ def test_a_bad_header_is_refused(path, changes, message):
 @pytest.mark.parametrize(
     ("name", "value", "message"),
     [
-        ("weights_indices", [1, 2, 3], "outside"),
-        ("weights_indices", [1, -1, 2], "outside"),
-        ("weights_indices", [1, 2**32 + 2, 2], "outside"),
+        ("weights_indices", [1, 2, 3], "indices must be"),
+        ("weights_indices", [1, -1, 2], "indices must be"),
+        ("weights_indices", [1, 2**32 + 2, 2], "indices must be"),
         ("weights_indices", [1.0, 2.0, 2.0], "weights_indices"),
         ("weights_indptr", [0, 2, 3, 10**9], "weights_indptr"),
         ("weights_indptr", [0, 3, 2, 3], "weights_indptr"),
@@ -247,7 +253,7 @@ def test_a_bad_header_is_refused(path, changes, message):
         ("item_popularity", [1, 2], "item_popularity"),
         ("converged_", [True], "converged_"),
         ("converged_", None, "converged_"),
-        ("max_step_", np.array([{}, {}, {}]), "not numbers"),
+        ("max_step_", np.array([{}, {}, {}]), "Object arrays"),
     ],
 )
 def test_a_bad_array_is_refused(path, name, value, message):
@@ -257,11 +263,11 @@ def test_a_bad_array_is_refused(path, name, value, message):
         ox.load(path)
 
 
-def test_absurd_sizes_are_refused_before_they_are_allocated(path):
+def test_absurd_sizes_are_refused(path):
     claim = io.BytesIO()
     description = {"descr": "<f4", "fortran_order": False, "shape": (10**6, 10**6)}
     np.lib.format.write_array_header_1_0(claim, description)
-    for zip_size, message in [(0, "claims the shape"), (4 * 10**12, r"claims 4\.0 TB")]:
+    for zip_size, message in [(0, "cut short or corrupt"), (4 * 10**12, r"claims 4\.0 TB")]:
         np.savez(path, **format_1_slim())
         with zipfile.ZipFile(path, "a") as file:
             file.writestr("weights.npy", claim.getvalue())
@@ -272,7 +278,7 @@ def test_absurd_sizes_are_refused_before_they_are_allocated(path):
 
 def test_a_file_larger_than_free_memory_is_refused(path, monkeypatch):
     np.savez(path, **format_1_slim(), weights=np.zeros((1000, 1000), np.float32))
-    monkeypatch.setattr(archive, "free_host_memory", lambda: 10**6)
+    monkeypatch.setattr(memory, "free_host_memory", lambda: 10**6)
     with pytest.raises(ox.InsufficientMemory, match="needs 4 MB"):
         ox.load(path)
 

@@ -143,7 +143,7 @@ def test_unchecked_weights_cannot_reach_compiled_code():
     assigned = model.weights_.copy()
     model.weights_ = assigned
     assigned.indices[0] = 10**9
-    with pytest.raises(ox.InvalidData, match="outside its shape"):
+    with pytest.raises(ox.InvalidData, match="indices must be < 5"):
         model.weights_ = assigned
     with pytest.raises(ox.DimensionMismatch):
         model.weights_ = np.ones((4, 4))

@@ -12,7 +12,8 @@ import oxicuda_py as ox
 from oxicuda_py.backends import inverse
 from oxicuda_py.backends.algebra import HostAlgebra
 from oxicuda_py.backends.cpu import simd
-from oxicuda_py.models.ease import _largest
+from oxicuda_py.sparse.pruning import keep_largest
+from oxicuda_py.sparse.rows import Rows
 from tests.ridge.direct import ease_weights, ratings
 
 
@@ -74,7 +75,8 @@ def test_an_interrupted_fit_leaves_the_previous_model():
 
 
 def test_pruning_breaks_a_tie_by_the_lowest_index():
-    assert sorted(_largest(np.float32([0, 2, 5, 2, 2, 1]), 3)) == [1, 2, 3]
+    kept = keep_largest(Rows.of_dense(np.float32([[0, -2, 5, 2, 2, 1]])), 3)
+    assert kept.indices.tolist() == [1, 2, 3]
 
 
 @pytest.mark.parametrize(

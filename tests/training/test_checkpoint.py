@@ -169,3 +169,28 @@ def test_a_format_1_folder_resumes(folder):
     model = ox.SLIM(lambda_l1=1).fit([[1, 3]], checkpoint=folder)
     assert model.weights_.toarray().tolist() == [[0, 1], [0.25, 0]]
     assert model.n_updates_[0] == 77
+
+
+def test_of_two_fits_that_both_found_the_folder_new_the_later_is_refused(folder):
+    class Rival:
+        """Runs a whole fit between the other's look at the folder and its claim."""
+
+        def __call__(self, *arguments):
+            patch.undo()
+            ox.SLIM(lambda_l2=500).fit(X, checkpoint=folder)
+            self.left = contents(folder)
+            return trainer.Trainer(*arguments)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("oxicuda_py.models.slim.Trainer", rival := Rival())
+        with pytest.raises(ox.InvalidConfig, match="differs in its lambda_l2"):
+            ox.SLIM().fit(X, checkpoint=folder)
+    assert contents(folder) == rival.left
+
+
+def test_a_part_of_another_fit_is_never_taken(folder, tmp_path):
+    interrupt(ox.SLIM(), folder)
+    interrupt(ox.SLIM(lambda_l2=500), tmp_path / "other")
+    next((tmp_path / "other").glob("columns-*.npz")).rename(folder / "columns-99.npz")
+    with pytest.raises(ox.InvalidConfig, match=r"columns-99\.npz holds columns of another fit"):
+        ox.SLIM().fit(X, checkpoint=folder)

@@ -6,7 +6,8 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 import oxicuda_py as ox
-from oxicuda_py.backends.cpu import gram, greedy
+from oxicuda_py.backends.cpu import greedy
+from oxicuda_py.backends.cpu.gram import matrix
 from oxicuda_py.backends.problem import Problem
 from oxicuda_py.backends.selection import select_backend
 from oxicuda_py.data.synthetic import catalogue
@@ -19,7 +20,7 @@ from tests.slim_checks import assert_optimal, assert_same_bits, each_solver, for
 def test_panels_and_the_sparse_product_give_the_exact_gram_matrix(monkeypatch, kind, n_in_panels):
     X = interactions(kind, 300, 150)
     expected = ox.SLIM(backend="cpu", solver="gram").fit(X)
-    monkeypatch.setattr(gram, "_count_panel_items", lambda problem: n_in_panels)
+    monkeypatch.setattr(matrix, "_count_panel_items", lambda problem: n_in_panels)
     assert_array_equal(select_backend("cpu", None, 3).gram(Problem.of(X)), (X.T @ X).toarray())
     assert_same_bits(ox.SLIM(backend="cpu", solver="gram").fit(X), expected)
 

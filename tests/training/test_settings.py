@@ -1,10 +1,14 @@
 """SLIM's settings are checked once, above the backends."""
 
+import re
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import oxicuda_py as ox
+from oxicuda_py.backends.problem import Problem
+from oxicuda_py.backends.selection import select_backend
 from tests.slim_checks import assert_optimal, assert_same_bits
 
 X = np.array([[1, 1, 0], [1, 1, 1], [0, 1, 1]])
@@ -19,7 +23,7 @@ BAD_VALUES = {
     "solver": ["lbfgs", None],
     "backend": ["gpu", ["cpu"]],
     "device": [-1, "cuda:0"],
-    "n_threads": [0, -1, 1.5, 10**9],
+    "n_threads": [0, -2, 1.5, 10**9],
     "memory_limit": [0, -5, "lots", "6 GBs", np.nan, 10**400, "9" * 400],
 }
 
@@ -79,3 +83,26 @@ def test_soft_threshold():
     for threshold in (-0.1, np.nan):
         with pytest.raises(ox.InvalidLambda):
             ox.soft_threshold(1, threshold)
+
+
+def test_minus_one_thread_means_every_core():
+    assert ox.SLIM(n_threads=-1).plan(X).n_workers == ox.SLIM().plan(X).n_workers
+    assert ox.EASE(n_threads=-1).fit(X).recommend(items=[0], k=1).indices.tolist() == [1]
+
+
+@pytest.mark.parametrize("name", ["cpu", "emulated_cuda"])
+def test_a_backend_refuses_a_solver_that_it_lacks(name, request):
+    if name != "cpu":
+        request.getfixturevalue(name)
+    backend = select_backend(name.removeprefix("emulated_"))
+    with pytest.raises(ox.InvalidConfig, match="no solver 'newton'"):
+        backend.prepare("newton", Problem.of(ox.Interactions(X).matrix), 1)
+
+
+@pytest.mark.parametrize("kind", [ox.SLIM, ox.EASE])
+def test_every_parameter_is_documented_and_what_is_returned_is_exported(kind):
+    documented = re.findall(r"\w+", " ".join(re.findall(r"^ *(.*) : ", kind.__doc__, re.MULTILINE)))
+    assert set(kind().get_params()) <= set(documented)
+    assert type(kind().plan(X)) is ox.Plan and type(kind().fit(X).rule_) is ox.ValueRule
+    with pytest.raises(ox.NotFitted):
+        kind().recommend(X)

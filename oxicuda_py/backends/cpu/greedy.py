@@ -29,8 +29,9 @@ from oxicuda_py.backends.cpu.simd import (
 )
 from oxicuda_py.backends.problem import Problem
 from oxicuda_py.backends.protocol import ACCEPT, AIM, Settings
-from oxicuda_py.host.jit import ROUTINE_OPTIONS, index_at, inlined, routine
-from oxicuda_py.host.rows import Floats, Indices
+from oxicuda_py.host.jit import ROUTINE_OPTIONS, inlined, routine
+from oxicuda_py.sparse.access import index_at
+from oxicuda_py.sparse.rows import Floats, Indices
 
 WORKING_SET_CAPACITY = 4096
 # A round admits this many violators, or so many for each weight if that is more.

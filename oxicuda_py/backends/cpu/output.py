@@ -6,7 +6,7 @@ from oxicuda_py.backends.cpu.greedy import Candidates
 from oxicuda_py.backends.problem import Problem
 from oxicuda_py.backends.protocol import Solution
 from oxicuda_py.host.jit import routine
-from oxicuda_py.host.rows import Indices, Rows
+from oxicuda_py.sparse.rows import Indices, Rows
 
 
 def allocate_solution(problem: Problem, columns: Indices) -> Solution:

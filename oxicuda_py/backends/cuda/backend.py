@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from oxicuda_py.backends.cuda import limits as known_limits
-from oxicuda_py.backends.cuda.gram import build_gram, gram_bytes
-from oxicuda_py.backends.cuda.gram_solver import GramSolver
-from oxicuda_py.backends.cuda.ranker import CudaRanker
-from oxicuda_py.backends.cuda.residual_solver import ResidualSolver
-from oxicuda_py.backends.problem import HeadRows
+from oxicuda_py.backends.cuda.gram.loops import CudaGramLoops
+from oxicuda_py.backends.cuda.gram.matrix import build_gram, gram_bytes
+from oxicuda_py.backends.cuda.ranking.ranker import CudaRanker
+from oxicuda_py.backends.cuda.residual.loops import CudaResidualLoops
+from oxicuda_py.backends.protocol import loops_of
 
 if TYPE_CHECKING:
     import scipy.sparse as sp
@@ -17,8 +17,10 @@ if TYPE_CHECKING:
     from oxicuda_py.backends.algebra import Algebra
     from oxicuda_py.backends.cuda.device import Array, Gpu
     from oxicuda_py.backends.problem import Problem
-    from oxicuda_py.backends.protocol import Footprint, Prepared, Solver
-    from oxicuda_py.host.rows import Floats
+    from oxicuda_py.backends.protocol import Footprint, Prepared
+    from oxicuda_py.sparse.rows import Floats
+
+_LOOPS: dict[str, Any] = {"gram": CudaGramLoops, "residual": CudaResidualLoops}
 
 
 class CudaBackend:
@@ -39,18 +41,14 @@ class CudaBackend:
     def free_memory(self) -> int:
         return self.gpu.free_memory()
 
-    def footprint(
-        self, problem: Problem, solver: Solver, n_head: int, head_entries: int
-    ) -> Footprint:
-        if solver == "gram":
-            return GramSolver.footprint(self.gpu, problem, self.limits)
-        return ResidualSolver.footprint(self.gpu, problem, n_head, head_entries, self.limits)
+    def footprint(self, solver: str, problem: Problem, **sizes: int) -> Footprint:
+        return loops_of(solver, _LOOPS).footprint(self.gpu, problem, self.limits, **sizes)
 
-    def prepare(self, problem: Problem, solver: Solver, n_head: int, n_workers: int) -> Prepared:
-        if solver == "gram":
-            return GramSolver(self.gpu, problem, int(n_workers), self.limits)
-        head = HeadRows.of(problem, n_head, self.n_threads)
-        return ResidualSolver(self.gpu, problem, head, int(n_workers), self.limits)
+    def prepare(
+        self, solver: str, problem: Problem, n_workers: int, **precomputed: Any
+    ) -> Prepared:
+        loops = loops_of(solver, _LOOPS)
+        return loops(self.gpu, problem, int(n_workers), self.limits, **precomputed)
 
     def gram(self, problem: Problem) -> Array:
         with self.gpu.active():

@@ -8,7 +8,7 @@ from oxicuda_py.backends.cuda.device import Array, Gpu
 from oxicuda_py.backends.cuda.limits import Limits
 from oxicuda_py.backends.problem import Problem
 from oxicuda_py.backends.protocol import ACCEPT, AIM, Settings, Solution
-from oxicuda_py.host.rows import Indices, Rows, offsets_of
+from oxicuda_py.sparse.rows import Indices, Rows, offsets_of
 
 SLOTS_PER_THREAD = 8  # kSlotsPerThread in greedy.cuh
 

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from oxicuda_py.backends.cuda import remedies
 from oxicuda_py.backends.cuda.loader import Loader
 from oxicuda_py.errors import BackendUnavailable, InsufficientMemory
-from oxicuda_py.host.rows import Rows
+from oxicuda_py.sparse.rows import Rows
 
 Array = Any  # a cupy.ndarray
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from oxicuda_py.backends.cuda.device import Array, DeviceRows, Gpu
 from oxicuda_py.backends.problem import Problem
-from oxicuda_py.host.rows import Rows
+from oxicuda_py.sparse.rows import Rows
 
 # Keeps a scale and its inverse within float32.
 _SMALLEST_NORM = 2.0**-100

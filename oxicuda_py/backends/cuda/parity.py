@@ -9,11 +9,11 @@ import scipy.sparse as sp
 from oxicuda_py.backends.cuda import limits, remedies
 from oxicuda_py.backends.cuda.backend import CudaBackend
 from oxicuda_py.backends.cuda.device import Gpu
-from oxicuda_py.backends.problem import Problem
-from oxicuda_py.backends.protocol import Settings, Solver
+from oxicuda_py.backends.problem import HeadRows, Problem
+from oxicuda_py.backends.protocol import Prepared, Settings
 from oxicuda_py.backends.reference import ReferenceBackend
 from oxicuda_py.errors import BackendUnavailable
-from oxicuda_py.host.rows import Rows
+from oxicuda_py.sparse.rows import Rows
 
 _SETTINGS = Settings(lambda_l1=0.5, lambda_l2=20.0, tol=1e-5, max_updates=10_000)
 _WEIGHT_TOLERANCE = 1e-3
@@ -55,13 +55,17 @@ def _check_gram(backend: CudaBackend, ratings: sp.csr_array) -> None:
 
 
 def _check_solvers(backend: CudaBackend, problem: Problem) -> None:
-    def weights(solving: CudaBackend | ReferenceBackend, solver: Solver) -> np.ndarray:
-        prepared = solving.prepare(problem, solver, _N_HEAD, _N_WORKERS)
+    def weights(prepared: Prepared) -> np.ndarray:
         return prepared.solve(_COLUMNS, _SETTINGS, None, None).weights.to_csr(_N_ITEMS).toarray()
 
-    expected = weights(ReferenceBackend(1), "gram")
-    for solver in ("gram", "residual"):
-        if not np.allclose(weights(backend, solver), expected, rtol=0, atol=_WEIGHT_TOLERANCE):
+    reference = ReferenceBackend(1)
+    expected = weights(reference.prepare("gram", problem, 1))
+    with_head = reference.gram(problem)[:, :_N_HEAD]
+    among_head, with_head[:_N_HEAD] = with_head[:_N_HEAD].copy(), 0
+    head = HeadRows(among_head, Rows.of(sp.csr_array(with_head)))
+    for solver, precomputed in {"gram": {}, "residual": {"head": head}}.items():
+        found = weights(backend.prepare(solver, problem, _N_WORKERS, **precomputed))
+        if not np.allclose(found, expected, rtol=0, atol=_WEIGHT_TOLERANCE):
             raise Mismatch(f"the {solver} solver differs from the reference")
 
 

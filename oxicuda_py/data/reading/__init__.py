@@ -1,8 +1,7 @@
 """Reading interactions from files and frames.
 
 `sources` yields a file's text, `layout` works out how it is arranged, and `delimited` or `lists`
-parses it; `frames` does as much for DataFrames and Parquet. Each gives a `Table`, whose columns
-`columns` has chosen and whose cells `table`, `ratings` and `times` then convert.
+parses it. They and `parquet` hand columns of cells to `data.tables`.
 """
 
 from typing import Any
@@ -14,9 +13,9 @@ from oxicuda_py.data.events import ValueRule
 from oxicuda_py.data.interactions import Interactions, events_of, from_events, from_matrix
 from oxicuda_py.data.pruning import drop_rare
 from oxicuda_py.data.reading.files import read_file
-from oxicuda_py.data.reading.frames import is_frame, read_frame
-from oxicuda_py.data.reading.options import Options
-from oxicuda_py.data.reading.table import Parsed
+from oxicuda_py.data.tables.frames import is_frame, read_frame
+from oxicuda_py.data.tables.options import Options
+from oxicuda_py.data.tables.table import Parsed
 from oxicuda_py.errors import InvalidConfig, InvalidData
 
 __all__ = ["read_interactions"]

@@ -8,18 +8,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from oxicuda_py.data.reading.columns import choose_columns
 from oxicuda_py.data.reading.dialect import Block
-from oxicuda_py.data.reading.layout import Layout
-from oxicuda_py.data.reading.options import Options
+from oxicuda_py.data.reading.layout import TextLayout
 from oxicuda_py.data.reading.sources import Source
-from oxicuda_py.data.reading.table import Parsed, Table, convert
+from oxicuda_py.data.tables.columns import choose_columns
+from oxicuda_py.data.tables.options import Options
+from oxicuda_py.data.tables.table import Parsed, Table, convert
 from oxicuda_py.errors import InvalidData
 
 _BYTES_PER_TASK = 1 << 21
 
 
-def read_table(source: Source, layout: Layout, options: Options) -> Parsed:
+def read_table(source: Source, layout: TextLayout, options: Options) -> Parsed:
     parser = _Parser(source, layout, options)
     parsed = convert(parser.read(), options)
     if not layout.is_certain and len(parsed.user_ids) == len(parsed.events):
@@ -31,7 +31,7 @@ def read_table(source: Source, layout: Layout, options: Options) -> Parsed:
 
 
 class _Parser:
-    def __init__(self, source: Source, layout: Layout, options: Options) -> None:
+    def __init__(self, source: Source, layout: TextLayout, options: Options) -> None:
         self.source, self.layout, self.options = source, layout, options
         self.dialect = layout.dialect
         self.width = layout.width if layout.names is None else len(layout.names)

@@ -9,14 +9,13 @@ import scipy.sparse as sp
 
 from oxicuda_py.data.interactions import events_of, from_matrix
 from oxicuda_py.data.reading.delimited import read_table
-from oxicuda_py.data.reading.frames import read_parquet
 from oxicuda_py.data.reading.layout import find_layout
 from oxicuda_py.data.reading.lists import read_lists
-from oxicuda_py.data.reading.options import Options
-from oxicuda_py.data.reading.sources import MEMORY_PER_BYTE, Source, require_room
-from oxicuda_py.data.reading.table import Parsed
+from oxicuda_py.data.reading.parquet import read_parquet
+from oxicuda_py.data.reading.sources import Source, require_room
+from oxicuda_py.data.tables.options import Options
+from oxicuda_py.data.tables.table import Parsed
 from oxicuda_py.errors import InvalidData, RecsysError
-from oxicuda_py.host.memory import free_host_memory
 
 _REMEDIES = {
     **dict.fromkeys((".xlsx", ".xls", ".xlsm", ".ods"), "Save the sheet as CSV"),
@@ -60,7 +59,7 @@ def _read_npz(source: Source) -> Parsed:
     try:
         with source.open() as file:
             size = sum(member.file_size for member in zipfile.ZipFile(file).infolist())
-            require_room(size, free_host_memory() // MEMORY_PER_BYTE)
+            require_room(size)
             file.seek(0)
             matrix = sp.load_npz(file)
     except RecsysError:

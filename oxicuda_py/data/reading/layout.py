@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import NamedTuple
 
-from oxicuda_py.data.reading.columns import is_number, kind_of, simplified, usual_columns
 from oxicuda_py.data.reading.dialect import SPACES, Dialect
-from oxicuda_py.data.reading.options import ROLES, Options
 from oxicuda_py.data.reading.sources import Source
+from oxicuda_py.data.tables.columns import is_number, kind_of, simplified, usual_columns
+from oxicuda_py.data.tables.frames import SAMPLE_LINES
+from oxicuda_py.data.tables.options import ROLES, Options
 from oxicuda_py.errors import InvalidData, InvalidNumUsers
 
 SEPARATORS = ("::", "\t", ";", ",", "|", SPACES)
-SAMPLE_LINES = 1000
 SAMPLE_CHARACTERS = 1 << 18
 MAX_TITLE_LINES = 50
 COMMENT_MARKS = ("#", "%", "//")
@@ -35,7 +35,7 @@ class Row(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layout:
+class TextLayout:
     dialect: Dialect
     names: list[str] | None
     rows: list[Row]  # the first rows of data
@@ -54,7 +54,7 @@ class Layout:
         return [list(column) for column in zip(*whole, strict=True)]
 
 
-def find_layout(source: Source, options: Options) -> Layout:
+def find_layout(source: Source, options: Options) -> TextLayout:
     first_line, text = _first_lines(source, options)
     separators = SEPARATORS if options.separator is None else (options.separator,)
     dialects = [Dialect(separator, options.quoting) for separator in separators]
@@ -103,7 +103,7 @@ def _usual_width(rows: list[Row]) -> int:
     return Counter(len(row.cells) for row in rows).most_common(1)[0][0] if rows else 0
 
 
-def _below_usual_header(readings: dict[Dialect, list[Row]], options: Options) -> Layout | None:
+def _below_usual_header(readings: dict[Dialect, list[Row]], options: Options) -> TextLayout | None:
     """The table under a row that names both the users and the items."""
     candidates = []
     for dialect, rows in readings.items():
@@ -112,7 +112,7 @@ def _below_usual_header(readings: dict[Dialect, list[Row]], options: Options) ->
             if dialect.separator == SPACES and names[0] in COMMENT_MARKS:
                 names = names[1:]
             if _has_column(names, "user", options) and _has_column(names, "item", options):
-                candidates.append((Layout(dialect, names, rows[index + 1 :]), rows[:index]))
+                candidates.append((TextLayout(dialect, names, rows[index + 1 :]), rows[:index]))
     for layout, above in candidates:
         if fitted := _fit_header(layout):
             _refuse_data_above(above, fitted)
@@ -132,7 +132,7 @@ def _has_column(names: list[str], role: str, options: Options) -> bool:
     return bool(usual_columns(wordy, role))
 
 
-def _fit_header(layout: Layout) -> Layout | None:
+def _fit_header(layout: TextLayout) -> TextLayout | None:
     """The layout with one name for each column, if the header suits the rows."""
     names, width = layout.names or [], layout.width
     if not layout.rows or len(names) == width:
@@ -146,7 +146,7 @@ def _fit_header(layout: Layout) -> Layout | None:
     return layout if len(layout.rows[0].cells) == len(names) and len(layout.rows) < 4 else None
 
 
-def _header_mismatch(layout: Layout) -> InvalidData:
+def _header_mismatch(layout: TextLayout) -> InvalidData:
     row = next(row for row in layout.rows if len(row.cells) == layout.width)
     return InvalidData(
         f"The header has {len(layout.names or ())} fields, but line {row.line + 1} has "
@@ -155,7 +155,7 @@ def _header_mismatch(layout: Layout) -> InvalidData:
     )
 
 
-def _refuse_data_above(above: list[Row], layout: Layout) -> None:
+def _refuse_data_above(above: list[Row], layout: TextLayout) -> None:
     if above and layout.rows and _outline(above[-1]) == _outline(layout.rows[0]):
         last = above[-1]
         if len(last.filled) > 1 and any(map(_has_digit, last.cells)) and not _is_comment(last):
@@ -209,22 +209,22 @@ def _choose_dialect(readings: dict[Dialect, list[Row]]) -> Dialect:
     return best[0]
 
 
-def _without_usual_header(dialect: Dialect, rows: list[Row], options: Options) -> Layout:
+def _without_usual_header(dialect: Dialect, rows: list[Row], options: Options) -> TextLayout:
     rows = _below_title(rows, dialect, options)
     if options.format == "lists":
         has_header = _names_lists(rows[0]) if options.header is None else options.header
-        return Layout(dialect, None, rows[1:] if has_header else rows, is_lists=True)
+        return TextLayout(dialect, None, rows[1:] if has_header else rows, is_lists=True)
     may_be_lists = options.format == "auto" and not options.names_columns
     if may_be_lists and dialect.separator != "::":
         body = rows[1:] if options.header or _names_lists(rows[0]) else rows
         if _looks_like_lists(body):
-            return Layout(dialect, None, body, is_lists=True, is_certain=False)
+            return TextLayout(dialect, None, body, is_lists=True, is_certain=False)
     if options.header or (options.header is None and _starts_with_header(rows, dialect, options)):
-        layout = Layout(dialect, rows[0].cells, rows[1:])
+        layout = TextLayout(dialect, rows[0].cells, rows[1:])
         if fitted := _fit_header(layout):
             return fitted
         raise _header_mismatch(layout)
-    layout = Layout(dialect, None, rows)
+    layout = TextLayout(dialect, None, rows)
     doubtful = may_be_lists and dialect.separator != "::" and _could_be_lists(layout)
     return replace(layout, is_certain=not doubtful)
 
@@ -272,7 +272,7 @@ def _looks_like_lists(rows: list[Row]) -> bool:
     return not any(_holds_values(items, column) for column in columns)
 
 
-def _could_be_lists(layout: Layout) -> bool:
+def _could_be_lists(layout: TextLayout) -> bool:
     """Whether a table without a header could as well be lists of equal length."""
     if layout.width < 2:
         return False

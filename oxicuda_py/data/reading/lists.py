@@ -6,16 +6,16 @@ import pyarrow.compute as pc
 
 from oxicuda_py.data.events import Events
 from oxicuda_py.data.matrices import check_entry_count, check_shape
-from oxicuda_py.data.reading.cells import matches
 from oxicuda_py.data.reading.dialect import SPACES, Block, Dialect
-from oxicuda_py.data.reading.layout import Layout
-from oxicuda_py.data.reading.options import Options
+from oxicuda_py.data.reading.layout import TextLayout
 from oxicuda_py.data.reading.sources import Source
-from oxicuda_py.data.reading.table import Parsed, encode_ids
+from oxicuda_py.data.tables.cells import matches
+from oxicuda_py.data.tables.options import Options
+from oxicuda_py.data.tables.table import Parsed, encode_ids
 from oxicuda_py.errors import InvalidData
 
 
-def read_lists(source: Source, layout: Layout, options: Options) -> Parsed:
+def read_lists(source: Source, layout: TextLayout, options: Options) -> Parsed:
     dialect = layout.dialect
     if options.separator is None and dialect.separator == "\t" and _items_are_spaced(layout):
         dialect = Dialect(SPACES, dialect.quoting)
@@ -36,7 +36,7 @@ def read_lists(source: Source, layout: Layout, options: Options) -> Parsed:
     return Parsed(events, user_ids, item_ids)
 
 
-def _items_are_spaced(layout: Layout) -> bool:
+def _items_are_spaced(layout: TextLayout) -> bool:
     """Whether a tab follows the user, and spaces part the items."""
     return all(len(row.filled) <= 2 for row in layout.rows)
 

@@ -16,8 +16,8 @@ from typing import IO, Any
 
 import pyarrow as pa
 
-from oxicuda_py.errors import InsufficientMemory, InvalidData
-from oxicuda_py.host.memory import format_bytes, free_host_memory
+from oxicuda_py.errors import InvalidData
+from oxicuda_py.host.memory import host_budget, require_memory
 
 BLOCK_CHARACTERS = 1 << 24
 MAX_LINE_CHARACTERS = 1 << 26
@@ -69,7 +69,7 @@ class Source:
         """The text in blocks of whole lines, each of which ends with a line feed."""
         if self.is_decoded or codecs.lookup(encoding).name == "utf-8":
             encoding = "utf-8-sig"
-        room = free_host_memory() // MEMORY_PER_BYTE
+        budget = host_budget()
         n_read = 0
         with self._open_text(encoding) as text:
             while block := text.read(BLOCK_CHARACTERS):
@@ -83,7 +83,7 @@ class Source:
                 if "\0" in block:
                     raise _undecodable(encoding)
                 n_read += len(block)
-                require_room(n_read, room)
+                require_room(n_read, budget)
                 yield block if block.endswith("\n") else block + "\n"
 
     @contextmanager
@@ -106,12 +106,9 @@ class Source:
                 ) from None
 
 
-def require_room(size: int, room: int) -> None:
-    if size > room:
-        raise InsufficientMemory(
-            f"The data unpacks to over {format_bytes(room)}, which is too much to read in the "
-            "memory that is free. Drop the columns that are not needed, or read a sample of users."
-        )
+def require_room(n_bytes: int, budget: int | None = None) -> None:
+    remedy = "Drop the columns that are not needed, or read a sample of the users."
+    require_memory(MEMORY_PER_BYTE * n_bytes, "Reading the data as it unpacks", remedy, budget)
 
 
 def _only_member(archive: zipfile.ZipFile) -> IO[bytes]:

@@ -14,7 +14,6 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 from oxicuda_py import checks
 from oxicuda_py.backends.selection import select_backend
 from oxicuda_py.errors import DimensionMismatch, InvalidConfig, InvalidData
-from oxicuda_py.host.rows import Doubles
 from oxicuda_py.models.ridge.inputs import (
     checked_alphas,
     checked_factorisations,
@@ -32,6 +31,7 @@ from oxicuda_py.models.ridge.search import (
     top_singular_value,
 )
 from oxicuda_py.models.ridge.spectrum import Penalty
+from oxicuda_py.sparse.rows import Doubles
 
 _FLOATS = {"dtype": np.float64, "order": "C"}
 
@@ -150,8 +150,8 @@ class Ridge2FoldCV(_LinearModel):
         )
         alpha_type = checks.one_of("alpha_type", self.alpha_type, ("absolute", "relative"))
         alphas = checked_alphas(self.alphas, alpha_type == "relative")
-        centred = _flag("fit_intercept", self.fit_intercept)
-        shuffle = _flag("shuffle", self.shuffle)
+        centred = checks.flag("fit_intercept", self.fit_intercept)
+        shuffle = checks.flag("shuffle", self.shuffle)
         x, y = self._checked_data(X, y)
         splits = checked_splits(self.cv, shuffle, self.random_state, x, y, groups)
         judge = self._judge(x, y)
@@ -226,12 +226,6 @@ class Ridge2FoldCV(_LinearModel):
             return np.array(scores, np.float64)
 
         return judge
-
-
-def _flag(name: str, value: Any) -> bool:
-    if not isinstance(value, bool | np.bool_):
-        raise InvalidConfig(f"{name} must be True or False, not {value!r}.")
-    return bool(value)
 
 
 def _best_index(scores: Doubles) -> int:

@@ -10,8 +10,8 @@ from sklearn.model_selection import KFold, check_cv
 
 from oxicuda_py.data.matrices import on_host
 from oxicuda_py.errors import InvalidConfig, InvalidData, InvalidLambda, RecsysError
-from oxicuda_py.host.rows import Doubles
-from oxicuda_py.models.ridge.search import Split
+from oxicuda_py.models.ridge.search import Folds
+from oxicuda_py.sparse.rows import Doubles
 
 
 @contextmanager
@@ -66,7 +66,7 @@ def dense_on_host(name: str, array: Any) -> Any:
 
 def checked_splits(
     cv: Any, shuffle: bool, random_state: Any, x: Doubles, y: Doubles, groups: Any
-) -> list[Split]:
+) -> list[Folds]:
     n_rows = len(x)
     if n_rows < 2:
         raise InvalidData(
@@ -83,8 +83,8 @@ def checked_splits(
         raise InvalidConfig("cv gave no split. A generator is spent after one fit: pass a list.")
     mirrored = len(pairs) == 2 and all(map(np.array_equal, pairs[0], reversed(pairs[1])))
     if len(pairs) == 1 or mirrored:
-        return [Split(*pairs[0], both_ways=True)]
-    return [Split(*pair, both_ways=False) for pair in pairs]
+        return [Folds(*pairs[0], both_ways=True)]
+    return [Folds(*pair, both_ways=False) for pair in pairs]
 
 
 def _checked_rows(rows: Any, n_rows: int) -> np.ndarray:

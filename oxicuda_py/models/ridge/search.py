@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from oxicuda_py.backends.algebra import Array
-from oxicuda_py.host.rows import Doubles
 from oxicuda_py.models.ridge.samples import Samples
 from oxicuda_py.models.ridge.scoring import distinct_rows, squared_errors, survives_rounding
 from oxicuda_py.models.ridge.spectrum import (
@@ -17,9 +16,10 @@ from oxicuda_py.models.ridge.spectrum import (
     largest_singular_value,
     sketched_spectrum,
 )
+from oxicuda_py.sparse.rows import Doubles
 
 
-class Split(NamedTuple):
+class Folds(NamedTuple):
     train: np.ndarray
     test: np.ndarray
     both_ways: bool
@@ -52,14 +52,14 @@ def host_model(weights: Array, *nested: Samples) -> Model:
     return Model(algebra.to_host(weights), intercept)
 
 
-def top_singular_value(whole: Samples, splits: Sequence[Split]) -> float:
+def top_singular_value(whole: Samples, splits: Sequence[Folds]) -> float:
     """The largest over the training folds, which is the unit of relative alphas."""
     folds = [split.train for split in splits] + [split.test for split in splits if split.both_ways]
     return max(largest_singular_value(whole.take(rows)) for rows in folds)
 
 
 def cross_validate(
-    whole: Samples, splits: Sequence[Split], penalty: Penalty, judge: Judge | None
+    whole: Samples, splits: Sequence[Folds], penalty: Penalty, judge: Judge | None
 ) -> Doubles:
     """Each alpha's mean score: the judge's, or else the negative mean squared error."""
     scores = [row for split in splits for row in _score_split(whole, split, penalty, judge)]
@@ -67,7 +67,7 @@ def cross_validate(
 
 
 def _score_split(
-    whole: Samples, split: Split, penalty: Penalty, judge: Judge | None
+    whole: Samples, split: Folds, penalty: Penalty, judge: Judge | None
 ) -> list[Doubles]:
     """The scores from train to test, and then the other way if the split goes both ways."""
     first, second = whole.take(split.train), whole.take(split.test)

@@ -1,0 +1,1 @@
+"""The `gram` solver: building G, and greedy descent on it."""

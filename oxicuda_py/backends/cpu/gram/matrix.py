@@ -1,0 +1,158 @@
+"""The dense Gram matrix G = XᵀX.
+
+Popular items are taken in panels of 64: X's columns are spread out as a dense users × 64 block,
+and an item's row of G is the sum of its users' rows of that block. The other items use the sparse
+product. The cut is wherever the estimated work is least.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from oxicuda_py.backends.cpu.simd import LANES, aligned_zeros, load, multiply_add, splat, store
+from oxicuda_py.backends.problem import Problem
+from oxicuda_py.host.jit import entry_point, routine
+from oxicuda_py.host.threads import ScratchPool, even_ranges, run_all
+from oxicuda_py.sparse.access import index_at, span
+from oxicuda_py.sparse.cooccurrence import GramRow, drain_gram_row, fill_gram_row
+from oxicuda_py.sparse.rows import Doubles, Floats, Rows
+
+PANEL = 4 * LANES
+# In multiply-adds of the sparse product: a user's row of a panel, and writing out 64 sums twice.
+PANEL_ROW_COST = 2.5
+PANEL_OUTPUT_COST = 100
+# Short tasks balance the threads and let Ctrl-C through.
+WORK_PER_TASK = 2e7
+
+
+def compact_dtype(problem: Problem) -> np.dtype:
+    """Counts of users take half the memory, and half the bandwidth, as 16-bit integers."""
+    counts_fit = problem.binary and problem.norms.max() <= np.iinfo(np.uint16).max
+    return np.dtype(np.uint16 if counts_fit else np.float32)
+
+
+def shared_bytes(problem: Problem) -> int:
+    """For the part of X that is left to the sparse product."""
+    return 16 * problem.n_entries
+
+
+def scratch_bytes(problem: Problem) -> int:
+    """Per thread."""
+    return problem.n_users * PANEL * _panel_dtype(problem).itemsize + 20 * problem.n_items
+
+
+def build_gram(problem: Problem, dtype: np.dtype, width: int, n_threads: int) -> np.ndarray:
+    """G, with its rows padded with zeros to `width`."""
+    gram = aligned_zeros((problem.n_items, width), dtype)
+    by_user, by_item = problem.by_user, problem.by_item
+    n_dense = _count_panel_items(problem)
+
+    panels = ScratchPool(lambda: aligned_zeros(problem.n_users * PANEL, _panel_dtype(problem)))
+
+    def fill_panel(first: int) -> None:
+        with panels.borrow() as panel:
+            _fill_panel(gram, by_item, first, panel)
+
+    run_all(fill_panel, range(0, n_dense, PANEL), n_threads)
+
+    if n_dense == problem.n_items:
+        return gram
+    rest_by_user = _entries_from(by_user, n_dense) if n_dense else by_user
+    work = problem.reach[n_dense:] + problem.n_items // LANES
+    scratch = ScratchPool(lambda: GramRow.allocate(problem.n_items))
+
+    def fill_rows(bounds: tuple[int, int]) -> None:
+        first, last = (n_dense + bound for bound in bounds)
+        with scratch.borrow() as row:
+            _fill_sparse_rows(gram, rest_by_user, by_item, first, last, row)
+
+    run_all(fill_rows, even_ranges(work, 1 + int(work.sum() / WORK_PER_TASK)), n_threads)
+    return gram
+
+
+def _entries_from(rows: Rows, first_index: int) -> Rows:
+    kept = np.flatnonzero(rows.indices >= first_index)
+    return Rows(np.searchsorted(kept, rows.indptr), rows.indices[kept], rows.values[kept])
+
+
+def _panel_dtype(problem: Problem) -> np.dtype:
+    return np.dtype(np.uint8 if problem.binary else np.float32)
+
+
+def _count_panel_items(problem: Problem) -> int:
+    # Panels sum in float32, which is exact for whole and half ratings up to this size.
+    halves = problem.binary or not np.any(np.modf(2 * problem.by_item.values)[0])
+    if not halves or 4 * problem.norms.max() > 2**24:
+        return 0
+    firsts = np.arange(0, problem.n_items, PANEL)
+    cost = PANEL_ROW_COST * (problem.n_entries - problem.by_item.indptr[firsts])
+    cost += PANEL_OUTPUT_COST * (problem.n_items - firsts)
+    gain = np.cumsum(_sparse_work_by_panel(problem.by_user, len(firsts)) - cost)
+    return min(PANEL * int(np.argmax([0, *gain])), problem.n_items)
+
+
+@entry_point
+def _sparse_work_by_panel(by_user: Rows, n_panels: int) -> Doubles:
+    """The multiply-adds whose lower item lies in each panel."""
+    work = np.zeros(n_panels)
+    for user in range(len(by_user.indptr) - 1):
+        end = by_user.indptr[user + 1]
+        for entry in range(by_user.indptr[user], end):
+            work[index_at(by_user.indices, entry) // PANEL] += 2 * (end - entry) - 1
+    return work
+
+
+@entry_point
+def _fill_panel(gram: Any, by_item: Rows, first: int, panel: Any) -> None:
+    """G[first:, first:first + 64] and its mirror image. Leaves the panel zero."""
+    n_items = len(gram)
+    width = min(PANEL, n_items - first)
+    for offset in range(width):
+        for entry in span(by_item, first + offset):
+            panel[by_item.indices[entry] * PANEL + offset] = by_item.values[entry]
+
+    sums = np.empty((PANEL, PANEL), np.float32)
+    for top in range(first, n_items, PANEL):
+        height = min(PANEL, n_items - top)
+        for row in range(height):
+            _sum_panel_rows(by_item, top + row, panel, sums[row])
+        _copy_block(sums[:height, :width], gram, top, first)
+        _copy_block(sums[:height, :width].T, gram, first, top)
+
+    for offset in range(width):
+        for entry in span(by_item, first + offset):
+            panel[by_item.indices[entry] * PANEL + offset] = 0
+
+
+@routine
+def _sum_panel_rows(by_item: Rows, item: int, panel: Any, sums: Floats) -> None:
+    a = b = c = d = splat(0)
+    for entry in span(by_item, item):
+        value = splat(by_item.values[entry])
+        row = by_item.indices[entry] * PANEL
+        a = multiply_add(value, load(panel, row), a)
+        b = multiply_add(value, load(panel, row + LANES), b)
+        c = multiply_add(value, load(panel, row + 2 * LANES), c)
+        d = multiply_add(value, load(panel, row + 3 * LANES), d)
+    store(sums, 0, a)
+    store(sums, LANES, b)
+    store(sums, 2 * LANES, c)
+    store(sums, 3 * LANES, d)
+
+
+@routine
+def _copy_block(block: Floats, gram: Any, top: int, left: int) -> None:
+    for row in range(block.shape[0]):
+        target = gram[top + row, left:]
+        for column in range(block.shape[1]):
+            target[column] = block[row, column]
+
+
+@entry_point
+def _fill_sparse_rows(
+    gram: Any, by_user: Rows, by_item: Rows, first: int, last: int, row: GramRow
+) -> None:
+    for item in range(first, last):
+        count = drain_gram_row(row, fill_gram_row(by_user, by_item, item, row), -np.inf)
+        for position in range(count):
+            gram[item, index_at(row.items, position)] = row.values[position]

@@ -1,0 +1,1 @@
+"""Scoring histories, and selecting their best items."""

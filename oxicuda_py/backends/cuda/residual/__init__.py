@@ -1,0 +1,1 @@
+"""The `residual` solver: sweeps that keep Xw, and need no G."""

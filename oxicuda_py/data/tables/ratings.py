@@ -1,0 +1,75 @@
+"""Ratings, as people write numbers."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from oxicuda_py.data.tables.cells import BadCell, factorize, is_text, matches, shown
+from oxicuda_py.errors import InvalidData
+from oxicuda_py.sparse.rows import Doubles, Floats
+
+_REMEDY = "Mend or remove the row, choose another rating_column, or pass rating_column=False."
+_WORDS = {"true": "1", "false": "0", "−": "-"}
+
+
+def parse_ratings(column: pa.ChunkedArray, decimal: str | None, separator: str | None) -> Floats:
+    if is_text(column):
+        codes, distinct = factorize(column)
+        try:
+            ratings = _as_float32(parse_numbers(distinct, decimal, separator))[codes]
+        except BadCell as fault:
+            raise BadCell((codes == fault.row).argmax(), str(fault)) from None
+    else:
+        try:
+            ratings = _as_float32(column.cast(pa.float64(), safe=False).to_numpy())
+        except pa.ArrowException:
+            raise InvalidData(f"The ratings are {column.type}, not numbers. {_REMEDY}") from None
+    finite = np.isfinite(ratings)
+    if not finite.all():
+        row = finite.argmin()
+        complaint = f"the rating is {shown(column, row)}, and must be a finite float32 number."
+        raise BadCell(row, f"{complaint} {_REMEDY}")
+    return ratings
+
+
+def _as_float32(numbers: Doubles) -> Floats:
+    with np.errstate(over="ignore"):
+        return numbers.astype(np.float32)
+
+
+def parse_numbers(text: pa.Array, decimal: str | None, separator: str | None = None) -> Doubles:
+    """NaN where a cell is no number."""
+    text = pc.utf8_lower(pc.utf8_trim_whitespace(text))
+    for word, meaning in _WORDS.items():
+        text = pc.replace_substring(text, word, meaning)
+    decimal = decimal or _decimal_mark(text, separator)
+    text = pc.if_else(matches(text, _number_pattern(decimal)), text, None)
+    plain = pc.replace_substring_regex(text, _group_marks(decimal) + r"|^\+", "")
+    return (
+        pc.replace_substring(plain, decimal, ".").cast(pa.float64()).to_numpy(zero_copy_only=False)
+    )
+
+
+def _group_marks(decimal: str) -> str:
+    return f"[{',' if decimal == '.' else '.'} '\u00a0\u202f]"
+
+
+def _number_pattern(decimal: str) -> str:
+    whole = rf"\d+|[1-9]\d{{0,2}}(?:{_group_marks(decimal)}\d{{3}})+"
+    return rf"[-+]?(?:(?:{whole})(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:e[-+]?\d+)?"
+
+
+def _decimal_mark(text: pa.Array, separator: str | None) -> str:
+    """The mark under which more of the cells are numbers."""
+    with_point, with_comma = (matches(text, _number_pattern(mark)) for mark in ".,")
+    if (with_point != with_comma).any():
+        return "." if with_point.sum() >= with_comma.sum() else ","
+    # Files with semicolons come from places where 1.234 may be a thousand and more.
+    doubtful = with_point & matches(text, ".*[.,].*" if separator == ";" else ".*,.*")
+    if doubtful.any():
+        raise BadCell(
+            doubtful.argmax(),
+            f"the rating {shown(text, doubtful.argmax())} could hold a decimal mark or a thousands "
+            "mark. Name the decimal mark: decimal='.' or decimal=','.",
+        )
+    return "."

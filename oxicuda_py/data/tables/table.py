@@ -1,0 +1,203 @@
+"""From columns of cells to events and ids."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from oxicuda_py.data.events import Events, Mask
+from oxicuda_py.data.ids import Ids, as_ids
+from oxicuda_py.data.matrices import check_entry_count, check_shape
+from oxicuda_py.data.tables.cells import BadCell, Column, as_arrow, factorize, is_text, matches
+from oxicuda_py.data.tables.options import Options
+from oxicuda_py.data.tables.ratings import parse_ratings
+from oxicuda_py.data.tables.times import parse_times
+from oxicuda_py.errors import InvalidData, RecsysWarning
+from oxicuda_py.host.threads import as_finished
+from oxicuda_py.sparse.rows import Indices
+
+# A file that was joined from several has a byte-order mark at the start of each part.
+_PADDING = " \t\n\r\u00a0\u3000\ufeff"
+
+
+class Spelling(Protocol):
+    """How the text was written that a table came from."""
+
+    @property
+    def separator(self) -> str: ...
+
+    @property
+    def delimiter(self) -> str: ...  # what stands for the separator inside a cell
+
+    @property
+    def comment_pattern(self) -> str: ...
+
+
+class Parsed(NamedTuple):
+    events: Events
+    user_ids: Ids
+    item_ids: Ids
+
+
+class Encoded(NamedTuple):
+    codes: Indices  # −1 where the id is missing
+    ids: Ids
+
+
+@dataclass
+class Table:
+    columns: dict[str, Column]  # by role
+    place_of: Callable[[int], str]  # where a row is, for a message
+    dialect: Spelling | None = None  # of the text that it came from, if any
+    header: dict[str, str] = field(default_factory=dict)
+    starts_with_user: bool = False  # so that a comment's mark would be in that column
+
+
+def convert(table: Table, options: Options) -> Parsed:
+    """Empties `table` as it goes, so that the text of each column is freed early."""
+    check_entry_count(len(table.columns["user"]))
+
+    def encode(role: str) -> tuple[str, Encoded]:
+        return role, encode_ids(table.columns.pop(role), role, table.dialect)
+
+    encoded = dict(as_finished(encode, ("user", "item"), n_threads=2))
+    users, items = encoded.pop("user"), encoded.pop("item")
+    values = {role: as_arrow(table.columns.pop(role)) for role in list(table.columns)}
+    is_data = ~_rows_without_data(users, items, values, table)
+    if not is_data.all():
+        users, items = _select(users, is_data), _select(items, is_data)
+        values = {role: column.filter(is_data) for role, column in values.items()}
+    check_shape(min(len(users.codes), 1), 1)
+    ratings = times = None
+    try:
+        _require_ids(users, "user")
+        _require_ids(items, "item")
+        if "rating" in values:
+            separator = table.dialect.separator if table.dialect else None
+            ratings = parse_ratings(values.pop("rating"), options.decimal, separator)
+        if "time" in values:
+            times = parse_times(values.pop("time"), options.time_format)
+    except BadCell as fault:
+        place = table.place_of(int(np.flatnonzero(is_data)[fault.row]))
+        raise InvalidData(f"{place}: {fault}") from None
+    pa.default_memory_pool().release_unused()
+    shape = len(users.ids), len(items.ids)
+    check_shape(*shape)
+    if table.dialect:
+        _warn_of_respelled_ids(users.ids, "user")
+        _warn_of_respelled_ids(items.ids, "item")
+    events = Events.collect(users.codes, items.codes, shape, ratings, times)
+    return Parsed(events, users.ids, items.ids)
+
+
+def encode_ids(column: Column, role: str, dialect: Spelling | None) -> Encoded:
+    """The sorted distinct ids, and each cell's position among them."""
+    codes, distinct = _factorize_ids(column, f"The {role} ids")
+    if pa.types.is_integer(distinct.type):
+        order = pc.sort_indices(distinct)
+    else:
+        if dialect:
+            distinct = pc.replace_substring(distinct, dialect.delimiter, dialect.separator)
+            distinct = pc.utf8_trim(distinct, _PADDING)
+        distinct = pc.if_else(pc.equal(distinct, ""), None, distinct)
+        order = _natural_order(distinct)
+    ids = distinct.take(order).drop_null().unique()
+    positions = pc.index_in(distinct, value_set=ids).fill_null(-1).to_numpy()
+    return Encoded(np.append(positions, np.int32(-1))[codes], ids.to_numpy(zero_copy_only=False))
+
+
+def _factorize_ids(column: Column, what: str) -> tuple[Any, pa.Array]:
+    """Codes into an array of int64 or of text. A missing id is a null there, or the code −1."""
+    if isinstance(column, pa.ChunkedArray):
+        column = as_arrow(column)
+        if is_text(column):
+            return factorize(column)
+        is_integer = pa.types.is_integer(column.type)  # with a null, pandas would round to floats
+        column = column.to_pandas(types_mapper=pd.ArrowDtype if is_integer else None)
+    try:
+        codes, distinct = pd.factorize(column)
+    except (TypeError, pa.ArrowException):
+        raise InvalidData(
+            f"{what} must be whole numbers or text, not lists. Give each item a row of its own, "
+            "as DataFrame.explode does."
+        ) from None
+    ids = as_ids(distinct, what)
+    return codes, pa.array(ids, pa.large_string() if ids.dtype == object else pa.int64())
+
+
+def _natural_order(text: pa.Array) -> pa.Array:
+    """Numbers sort by value, so that ids have one order whether they are integers or text."""
+    if not pc.all(pc.ascii_is_decimal(text)).as_py():
+        return pc.sort_indices(text)
+    digits = pc.utf8_ltrim(text, "0")
+    keys = pa.table({"length": pc.binary_length(digits), "digits": digits, "text": text})
+    return pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names])
+
+
+def _rows_without_data(
+    users: Encoded, items: Encoded, values: dict[str, pa.ChunkedArray], table: Table
+) -> Mask:
+    """Empty rows, comments, and the header where it repeats."""
+    skipped = (users.codes < 0) & (items.codes < 0)
+    for column in values.values() if skipped.any() else ():
+        if is_text(column):
+            column = pc.if_else(matches(column, r"\s*"), None, column)
+        skipped &= column.is_null(nan_is_null=True).to_numpy()
+    if table.dialect and table.starts_with_user:
+        is_comment = matches(pa.array(users.ids, pa.large_string()), table.dialect.comment_pattern)
+        if is_comment.any():
+            skipped |= np.append(is_comment, False)[users.codes]
+    if header := table.header:
+        skipped |= _rows_with(users, header["user"]) & _rows_with(items, header["item"])
+    return skipped
+
+
+def _rows_with(encoded: Encoded, name: str) -> Mask:
+    # A header of numbers, as pandas writes, cannot be told from data where it repeats.
+    found = np.flatnonzero(encoded.ids == name)
+    if name.isdigit() or not len(found):
+        return np.zeros(len(encoded.codes), bool)
+    return encoded.codes == found[0]
+
+
+def _select(encoded: Encoded, rows: Mask) -> Encoded:
+    codes = encoded.codes[rows]
+    in_use = np.bincount(codes + 1, minlength=len(encoded.ids) + 1)[1:] > 0
+    if in_use.all():
+        return Encoded(codes, encoded.ids)
+    ids = pa.array(encoded.ids[in_use], pa.large_string())
+    order = _natural_order(ids).to_numpy()  # a header's name had made all the ids sort as text
+    positions = np.full(len(in_use) + 1, -1, np.int32)
+    positions[np.flatnonzero(in_use)[order]] = np.arange(len(order))
+    return Encoded(positions[codes], encoded.ids[in_use][order])
+
+
+def _require_ids(encoded: Encoded, role: str) -> None:
+    if encoded.codes.min() < 0:
+        complaint = f"the {role} is missing. Fill it in, or remove the row."
+        raise BadCell(encoded.codes.argmin(), complaint)
+
+
+def _warn_of_respelled_ids(ids: Ids, role: str) -> None:
+    text = pa.array(ids, pa.large_string())
+    rounded, pointed = (ids[matches(text, form)] for form in (r"\d([.,]\d+)?E\+\d\d", r"\d+\.0+"))
+    if len(rounded):
+        doubt = (
+            f"{rounded[0]!r} looks like a long number that a spreadsheet rounded, so different "
+            f"{role}s may now share it"
+        )
+    elif len(pointed) and matches(text, r"\d+(\.0+)?").all():
+        doubt = (
+            f"{pointed[0]!r} looks like a whole number that was saved as a float. Ids are kept as "
+            f"typed, so it will not match {pointed[0].partition('.')[0]!r}"
+        )
+    else:
+        return
+    warnings.warn(
+        f"The {role} id {doubt}. Export that column as text.", RecsysWarning, stacklevel=2
+    )

@@ -1,0 +1,1 @@
+"""Sparse rows as compiled code takes them: reading, rearranging and pruning."""

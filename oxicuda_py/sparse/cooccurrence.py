@@ -1,0 +1,53 @@
+"""One row of G = XᵀX, found by walking the item's users and summed in float64."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from oxicuda_py.host.jit import routine
+from oxicuda_py.sparse.access import index_at, span
+from oxicuda_py.sparse.rows import Doubles, Indices, Rows
+
+# Terms that cancel give +0.0, so only a sum that was never touched has the bits of −0.0.
+UNTOUCHED = -0.0
+UNTOUCHED_BITS = np.iinfo(np.int64).min
+
+
+class GramRow(NamedTuple):
+    sums: Doubles  # by item, between `fill_gram_row` and `drain_gram_row`
+    items: Indices
+    values: Doubles  # beside `items`, after `drain_gram_row`
+
+    @classmethod
+    def allocate(cls, n_items: int) -> "GramRow":
+        items, values = np.zeros(n_items + 1, np.int32), np.zeros(n_items + 1)
+        return cls(np.full(n_items, UNTOUCHED), items, values)
+
+
+@routine
+def fill_gram_row(by_user: Rows, by_item: Rows, item: int, row: GramRow) -> int:
+    """List the items that share a user with this one, and return their number."""
+    count = 0
+    for entry in span(by_item, item):
+        value = np.float64(by_item.values[entry])
+        for other_entry in span(by_user, by_item.indices[entry]):
+            other = index_at(by_user.indices, other_entry)
+            before = np.float64(row.sums[other])
+            row.sums[other] = before + value * by_user.values[other_entry]
+            # Written every time and kept only when new, which avoids an unpredictable branch.
+            row.items[np.uintp(count)] = other
+            count += before.view(np.int64) == UNTOUCHED_BITS
+    return count
+
+
+@routine
+def drain_gram_row(row: GramRow, count: int, floor: float) -> int:
+    """Keep the listed items whose entry exceeds `floor`, return their number, and reset `sums`."""
+    n_kept = 0
+    for position in range(count):
+        item = index_at(row.items, position)
+        total = row.sums[item]
+        row.sums[item] = UNTOUCHED
+        row.items[np.uintp(n_kept)], row.values[np.uintp(n_kept)] = item, total
+        n_kept += total > floor
+    return n_kept

@@ -1,0 +1,109 @@
+"""The choice of solver, and a fit's memory, settled before the solver allocates anything."""
+
+import numpy as np
+
+from oxicuda_py import checks
+from oxicuda_py.backends.problem import Problem
+from oxicuda_py.backends.protocol import TILE, Backend, Footprint
+from oxicuda_py.host.memory import host_budget, memory_budget, require_memory
+from oxicuda_py.parameters import SlimParameters, memory_bytes
+from oxicuda_py.training.columns import BYTES_PER_WEIGHT
+from oxicuda_py.training.plan import Plan
+from oxicuda_py.training.solvers import SOLVERS
+from oxicuda_py.training.solvers.bands import Bands
+from oxicuda_py.training.solvers.protocol import Solver
+
+# For each weight that a batch could have: its output, and a copy that is trimmed or pruned.
+BYTES_PER_BATCH_ENTRY = 24
+LARGEST_HOST_BATCH = 2**22
+LARGEST_DEVICE_BATCH = 2**27
+
+
+def plan_fit(
+    problem: Problem, data_bytes: int, backend: Backend, parameters: SlimParameters
+) -> tuple[Plan, Solver]:
+    """Take the fastest solver that fits, with as many workers and as large batches as fit.
+
+    `data_bytes` is what the problem already takes on the host. It counts towards the user's limit.
+    """
+    on_host = backend.on_host
+    held = data_bytes if on_host else 0
+    budget = memory_budget(backend.free_memory(), memory_bytes(parameters), held)
+    # A batch is at least one tile.
+    widest_tile = int(np.sort(problem.candidate_bounds)[-TILE:].sum())
+    weights_bound = BYTES_PER_WEIGHT * _most_weights(problem, parameters)
+
+    def least_memory(solver: Solver) -> int:
+        footprint = solver.footprint(backend, problem)
+        shared = held + footprint.shared + on_host * solver.precomputed_bytes
+        return shared + footprint.per_worker + BYTES_PER_BATCH_ENTRY * widest_tile
+
+    # The bound on the weights is loose, so it may claim only part of the memory.
+    for_solver = budget - on_host * min(weights_bound, budget // 4)
+    options = _options(problem, parameters, on_host)
+    fitting = [solver for solver in options if least_memory(solver) <= for_solver]
+    solver = min(fitting, key=lambda s: s.seconds) if fitting else min(options, key=least_memory)
+    least, what = least_memory(solver), f"The {solver.name} solver on {problem.n_items:,} items"
+    require_memory(least, what, _remedy(backend, solver, parameters), budget)
+
+    spare = budget - least
+    if on_host:
+        spare -= min(spare // 2, weights_bound)
+    else:
+        remedy = "Free some memory, or drop rare items and very heavy users."
+        require_memory(solver.precomputed_bytes, f"On the host, {what.lower()}", remedy)
+    footprint = solver.footprint(backend, problem)
+    n_workers, batch_entries, extra = _spend(spare, footprint, widest_tile, on_host)
+    plan = Plan(
+        backend=backend.name,
+        solver=solver.name,
+        shape=(problem.n_users, problem.n_items),
+        n_entries=problem.n_entries,
+        memory_needed=least + extra,
+        memory_available=budget,
+        work=solver.description,
+        n_workers=n_workers,
+        batch_entries=batch_entries,
+        weights_bound=weights_bound,
+        weights_budget=budget - least - extra if on_host else host_budget(),
+    )
+    return plan, solver
+
+
+def _options(problem: Problem, parameters: SlimParameters, on_host: bool) -> list[Solver]:
+    wanted = checks.one_of("solver", parameters.solver, ("auto", *SOLVERS))
+    bands = Bands(problem, parameters)
+    kinds = SOLVERS.values() if wanted == "auto" else [SOLVERS[wanted]]
+    return [kind.sized_for(bands, on_host) for kind in kinds]
+
+
+def _most_weights(problem: Problem, parameters: SlimParameters) -> int:
+    limits = (problem.n_items, parameters.top_k, parameters.max_neighbors)
+    return int(np.minimum(problem.candidate_bounds, min(filter(None, limits))).sum())
+
+
+def _spend(
+    spare: int, footprint: Footprint, widest_tile: int, on_host: bool
+) -> tuple[int, int, int]:
+    """Share spare bytes between more workers and larger batches. Returns both, and the bytes."""
+    # On the host every worker has a batch of its own; on a device all share one.
+    per_worker = footprint.per_worker + on_host * BYTES_PER_BATCH_ENTRY * widest_tile
+    for_workers = spare if on_host else spare - spare // 4
+    n_workers = min(footprint.max_workers, 1 + for_workers // max(per_worker, 1))
+    spent = (n_workers - 1) * per_worker
+    per_entry = BYTES_PER_BATCH_ENTRY * (n_workers if on_host else 1)
+    largest = LARGEST_HOST_BATCH if on_host else LARGEST_DEVICE_BATCH
+    # On the host larger batches gain little, and take their memory from the weights.
+    for_batches = (spare - spent) // (4 if on_host else 1)
+    growth = max(0, min(largest - widest_tile, for_batches // per_entry))
+    return n_workers, widest_tile + growth, spent + growth * per_entry
+
+
+def _remedy(backend: Backend, solver: Solver, parameters: SlimParameters) -> str:
+    if backend.name == "numpy":
+        return "The numpy backend always holds a dense Gram matrix: use the cpu or cuda backend."
+    if parameters.solver == solver.name and solver.lighter_choice:
+        return solver.lighter_choice
+    more = "Free some memory" if parameters.memory_limit is None else "Raise the memory limit"
+    elsewhere = "" if backend.on_host else ", use the cpu backend"
+    return f"{more}{elsewhere}, or drop rare items and very heavy users."

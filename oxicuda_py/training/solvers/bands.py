@@ -1,0 +1,46 @@
+"""What the solvers estimate their work from.
+
+Items are treated as independent, so that an entry of G is a Poisson count whose mean follows from
+the two items' reach. That misses clusters of taste, and is typically right to a factor of two.
+Items are taken in bands of similar popularity, so the estimates cost next to nothing.
+"""
+
+import numpy as np
+from scipy.special import gammainc
+
+from oxicuda_py.backends.problem import Problem
+from oxicuda_py.parameters import SlimParameters
+
+VALUES_SAMPLED = 4096
+OVERHEAD_SECONDS = 0.001
+
+
+def seconds_for(counts: tuple[float, ...], nanoseconds: tuple[float, ...]) -> float:
+    return OVERHEAD_SECONDS + 1e-9 * float(np.dot(counts, nanoseconds))
+
+
+class Bands:
+    """Runs of items that start at powers of √2. In a matrix of bands, a row is a column of W."""
+
+    def __init__(self, problem: Problem, parameters: SlimParameters) -> None:
+        n_items, by_item = problem.n_items, problem.by_item
+        starts = np.unique([0, *(2 ** (np.arange(64) / 2)).astype(np.int64)])
+        self.starts = starts = starts[starts < n_items]
+        self.sizes = sizes = np.diff(starts, append=n_items).astype(np.float64)
+        self.problem = problem
+        self.users = np.add.reduceat(by_item.lengths, starts) / sizes
+        reach = np.add.reduceat(problem.reach - by_item.lengths, starts) / sizes
+        common_users = np.outer(reach, reach) / max(float(reach @ sizes), 1)
+        self.meet = -np.expm1(-common_users)
+
+        values = by_item.values[:: 1 + problem.n_entries // VALUES_SAMPLED].astype(np.float64)
+        product = max(float(np.mean(values**2)), 1e-300) if len(values) else 1.0
+        users_needed = 1 + int(min(parameters.lambda_l1 / product, problem.n_users))
+        chances = gammainc(users_needed, common_users)  # that a Poisson count is at least that
+        if not problem.nonnegative:
+            chances[:] = 1
+        most = min(parameters.max_neighbors or n_items, n_items)
+        self.chances = chances * (most / np.maximum(chances @ sizes, most))[:, np.newaxis]
+        typical_users = float(self.users**2 @ sizes) / max(problem.n_entries, 1)
+        self.sparsity = parameters.lambda_l1 / product
+        self.shrinkage = parameters.lambda_l2 / product / max(typical_users, 1)

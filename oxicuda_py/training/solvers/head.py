@@ -1,0 +1,60 @@
+"""The rows of G that the residual solver precomputes for the best-sellers."""
+
+import numpy as np
+
+from oxicuda_py.backends.problem import HeadRows, Problem
+from oxicuda_py.host.jit import entry_point
+from oxicuda_py.host.threads import ScratchPool, even_ranges, run_all
+from oxicuda_py.sparse.access import index_at, row_length, span
+from oxicuda_py.sparse.cooccurrence import GramRow, drain_gram_row, fill_gram_row
+from oxicuda_py.sparse.rearrange import join_rows, transpose
+from oxicuda_py.sparse.rows import Floats, Indices, Rows
+
+
+def head_rows(problem: Problem, n_head: int, n_threads: int = 1) -> HeadRows:
+    n_items = problem.n_items
+    among_head = np.zeros((n_head, n_head), np.float32)
+    if n_head == 0:
+        return HeadRows(among_head, Rows.empty(n_items))
+    scratch = ScratchPool(lambda: GramRow.allocate(n_items))
+    parts = []
+
+    def compute(bounds: tuple[int, int]) -> None:
+        heads = np.arange(*bounds, dtype=np.int32)
+        room = int(np.minimum(problem.reach[heads], n_items).sum())
+        rows = Rows.with_room(len(heads), room)
+        with scratch.borrow() as row:
+            _fill_head_rows(problem.by_user, problem.by_item, heads, row, among_head, rows)
+        parts.append((heads, rows.trimmed()))
+
+    run_all(compute, even_ranges(problem.reach[:n_head], 16 * n_threads), n_threads)
+    return HeadRows(among_head, transpose(join_rows(parts, n_head), n_items, n_threads))
+
+
+@entry_point
+def _fill_head_rows(
+    by_user: Rows, by_item: Rows, heads: Indices, row: GramRow, among_head: Floats, with_tail: Rows
+) -> None:
+    end = 0
+    for k, head in enumerate(heads):
+        count = drain_gram_row(row, fill_gram_row(by_user, by_item, head, row), -np.inf)
+        for position in range(count):
+            item, value = row.items[position], row.values[position]
+            if item < len(among_head):
+                among_head[head, item] = value
+            else:
+                with_tail.indices[end], with_tail.values[end] = item, value
+                end += 1
+        with_tail.indptr[k + 1] = end
+
+
+@entry_point
+def head_entry_bound(by_user: Rows, n_head: int) -> int:
+    """The sum over users of their head items × their tail items."""
+    total = 0
+    for user in range(len(by_user.indptr) - 1):
+        n_heads = 0
+        for entry in span(by_user, user):
+            n_heads += index_at(by_user.indices, entry) < n_head
+        total += n_heads * (row_length(by_user, user) - n_heads)
+    return total
