@@ -21,11 +21,11 @@ from oxicuda_py.errors import (
 
 if TYPE_CHECKING:
     from oxicuda_py.backends.reference import soft_threshold
-    from oxicuda_py.data.events import ValueRule
     from oxicuda_py.data.interactions import Interactions
     from oxicuda_py.data.reading import read_interactions
+    from oxicuda_py.data.rule import ValueRule
     from oxicuda_py.data.splits import split
-    from oxicuda_py.evaluation.metrics import evaluate
+    from oxicuda_py.evaluation.judging import evaluate
     from oxicuda_py.evaluation.tuning import TuningResult, tune
     from oxicuda_py.models.ease import EASE
     from oxicuda_py.models.loading import load
@@ -80,8 +80,8 @@ _HOME_MODULES = {
     "Ridge2FoldCV": "models.ridge",
     "SLIM": "models.slim",
     "TuningResult": "evaluation.tuning",
-    "ValueRule": "data.events",
-    "evaluate": "evaluation.metrics",
+    "ValueRule": "data.rule",
+    "evaluate": "evaluation.judging",
     "load": "models.loading",
     "read_interactions": "data.reading",
     "soft_threshold": "backends.reference",

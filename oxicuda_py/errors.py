@@ -1,5 +1,8 @@
 """The errors and warnings of the library. Each message names the cause and the remedy."""
 
+import sys
+import warnings
+
 
 class RecsysError(ValueError):
     """The base of every error that the library raises on purpose."""
@@ -51,3 +54,11 @@ class RecsysWarning(UserWarning):
 
 class ConvergenceWarning(RecsysWarning):
     """Some columns stopped before they converged."""
+
+
+def warn(message: str, category: type[Warning] = RecsysWarning) -> None:
+    """Warn, at the nearest line outside this package."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(f"{__package__}."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

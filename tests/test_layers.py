@@ -8,7 +8,17 @@ from pathlib import Path
 import pytest
 
 PACKAGE = Path(__file__).parent.parent / "oxicuda_py"
-TOP_DOWN = ["cli", "evaluation", "models", "training", "data", "backends", "sparse", "host"]
+TOP_DOWN = [
+    "cli",
+    "evaluation",
+    "models",
+    "metrics",
+    "training",
+    "data",
+    "backends",
+    "sparse",
+    "host",
+]
 
 
 def text_of(folder):

@@ -1,9 +1,7 @@
 """The choice of backend."""
 
-import warnings
-
 from oxicuda_py.backends.protocol import Backend
-from oxicuda_py.errors import BackendUnavailable, RecsysWarning
+from oxicuda_py.errors import BackendUnavailable, warn
 from oxicuda_py.host.threads import default_thread_count
 from oxicuda_py.parameters import MachineParameters, checked
 
@@ -26,7 +24,7 @@ def select_backend(name: str, device: int | None = None, n_threads: int | None =
             except BackendUnavailable as error:
                 if name == "cuda":
                     raise
-                warnings.warn(f"Using the CPU. {error}", RecsysWarning, stacklevel=3)
+                warn(f"Using the CPU. {error}")
 
     from oxicuda_py.backends.cpu.backend import CpuBackend
 

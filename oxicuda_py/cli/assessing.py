@@ -11,16 +11,18 @@ import oxicuda_py as ox
 from oxicuda_py.cli.groups import given
 from oxicuda_py.cli.inputs import (
     configure,
-    describe,
     load_model,
     new_model,
+    read_and_show,
     read_data,
     read_histories,
+    show_reading,
 )
-from oxicuda_py.cli.messages import note, progress_bar
+from oxicuda_py.cli.messages import counted, note, progress_bar
 from oxicuda_py.cli.options import (
     AsJson,
     FileLayout,
+    Judging,
     Machine,
     Method,
     ModelOptions,
@@ -65,7 +67,7 @@ def evaluate(
     test: Annotated[
         Path | None, option(metavar="FILE", help="Held-out interactions. Default: split FILE.")
     ] = None,
-    k: Annotated[int, option("-k", min=1, help="The length of the lists that are judged.")] = 20,
+    judging: Judging,
     as_json: AsJson = False,
     split: SplitOptions,
     tunables: Tunables,
@@ -98,27 +100,28 @@ def evaluate(
             if given(values)
             else read_histories(test, layout, model)
         )
+        show_reading(file, train)
+        show_reading(test, held_out)
     else:
         origin = _load(saved[0], machine) if saved else None
         model = (
             _like(origin, parameters, machine) if saved else new_model(settings, machine, tunables)
         )
-        train = read_data(file, layout, values, origin)
-        note(f"Read {describe(train)}.")
+        train = read_and_show(file, layout, values, origin)
         if test:
-            held_out = read_data(test, layout, values.for_held_out())
+            held_out = read_and_show(test, layout, values.for_held_out())
         else:
-            train, held_out = ox.split(train, **given(split))
+            train, held_out = ox.split(train, **given(split), keep_repeats=judging.allow_seen)
             note(f"Held out {held_out.matrix.nnz:,} entries.")
         if saved:
             note(f"{saved[0]} may have seen them, so a model with its settings is fitted anew.")
         del origin
         note(f"Fitted {timed_fit(model, train)}.")
-    scores = beside_popularity(model, train, held_out, k)
+    scores = beside_popularity(model, train, held_out, judging)
     if as_json:
-        print_json({"k": k, **scores})
+        print_json({"k": judging.k, **scores})
     else:
-        print_scores(scores, name_of(model), k)
+        print_scores(scores, name_of(model), judging.k)
 
 
 def _load(path: Path, machine: Machine) -> Any:
@@ -138,12 +141,31 @@ def _like(origin: Any, parameters: dict[str, Any], machine: Machine) -> Any:
     return configure(clone(origin), parameters, machine)
 
 
-def beside_popularity(model: Any, train: Any, test: Any, k: int) -> Scores:
-    from oxicuda_py.evaluation.metrics import evaluate_popularity
+def beside_popularity(model: Any, train: Any, test: Any, judging: Judging) -> Scores:
+    from oxicuda_py.evaluation.judging import held_out_for, measure_popularity
 
+    k, allow_seen = judging.k, judging.allow_seen
+    held_out = held_out_for(model, train, test, k, allow_seen)
+    unreachable = held_out.count_unreachable(model.item_popularity_, allow_seen)
+    counts = {
+        "users": len(held_out.n_relevant),
+        "new_users": int(held_out.is_new.sum()),
+        "pairs": int(held_out.n_relevant.sum()),
+        "unreachable_pairs": sum(unreachable.values()),
+    }
+    note(
+        f"{counts['new_users']:,} of {counted(counts['users'], 'test user')} are new, with no "
+        "history."
+    )
+    note(
+        f"{counts['unreachable_pairs']:,} of {counted(counts['pairs'], 'test pair')} are out of "
+        f"any model's reach: {unreachable['untrained_items']:,} of items with no training entry, "
+        f"and {unreachable['repeats']:,} that the user has seen."
+    )
     with progress_bar("Evaluating") as progress:
-        scores = ox.evaluate(model, train, test, k, progress=progress)
-        return {"model": scores, "popularity": evaluate_popularity(model, train, test, k)}
+        scores = model._measure(held_out, k, allow_seen, judging.no_signal.value, progress)
+        popularity = measure_popularity(model, held_out, k, allow_seen)
+    return {"model": scores, "popularity": popularity, "test": dict(counts)}
 
 
 def print_scores(scores: Scores, model_name: str, k: int) -> None:

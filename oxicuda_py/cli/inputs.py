@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import oxicuda_py as ox
 from oxicuda_py.cli.groups import given
+from oxicuda_py.cli.messages import counted, note
 from oxicuda_py.cli.options import FileLayout, Machine, ModelOptions, Tunables, Values
-from oxicuda_py.errors import InvalidConfig, InvalidData
+from oxicuda_py.errors import InvalidConfig
 from oxicuda_py.parameters import MachineParameters, defaults
 
 if TYPE_CHECKING:
@@ -23,41 +24,96 @@ _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semic
 
 def read_data(path: Path, layout: FileLayout, values: Values, model: Any = None) -> ox.Interactions:
     """The file's interactions. Values that no option sets follow the rule of `model`, if any."""
-    arguments = (asdict(model.rule_) if model is not None else {}) | given(values)
-    return _read(path, layout, arguments)
+    arguments = _arguments_of(model.rule_) if model is not None else {}
+    return _read(path, layout, arguments | given(values))
+
+
+def read_and_show(
+    path: Path, layout: FileLayout, values: Values, model: Any = None
+) -> ox.Interactions:
+    data = read_data(path, layout, values, model)
+    show_reading(path, data)
+    return data
+
+
+def show_reading(path: Path, data: ox.Interactions) -> None:
+    from oxicuda_py.data.interactions import reading_of
+
+    note(f"Read {describe(data)}, from {path}.")
+    for column in reading_of(data).columns:
+        note(f"  {column}")
 
 
 def read_histories(path: Path, layout: FileLayout, model: Recommender) -> ox.Interactions:
     """The model applies its own rule, and its threshold may well leave nothing of this file."""
-    return _read(path, layout, {"binary": not model.rule_.needs_ratings})
+    unfiltered = {"binary": not model.rule_.needs_ratings, "threshold": None}
+    return _read(path, layout, _arguments_of(model.rule_) | unfiltered)
+
+
+def _arguments_of(rule: ox.ValueRule) -> dict[str, Any]:
+    arguments = asdict(rule)
+    if arguments.pop("ignore_ratings"):
+        arguments["rating_column"] = False
+    return arguments
 
 
 def _read(path: Path, layout: FileLayout, value_arguments: dict[str, Any]) -> ox.Interactions:
-    arguments = value_arguments | given(layout)
-    for name, text in given(layout).items():
+    arguments = value_arguments | _layout_arguments(layout)
+    if isinstance(arguments.get("event_values"), str):
+        arguments["event_values"] = _by_kind(arguments["event_values"])
+    source = sys.stdin.buffer if path == STANDARD_STREAM else path
+    data = ox.read_interactions(source, **arguments)
+    if data.n_skipped_rows:
+        note(f"Skipped {counted(data.n_skipped_rows, 'row')} of {path} with no user or no item.")
+    return data
+
+
+def _layout_arguments(layout: FileLayout) -> dict[str, Any]:
+    arguments = given(layout)
+    for name, text in arguments.items():
         if name.endswith("_column"):
             arguments[name] = int(text) if text.isdecimal() else text.lower() != "none" and text
     if layout.separator is not None:
         arguments["separator"] = _SEPARATOR_NAMES.get(layout.separator.lower(), layout.separator)
-    # The model then ignores the ratings in histories too, without being told again.
-    if arguments.get("rating_column") is False and arguments.get("duplicates") != "sum":
-        arguments["binary"] = True
-    return ox.read_interactions(sys.stdin.buffer if path == STANDARD_STREAM else path, **arguments)
+    return arguments
 
 
-def read_ids(typed: list[str] | None, path: Path | None, layout: FileLayout) -> list[str] | None:
-    """Ids from a repeated option, and from a file that has one on each line."""
-    if path is None:
-        return typed or None
-    from oxicuda_py.data.reading.sources import Source
+def _by_kind(text: str) -> dict[str, float]:
+    try:
+        pairs = [part.rsplit("=", 1) for part in text.split(",") if part.strip()]
+        return {kind: float(value) for kind, value in pairs}
+    except ValueError:
+        raise InvalidConfig(
+            f"--event-values is written as view=1,purchase=5, not {text!r}."
+        ) from None
+
+
+def typed_ids(typed: list[str] | None, known: Any) -> list[str] | None:
+    """The ids of a repeated option. `a,b` is two, unless it is itself one of the `known`."""
+    from oxicuda_py.data.ids import IdIndex
+
+    ids, index = [], IdIndex(known)
+    for text in typed or ():
+        parts = [part.strip() for part in text.split(",")]
+        is_list = len(parts) > 1 and index.find(text)[0] < 0 and index.find(parts).max() >= 0
+        ids += list(filter(None, parts)) if is_list else [text]
+    return ids or None
+
+
+def read_filter(typed: list[str] | None, path: Path | None, layout: FileLayout, model: Any) -> Any:
+    """Items from a repeated option and from a file."""
+    from oxicuda_py.data.reading import filters
     from oxicuda_py.data.tables.options import Options
 
-    encoding = Options(encoding=layout.encoding or "utf-8").encoding
-    try:
-        lines = "".join(Source.of(path).blocks(encoding)).split("\n")
-    except InvalidData as error:
-        raise InvalidData(f"{path}: {error}") from None
-    return [*(typed or ()), *filter(None, map(str.strip, lines))]
+    ids = typed_ids(typed, model.item_ids_)
+    if path is None:
+        return ids
+    from_file = filters.read_filter(path, model._items, Options(**_layout_arguments(layout)))
+    if ids and not isinstance(from_file, list):
+        raise InvalidConfig(
+            f"{path} is a table, which typed ids cannot join. Add them to the file."
+        )
+    return [*ids, *from_file] if ids else from_file
 
 
 def new_model(

@@ -14,6 +14,7 @@ from oxicuda_py.parameters import Declaration, SlimParameters, Stage, declaratio
 ModelKind = StrEnum("ModelKind", "slim ease")
 Duplicates = StrEnum("Duplicates", "last first max sum mean")
 Method = StrEnum("Method", "random last time")
+NoSignal = StrEnum("NoSignal", "keep drop popular")
 Format = StrEnum("Format", "auto table lists")
 
 
@@ -40,7 +41,12 @@ class Values:
     ] = None
     threshold: Annotated[float | None, _values(help="Keep only ratings of at least this.")] = None
     duplicates: Annotated[
-        Duplicates | None, _values(help="The rating of a repeated pair. Default: last.")
+        Duplicates | None,
+        _values(help="The rating of a repeated pair. Default: last; for events, max."),
+    ] = None
+    event_values: Annotated[
+        str | None,
+        _values(metavar="KIND=N,…", help="A rating for each kind of event: view=1,purchase=5."),
     ] = None
     min_user_count: Annotated[int | None, _values(help="Drop users with fewer entries.")] = None
     min_item_count: Annotated[int | None, _values(help="Drop items with fewer entries.")] = None
@@ -56,6 +62,12 @@ class FileLayout:
     item_column: Annotated[str | None, _column(help="Likewise.")] = None
     rating_column: Annotated[str | None, _column(help="Likewise, or none.")] = None
     time_column: Annotated[str | None, _column(help="Likewise, or none.")] = None
+    event_column: Annotated[str | None, _column(help="The kinds that --event-values is for.")] = (
+        None
+    )
+    skip_missing: Annotated[
+        bool | None, _layout("--skip-missing", help="Leave out rows that lack a user or an item.")
+    ] = None
     format: Annotated[
         Format | None,
         _layout(help="A line is one interaction (table), or a user and all their items (lists)."),
@@ -131,6 +143,17 @@ else:
 @dataclass
 class ModelOptions(_Fixed):
     model: Annotated[ModelKind | None, option(panel="Model", help="Default: slim.")] = None
+
+
+@dataclass
+class Judging:
+    k: Annotated[int, option("-k", min=1, help="The length of the lists that are judged.")] = 20
+    allow_seen: Annotated[
+        bool, option("--allow-seen", help="Predict repeats too: a user's own items may be listed.")
+    ] = False
+    no_signal: Annotated[
+        NoSignal, option(help="What takes the places for which the model has no positive score.")
+    ] = NoSignal["popular"]
 
 
 @dataclass

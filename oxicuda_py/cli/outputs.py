@@ -16,6 +16,7 @@ from oxicuda_py.cli.messages import note, printable
 from oxicuda_py.cli.options import TableOutput
 from oxicuda_py.cli.process import tidy_on_signal
 from oxicuda_py.errors import InvalidConfig
+from oxicuda_py.host.files import descriptor_named_by
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,6 +28,8 @@ def check_output(path: Path | None, *others: Path | None) -> None:
         return
     if path == STANDARD_STREAM:
         raise InvalidConfig("Only tables go to standard output. Give a file's name, not -.")
+    if descriptor_named_by(path) is not None:
+        return
     if path.is_dir():
         raise InvalidConfig(f"{path} is a folder. Give a file's name.")
     if path.exists() and not os.access(path, os.W_OK):

@@ -2,20 +2,25 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from enum import StrEnum
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from oxicuda_py.cli.inputs import load_model, read_histories, read_ids
+from oxicuda_py.cli.inputs import load_model, read_filter, read_histories, typed_ids
 from oxicuda_py.cli.messages import counted, note, progress_bar
-from oxicuda_py.cli.options import DATA_HELP, FileLayout, Machine, ModelFile, TableOutput, option
+from oxicuda_py.cli.options import (
+    DATA_HELP,
+    FileLayout,
+    Machine,
+    ModelFile,
+    NoSignal,
+    TableOutput,
+    option,
+)
 from oxicuda_py.cli.outputs import check_table_output, shows_on_terminal, table_path, write_frames
 from oxicuda_py.errors import InvalidConfig
-
-NoSignal = StrEnum("NoSignal", "keep drop popular")
 
 HistoryFile = Annotated[Path | None, typer.Argument(metavar="[FILE]", help=DATA_HELP)]
 History = Annotated[
@@ -26,7 +31,9 @@ History = Annotated[
 ]
 
 _filter = partial(option, panel="Filters")
-_id_file = partial(_filter, metavar="FILE", help="The same, from a file with an id on each line.")
+_id_file = partial(
+    _filter, metavar="FILE", help="From a file: an id a line, or the columns user and item."
+)
 
 
 def recommend(
@@ -62,16 +69,16 @@ def recommend(
     _require_one_source(file, user, history)
     check_table_output(destination, model_file, file, candidates_from, exclude_from)
     model = load_model(model_file, machine)
-    candidates = read_ids(candidate, candidates_from, layout)
-    excluded = read_ids(exclude, exclude_from, layout)
+    candidates = read_filter(candidate, candidates_from, layout, model)
+    excluded = read_filter(exclude, exclude_from, layout, model)
     histories = read_histories(file, layout, model) if file else None
     counts: Counter[str] = Counter()
     with progress_bar("Recommending", wanted=not shows_on_terminal(destination)) as progress:
         batches = model.recommend_batches(
             histories,
             k,
-            users=user or None,
-            items=history or None,
+            users=None if histories is None else typed_ids(user, histories.user_ids),
+            items=typed_ids(history, model.item_ids_),
             candidates=candidates,
             exclude=excluded,
             allow_seen=allow_seen,
@@ -158,7 +165,8 @@ def explain(
     histories = read_histories(file, layout, model) if file else None
     if histories is not None and user is None and histories.shape[0] > 1:
         raise InvalidConfig(f"{file} has {histories.shape[0]:,} users. Pick one with --user.")
-    parts = model.explain(histories, item, user=user, items=history or None)
+    history = typed_ids(history, model.item_ids_)
+    parts = model.explain(histories, item, user=user, items=history)
     write_frames([parts], destination)
     if history:
         _note_unknown(len(set(history) - set(map(str, model.item_ids_))))

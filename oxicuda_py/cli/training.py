@@ -9,12 +9,13 @@ from typing import Annotated, Any
 
 import oxicuda_py as ox
 from oxicuda_py.cli.groups import given
-from oxicuda_py.cli.inputs import describe, new_model, read_data
+from oxicuda_py.cli.inputs import new_model, read_and_show
 from oxicuda_py.cli.messages import counted, note, progress_bar
 from oxicuda_py.cli.options import (
     AsJson,
     DataFile,
     FileLayout,
+    Judging,
     Machine,
     Method,
     ModelOptions,
@@ -73,11 +74,10 @@ def fit(
             from oxicuda_py.training.distributed import connect
 
             extras["client"] = stack.enter_context(connect(scheduler))
-        data = read_data(file, layout, values)
+        data = read_and_show(file, layout, values)
         if dry_run or output is None:
             print(model.plan(data))
             return
-        note(f"Read {describe(data)}.")
         note(f"Fitted {timed_fit(model, data, **extras)}.")
         save_model(model, output)
 
@@ -113,7 +113,7 @@ def tune(
     output: ModelOutput = None,
     *,
     metric: Annotated[Metric, option(help="What to maximise.")] = Metric["ndcg"],
-    k: Annotated[int, option("-k", min=1, help="The length of the lists that are judged.")] = 20,
+    judging: Judging,
     listed: TunableLists,
     validation: Annotated[
         Path | None, option(metavar="FILE", help="Judge on this file, and make no split.")
@@ -122,6 +122,13 @@ def tune(
         Method | None,
         option(help="How to hold out validation data, as in evaluate. Default: random."),
     ] = None,
+    at: Annotated[
+        str | None, option(metavar="TIME", help="Validate on all from this moment on: 2024-01-31.")
+    ] = None,
+    validation_fraction: Annotated[float | None, option(help="The share held out.")] = None,
+    include_validation: Annotated[
+        bool, option("--include-validation", help="Fit the saved model on --validation too.")
+    ] = False,
     seed: Annotated[int, option(help="Seeds the split.")] = 0,
     plot: Annotated[
         Path | None, option(metavar="FILE", help="Draw the search: .png, .svg or .pdf.")
@@ -142,13 +149,15 @@ def tune(
     if plot:
         check_plot_path(plot)
     model = new_model(settings, machine)
-    data = read_data(file, layout, values)
+    data = read_and_show(file, layout, values)
     held_out: Any = split.value if split else "random"
     if validation:
-        held_out = read_data(validation, layout, values.for_held_out())
-    note(f"Read {describe(data)}.")
+        held_out = read_and_show(validation, layout, values.for_held_out())
     search: dict[str, Any] = {name: values for name, values in given(listed).items() if values}
-    search |= {"metric": metric.value, "k": k, "validation": held_out, "seed": seed}
+    search |= {"metric": metric.value, "validation": held_out, "seed": seed, "at": at} | given(
+        judging
+    )
+    search |= {"validation_fraction": validation_fraction, "include_validation": include_validation}
     started = time.perf_counter()
     with progress_bar("Tuning") as progress:
         result = ox.tune(model, data, progress=progress, **search)
@@ -157,6 +166,13 @@ def tune(
         f"{time.perf_counter() - started:.1f} s. The best is {name_of(result.model)}, with a "
         f"validation {result.metric}@{result.k} of {result.best_score:.4f}."
     )
+    if validation and not include_validation:
+        note(
+            f"The model was fitted on {file} alone, and lacks the data of {validation}. To fit it "
+            "on both, pass --include-validation."
+        )
+    else:
+        note(f"The model was fitted on all of {file}{f' and {validation}' if validation else ''}.")
     if output:
         save_model(result.model, output)
     else:
@@ -170,7 +186,8 @@ def tune(
 def _print_trials(result: Any, as_json: bool) -> None:
     if as_json:
         summary = {
-            name: getattr(result, name) for name in ("metric", "k", "best_params", "best_score")
+            name: getattr(result, name)
+            for name in ("metric", "k", "best_params", "best_score", "fitted_on")
         }
         print_json(summary | {"trials": result.trials.to_dict("records")})
         return

@@ -7,19 +7,19 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from oxicuda_py.data.events import Events, ValueRule
-from oxicuda_py.data.ids import IdIndex, Ids
+from oxicuda_py.data.events import Events
+from oxicuda_py.data.ids import IdIndex, Ids, listed
 from oxicuda_py.data.interactions import (
     Interactions,
     events_of,
-    from_events,
     from_matrix,
     user_index,
 )
 from oxicuda_py.data.matrices import canonical_csr, on_host
-from oxicuda_py.data.tables.frames import is_frame, read_frame
+from oxicuda_py.data.rule import ValueRule, for_values
+from oxicuda_py.data.tables.frames import as_frame, read_frame
 from oxicuda_py.data.tables.options import Options
-from oxicuda_py.errors import DimensionMismatch
+from oxicuda_py.errors import DimensionMismatch, InvalidData, warn
 
 
 class Histories(NamedTuple):
@@ -28,39 +28,79 @@ class Histories(NamedTuple):
     values: sp.csr_array
     seen: sp.csr_array
     user_ids: Ids
-    n_unknown: int  # distinct items that the model does not know
+    unknown: Ids  # the distinct items that the model does not know
     single: bool  # one vector was given
+
+    @property
+    def n_unknown(self) -> int:
+        return len(self.unknown)
 
 
 def as_interactions(X: Any) -> Interactions:
     """Checked training data. It may share arrays with X, so it must not be written to."""
-    if isinstance(X, Interactions):
-        return X
-    return from_events(*read_frame(X, Options()), ValueRule()) if is_frame(X) else from_matrix(X)
+    data = with_ids(X, ValueRule())
+    return from_matrix(X) if data is None else data
+
+
+def with_ids(source: Any, rule: ValueRule, **options: Any) -> Interactions | None:
+    """`source` if it is Interactions, or a table read by the rule. None if it has no ids."""
+    if isinstance(source, Interactions):
+        return source
+    frame = as_frame(source)
+    return None if frame is None else read_frame(frame, Options.under(rule, **options)).under(rule)
 
 
 def as_histories(source: Any, item_ids: IdIndex, rule: ValueRule, users: Any = None) -> Histories:
     """Histories over `item_ids`, with values read by `rule`. `users` picks rows by id."""
-    if is_frame(source):
-        options = Options(needs_ratings=rule.needs_ratings)
-        source = from_events(*read_frame(source, options), rule)
-    if not isinstance(source, Interactions):
-        return _matrix_histories(source, len(item_ids), rule, users)
+    data = with_ids(source, rule)
+    if data is None:
+        return _matrix_histories(source, len(item_ids), for_values(rule), users)
+    source = data
+    require_same_kinds(source, rule)
     events, user_ids = events_of(source), source.user_ids
     if users is not None:
         rows = user_index(source).require(users, "user")
         events, user_ids = events.take_users(rows), user_ids[rows]
-    n_unknown = 0
+    unknown = source.item_ids[:0]
     if source.item_ids is not item_ids.ids:
-        events, n_unknown = _match_items(events, source.item_ids, item_ids)
-    return Histories(events.under(rule).to_csr(), events.pattern(), user_ids, n_unknown, False)
+        events, unknown = _match_items(events, source.item_ids, item_ids)
+    return Histories(events.under(rule).to_csr(), events.pattern(), user_ids, unknown, False)
 
 
-def _match_items(events: Events, own_ids: Ids, item_ids: IdIndex) -> tuple[Events, int]:
+def require_same_kinds(data: Interactions, rule: ValueRule) -> None:
+    """Kinds of event become ratings as they are read, so they cannot be valued again."""
+    if rule.event_values is not None and data.rule.event_values != rule.event_values:
+        raise InvalidData(
+            f"The model values events as {rule.event_values}, and this data was not read so. Read "
+            "it with event_values=model.rule_.event_values, or give the table itself."
+        )
+
+
+def warn_if_all_unknown(histories: Histories, catalogue: IdIndex) -> None:
+    if histories.n_unknown and not histories.seen.nnz:
+        warn(
+            f"The model knows no item of the histories, such as {listed(histories.unknown[:1])}. "
+            f"Its own are spelled like {listed(catalogue.ids[:1])}."
+        )
+
+
+def warn_if_counted_from_one(ids: Ids, catalogue: IdIndex) -> None:
+    """The columns of a bare matrix are 0…n−1, and the ids that it was made of often 1…n."""
+    own, n_items = catalogue.ids, len(catalogue)
+    is_bare = own.dtype != object and own[0] == 0 and own[-1] == n_items - 1
+    if is_bare and str(ids[-1]) == str(n_items) and str(ids[0]) != "0":
+        warn(
+            f"The histories' items run from {listed(ids[:1])} to {listed(ids[-1:])}, and the "
+            f"model's from 0 to {n_items - 1}, so each may be taken for the next. Subtract 1 from "
+            "them, or fit on data with ids."
+        )
+
+
+def _match_items(events: Events, own_ids: Ids, item_ids: IdIndex) -> tuple[Events, Ids]:
     # Only the items in use are looked up, so that one user costs little in a large catalogue.
     codes, in_use = pd.factorize(events.items)
     found = item_ids.find(own_ids[in_use]).astype(np.int32)
-    return events.with_items(found[codes], len(item_ids)), int((found < 0).sum())
+    return events.with_items(found[codes], len(item_ids)), own_ids[in_use[found < 0]]
 
 
 def _matrix_histories(source: Any, n_items: int, rule: ValueRule, users: Any) -> Histories:
@@ -79,4 +119,4 @@ def _matrix_histories(source: Any, n_items: int, rule: ValueRule, users: Any) ->
     if users is not None:
         user_ids = IdIndex(user_ids).require(users, "user")
         events, single = events.take_users(user_ids), False
-    return Histories(events.under(rule).to_csr(), events.pattern(), user_ids, 0, single)
+    return Histories(events.under(rule).to_csr(), events.pattern(), user_ids, user_ids[:0], single)

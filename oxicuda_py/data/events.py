@@ -1,51 +1,27 @@
-"""The rows of a file as they were read, and the rule that turns them into the values of X."""
+"""The rows of a file as they were read, and the values of X that a rule makes of them."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from oxicuda_py.checks import is_finite_number, one_of
-from oxicuda_py.errors import InvalidConfig, InvalidData
+from oxicuda_py.data.rule import ValueRule
+from oxicuda_py.errors import InvalidData
+from oxicuda_py.host.lazy import cached_property
 from oxicuda_py.sparse.rows import Floats, Indices, offsets_of
-
-DUPLICATE_RULES = ("last", "first", "max", "sum", "mean")
 
 Mask = NDArray[np.bool_]
 Times = NDArray[np.datetime64]
-
-
-@dataclass(frozen=True)
-class ValueRule:
-    """How ratings become values: merge a pair's duplicates, apply the threshold, make binary."""
-
-    binary: bool = False
-    threshold: float | None = None
-    duplicates: str = "last"
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.binary, bool | np.bool_):
-            raise InvalidConfig(f"binary must be True or False, not {self.binary!r}.")
-        if self.threshold is not None and not is_finite_number(self.threshold):
-            raise InvalidConfig(f"threshold must be a number or None, not {self.threshold!r}.")
-        one_of("duplicates", self.duplicates, DUPLICATE_RULES)
-        object.__setattr__(self, "binary", bool(self.binary))
-        if self.threshold is not None:
-            object.__setattr__(self, "threshold", float(self.threshold))
-
-    @property
-    def needs_ratings(self) -> bool:
-        return not self.binary or self.threshold is not None
 
 
 @dataclass(frozen=True, eq=False)
 class Events:
     """CSR arrays in which a pair may repeat, ordered by user, item, time and then line.
 
-    `ratings` is None where the source had none, and then every event counts 1.
+    `ratings` is None where the source had none, and then every event counts 1. A rating is NaN
+    where it was empty and not needed.
     """
 
     indptr: Indices
@@ -99,9 +75,9 @@ class Events:
         ratings, times = _take(self.ratings, keep), _take(self.times, keep)
         return Events(indptr, self.items[keep], self.n_items, ratings, times)
 
-    def select_pairs(self, keep: Mask) -> "Events":
-        """All events of the pairs marked in `keep`, which has one entry for each pair."""
-        return self.select(keep[np.cumsum(self.opens_pair) - 1])
+    def by_event(self, by_pair: NDArray[Any]) -> NDArray[Any]:
+        """For each event, its pair's element of an array that has one for each pair."""
+        return by_pair[np.cumsum(self.opens_pair) - 1]
 
     def take_users(self, rows: NDArray[np.integer]) -> "Events":
         lengths = self.indptr[rows + 1] - self.indptr[rows]
@@ -139,15 +115,29 @@ class Events:
         """Which of these merged events get a value other than zero."""
         if self.ratings is None:
             return np.ones(len(self), bool)
-        counted = np.ones(len(self), bool) if rule.binary else self.ratings != 0
+        zero_counts = rule.binary and rule.event_values is None
+        counted = np.ones(len(self), bool) if zero_counts else self.ratings != 0
         if rule.threshold is not None:
             with np.errstate(over="ignore"):  # in float32, so that a rating of 0.7 reaches 0.7
                 counted &= self.ratings >= np.float32(rule.threshold)
         return counted
 
+    def read_by(self, rule: ValueRule) -> "Events":
+        """With the ratings only if the rule takes them."""
+        if self.ratings is None:
+            return self
+        if rule.ignore_ratings:
+            return replace(self, ratings=None)
+        if rule.needs_ratings and np.isnan(self.ratings.min(initial=0)):
+            raise InvalidData(
+                "Some ratings are empty. That did not matter while the data was read as binary, "
+                "but their values are needed now. Fill them in, or remove those rows."
+            )
+        return self
+
     def under(self, rule: ValueRule) -> "Events":
         """The entries of X."""
-        pairs = self.merged(rule.duplicates)
+        pairs = self.read_by(rule).merged(rule.duplicates)
         kept = pairs.select(pairs.counts(rule))
         ratings = None if rule.binary else kept.ratings
         return Events(kept.indptr, kept.items, self.n_items, ratings, kept.times)

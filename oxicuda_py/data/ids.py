@@ -5,15 +5,17 @@ same thing, and "07" names another.
 """
 
 import re
-from functools import cached_property
+from collections.abc import Mapping
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from oxicuda_py.errors import DimensionMismatch, InvalidData, UnknownId
+from oxicuda_py.host.lazy import cached_property
 
 Ids = NDArray[Any]
 
@@ -26,8 +28,21 @@ def as_ids(ids: Any, what: str = "ids") -> Ids:
     """One id or a collection of them, as a vector of int64 or of text."""
     if hasattr(ids, "__cuda_array_interface__"):
         ids = ids.get()
-    if isinstance(ids, str | bytes) or not np.iterable(ids):
+    if isinstance(ids, Mapping) or hasattr(ids, "columns") or hasattr(ids, "item_ids"):
+        raise InvalidData(
+            f"{what} must be a list of ids, not a {type(ids).__name__}. Give one of its columns, "
+            "or a list of its keys."
+        )
+    if isinstance(ids, pa.Array | pa.ChunkedArray):
+        ids = (
+            ids.to_numpy()
+            if pa.types.is_integer(ids.type) and not ids.null_count
+            else ids.to_pylist()
+        )
+    if is_one_id(ids):
         ids = [ids.item() if isinstance(ids, np.ndarray) else ids]
+    if isinstance(ids, list | tuple) and ids and isinstance(ids[0], pa.Scalar):
+        ids = [each.as_py() if isinstance(each, pa.Scalar) else each for each in ids]
     # NumPy would turn [1, "a"] into text, and [2**60 + 1, 1.0] into rounded floats.
     array = np.asarray(ids) if hasattr(ids, "dtype") else np.array(list(ids), dtype=object)
     if array.ndim != 1:
@@ -42,6 +57,10 @@ def as_ids(ids: Any, what: str = "ids") -> Ids:
     if all(isinstance(value, int) and _INT64.min <= value <= _INT64.max for value in values):
         return np.array(values, dtype=np.int64)
     return np.array([str(value) for value in values], dtype=object)
+
+
+def is_one_id(ids: Any) -> bool:
+    return isinstance(ids, str | bytes | pa.Scalar) or not np.iterable(ids)
 
 
 def _as_id(value: Any, what: str) -> int | str:

@@ -1,16 +1,23 @@
 """A matrix of users × items together with its ids."""
 
-from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import scipy.sparse as sp
 
-from oxicuda_py.data.events import Events, Times, ValueRule
+from oxicuda_py.data.events import Events, Times
 from oxicuda_py.data.ids import IdIndex, Ids, axis_ids
 from oxicuda_py.data.matrices import canonical_csr
+from oxicuda_py.data.rule import ValueRule
+from oxicuda_py.errors import InvalidConfig
+from oxicuda_py.host.lazy import cached_property
 
-__all__ = ["Interactions", "ValueRule", "events_of", "from_events", "from_matrix", "user_index"]
+
+class Reading(NamedTuple):
+    """How a table was read."""
+
+    columns: tuple[str, ...] = ()  # in words: a role, its column and a sample
+    n_skipped: int = 0
 
 
 class Interactions:
@@ -36,7 +43,12 @@ class Interactions:
         A 1 for every pair that was read, even one rated 0 or below the threshold.
     rule : ValueRule
         The `binary`, `threshold` and `duplicates` by which the values were read.
+    n_skipped_rows : int
+        The rows that `skip_missing` left out when it was read.
     """
+
+    _reading = Reading()
+    __iter__ = None
 
     def __init__(self, matrix: Any, user_ids: Any = None, item_ids: Any = None) -> None:
         values = canonical_csr(matrix).copy()
@@ -73,6 +85,10 @@ class Interactions:
         return self._rule
 
     @property
+    def n_skipped_rows(self) -> int:
+        return self._reading.n_skipped
+
+    @property
     def shape(self) -> tuple[int, int]:
         return self._events.shape
 
@@ -84,15 +100,24 @@ class Interactions:
     def _user_index(self) -> IdIndex:
         return IdIndex(self.user_ids)
 
+    def __getitem__(self, _key: Any) -> NoReturn:
+        raise InvalidConfig(
+            "Interactions cannot be cut by position, as scikit-learn's cross-validation would. "
+            "Use tune to search parameters, and split with evaluate to judge a model."
+        )
+
     def __repr__(self) -> str:
         n_users, n_items = self.shape
         return f"<Interactions: {n_users:,} users × {n_items:,} items, {self.matrix.nnz:,} entries>"
 
 
-def from_events(events: Events, user_ids: Ids, item_ids: Ids, rule: ValueRule) -> Interactions:
+def from_events(
+    events: Events, user_ids: Ids, item_ids: Ids, rule: ValueRule, reading: Reading | None = None
+) -> Interactions:
     """Interactions from parts that are already checked."""
     data = Interactions.__new__(Interactions)
     data._fill(events, user_ids, item_ids, rule)
+    data._reading = reading or Reading()
     return data
 
 
@@ -105,6 +130,10 @@ def from_matrix(source: Any) -> Interactions:
 
 def events_of(data: Interactions) -> Events:
     return data._events
+
+
+def reading_of(data: Interactions) -> Reading:
+    return data._reading
 
 
 def user_index(data: Interactions) -> IdIndex:

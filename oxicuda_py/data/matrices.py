@@ -4,6 +4,7 @@ SciPy's compiled routines trust their index arrays and crash on malformed ones, 
 checked before it is converted.
 """
 
+from collections.abc import Iterator, Mapping, Set
 from typing import Any
 
 import numpy as np
@@ -60,6 +61,11 @@ def on_host(source: Any) -> Any:
         raise InvalidData(
             f"Expected interactions or a matrix, not the text {str(source)[:80]!r}. "
             "Read a file with read_interactions first."
+        )
+    if isinstance(source, Mapping | Set | Iterator) or hasattr(source, "collect"):
+        raise InvalidData(
+            f"A {type(source).__name__} is not read as interactions. Give a DataFrame with the "
+            "columns user and item, a list of such rows, or a matrix."
         )
     try:
         return np.asarray(np.ma.filled(source, 0) if np.ma.isMaskedArray(source) else source)

@@ -4,7 +4,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from oxicuda_py.data.events import Mask
-from oxicuda_py.data.interactions import Interactions, events_of, from_events
+from oxicuda_py.data.interactions import Interactions, events_of, from_events, reading_of
 from oxicuda_py.errors import InvalidNumUsers
 
 
@@ -21,7 +21,9 @@ def drop_rare(data: Interactions, min_user_count: int, min_item_count: int) -> I
     positions = np.where(items, np.cumsum(items) - 1, -1)
     events = events_of(data).take_users(np.flatnonzero(users))
     events = events.with_items(positions[events.items], int(items.sum()))
-    return from_events(events, data.user_ids[users], data.item_ids[items], data.rule)
+    return from_events(
+        events, data.user_ids[users], data.item_ids[items], data.rule, reading_of(data)
+    )
 
 
 def _core(matrix: sp.csr_array, min_user_count: int, min_item_count: int) -> tuple[Mask, Mask]:

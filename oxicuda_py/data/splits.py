@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from oxicuda_py.checks import is_finite_number, one_of, whole_number
+from oxicuda_py.checks import flag, is_finite_number, one_of, whole_number
 from oxicuda_py.data.convert import as_interactions
 from oxicuda_py.data.events import Events, Mask, Times
 from oxicuda_py.data.interactions import Interactions, events_of, from_events
@@ -24,10 +24,12 @@ def split(
     n_test: int | None = None,
     at: Any = None,
     seed: int = 0,
+    keep_repeats: bool = False,
 ) -> tuple[Interactions, Interactions]:
     """Split interactions into a training part and a test part.
 
-    Duplicates are merged first, so a pair lies in one part only. Both parts keep every id.
+    By time, the training part is the log as it stood at the cut: nothing later changes it. A pair
+    lies in one part only, unless `keep_repeats` is set. Both parts keep every id.
 
     Parameters
     ----------
@@ -36,14 +38,17 @@ def split(
         Hold out random entries of each user, each user's latest entries, or everything from one
         moment on. With the first two, every user keeps at least one entry for training.
     test_fraction : float, optional
-        The share to hold out: of each user's entries, or with "time" of all. The default is 0.2,
-        except that "last" holds out one entry.
+        The share to hold out: of each user's entries, or with "time" of all events. The default
+        is 0.2, except that "last" holds out one entry.
     n_test : int, optional
         How many entries of each user to hold out, in place of a share.
     at : str, datetime or Unix time, optional
         With "time", the first moment of the test part. It is UTC unless it names a zone.
     seed : int, default 0
         Draws the random entries, and breaks ties between a user's equal times.
+    keep_repeats : bool, default False
+        Whether the test part keeps later events of pairs that are in training, to be judged with
+        ``allow_seen=True``. "last" then holds out each user's latest events, repeats or not.
 
     Returns
     -------
@@ -52,27 +57,43 @@ def split(
     one_of("method", method, METHODS)
     test_fraction, n_test = _check_size(method, test_fraction, n_test, at)
     random = np.random.default_rng(whole_number("seed", seed, 0))
+    if flag("keep_repeats", keep_repeats) and method == "random":
+        raise InvalidConfig(
+            "A random split holds out whole pairs, so it has no repeats to predict. Split with "
+            "method='time' or method='last'."
+        )
     data = as_interactions(data)
-    events = events_of(data)
-    pairs = events.merged(data.rule.duplicates)
-    is_entry = pairs.counts(data.rule)
+    events = events_of(data).read_by(data.rule)
+    is_entry = events.by_event(events.merged(data.rule.duplicates).counts(data.rule))
     if not is_entry.any():
         raise InvalidData("The data has no entries to split: all its values are zero.")
-    if method == "random":
-        held_out = _hold_out_per_user(pairs, is_entry, None, test_fraction, n_test, random)
-    elif pairs.times is None:
+    if method != "random" and events.times is None:
         raise InvalidData(
             f"A split by {method!r} needs times, and the data has none. Name them with "
             "time_column when reading, or split at random."
         )
-    elif method == "last":
-        held_out = _hold_out_per_user(pairs, is_entry, pairs.times, test_fraction, n_test, random)
-        held_out |= _follows_held_out(pairs, pairs.times, held_out)
+
+    times: Any = None if method == "random" else events.times
+    if method == "time":
+        is_later = times >= _first_test_moment(times[is_entry], test_fraction, at)
     else:
-        held_out = pairs.times >= _first_test_moment(pairs.times[is_entry], test_fraction, at)
+        # A pair happens when it first does, unless its repeats are to be predicted.
+        eligible = is_entry if keep_repeats else is_entry & events.opens_pair
+        is_later = _hold_out_per_user(events, eligible, times, test_fraction, n_test, random)
+        if not keep_repeats:
+            is_later = events.by_event(is_later[events.opens_pair])
+        if times is not None:
+            is_later |= _follows_held_out(events, times, is_later)
+    in_test = is_later if keep_repeats else events.by_event(is_later[events.opens_pair])
+    if not (in_test & is_entry).any():
+        raise InvalidData(
+            "After the cut users only repeat what they did before, so the test part would be "
+            "empty. Cut earlier, or predict the repeats: keep_repeats=True here, and "
+            "allow_seen=True."
+        )
     train, test = (
-        from_events(events.select_pairs(part), data.user_ids, data.item_ids, data.rule)
-        for part in (~held_out, held_out)
+        from_events(events.select(part), data.user_ids, data.item_ids, data.rule)
+        for part in (~is_later, in_test)
     )
     return train, test
 
@@ -93,7 +114,7 @@ def _check_size(method: str, test_fraction: Any, n_test: Any, at: Any) -> tuple[
 
 
 def _hold_out_per_user(
-    pairs: Events,
+    events: Events,
     is_entry: Mask,
     times: Times | None,
     test_fraction: float,
@@ -101,8 +122,8 @@ def _hold_out_per_user(
     random: np.random.Generator,
 ) -> Mask:
     """Marks the last entries of each user, in an order that is random or by time."""
-    users = pairs.users
-    lengths = np.bincount(users[is_entry], minlength=pairs.shape[0])
+    users = events.users
+    lengths = np.bincount(users[is_entry], minlength=events.shape[0])
     if lengths.max() < 2:
         raise InvalidData("No user has two entries, so none can be held out. Use more data.")
     wanted = (
@@ -116,7 +137,7 @@ def _hold_out_per_user(
     keys = (users[order].astype(np.int64) << 32) | np.arange(len(order))
     order = order[np.sort(keys) & 0xFFFFFFFF]
     first_held_out = np.repeat(np.cumsum(lengths) - n_held_out, lengths)
-    held_out = np.zeros(len(pairs), bool)
+    held_out = np.zeros(len(events), bool)
     held_out[order[np.arange(len(order)) >= first_held_out]] = True
     return held_out
 
@@ -131,10 +152,10 @@ def _share_of(
     return counts
 
 
-def _follows_held_out(pairs: Events, times: Times, held_out: Mask) -> Mask:
-    """Low ratings from a user's test period, which training must not know as seen."""
-    users, ticks = pairs.users, times.view(np.int64)
-    test_starts = np.full(pairs.shape[0], np.iinfo(np.int64).max)
+def _follows_held_out(events: Events, times: Times, held_out: Mask) -> Mask:
+    """All that a user did after the first held-out event, which training must not know."""
+    users, ticks = events.users, times.view(np.int64)
+    test_starts = np.full(events.shape[0], np.iinfo(np.int64).max)
     np.minimum.at(test_starts, users[held_out], ticks[held_out])
     return ticks > test_starts[users]
 

@@ -4,7 +4,6 @@ import bz2
 import gzip
 import lzma
 import os
-import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from functools import partial
@@ -17,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from oxicuda_py.errors import InvalidConfig, RecsysWarning
+from oxicuda_py.errors import InvalidConfig, warn
 from oxicuda_py.host.files import atomic_write
 
 _TEXT = pa.large_string()
@@ -132,9 +131,7 @@ def _quoted(text: pa.Array) -> pa.Array:
 
 
 def _warn_of_formula(example: str) -> None:
-    warnings.warn(
+    warn(
         f"Ids such as {example[:60]!r} were written with an apostrophe before them, so that no "
-        "spreadsheet runs them as formulas. For exact ids, pass raw_ids=True or write Parquet.",
-        RecsysWarning,
-        stacklevel=2,
+        "spreadsheet runs them as formulas. For exact ids, pass raw_ids=True or write Parquet."
     )

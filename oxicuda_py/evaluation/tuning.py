@@ -3,31 +3,28 @@
 import math
 import os
 import time
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
 from oxicuda_py import checks
 from oxicuda_py.data.convert import as_interactions
-from oxicuda_py.data.ids import IdIndex
 from oxicuda_py.data.interactions import Interactions
-from oxicuda_py.data.splits import METHODS, split
 from oxicuda_py.errors import (
     InsufficientMemory,
     InvalidConfig,
-    InvalidData,
     InvalidLambda,
-    RecsysWarning,
+    warn,
 )
 from oxicuda_py.evaluation import plot
-from oxicuda_py.evaluation.held_out import HeldOut
-from oxicuda_py.evaluation.metrics import METRICS, measure, require_recommender
+from oxicuda_py.evaluation.judging import require_recommender
 from oxicuda_py.evaluation.search import Axis, Point, derived_axes, expected_trials, search
+from oxicuda_py.evaluation.validation import final_data, hold_out
+from oxicuda_py.metrics.held_out import HeldOut
+from oxicuda_py.metrics.lists import METRICS
 from oxicuda_py.models.ranking import Progress, part_of
 from oxicuda_py.models.recommender import Recommender
 
@@ -60,6 +57,7 @@ class TuningResult:
     best_score: float
     metric: str
     k: int
+    fitted_on: str = "train"
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
         """Draw the metric over the penalties. It needs the extra `plot`.
@@ -85,6 +83,11 @@ def tune(
     lambda_l1: float | Sequence[float] | None = None,
     lambda_l2: float | Sequence[float] | None = None,
     validation: Any = "random",
+    validation_fraction: float | None = None,
+    at: Any = None,
+    include_validation: bool = False,
+    allow_seen: bool = False,
+    no_signal: str = "popular",
     seed: int = 0,
     progress: Progress = None,
 ) -> TuningResult:
@@ -119,13 +122,21 @@ def tune(
     k = checks.whole_number("k", k)
     given = _given_axes(model, {"lambda_l1": lambda_l1, "lambda_l2": lambda_l2})
     data = as_interactions(train)
-    fitting, held_out = _hold_out(data, validation, seed)
-    held_out.warn_if_mostly_unreachable(stacklevel=3)
+    trial_data = hold_out(data, validation, validation_fraction, at, allow_seen, seed)
+    fitting, held_out = trial_data.fitting, trial_data.held_out
+    data, fitted_on = final_data(data, trial_data, include_validation)
     derived = derived_axes(fitting.matrix)
     axes = [axis or derived[name] for name, axis in given.items()]
 
     trials = _Trials(
-        model, fitting, held_out, axes, metric, k, part_of(progress, 0, _SHARE_OF_SEARCH, 1)
+        model,
+        fitting,
+        held_out,
+        axes,
+        metric,
+        k,
+        part_of(progress, 0, _SHARE_OF_SEARCH, 1),
+        (allow_seen, no_signal),
     )
     search(axes, trials.run)
     table, best, best_score = pd.DataFrame(trials.rows), trials.best, trials.scores[trials.best]
@@ -133,14 +144,14 @@ def tune(
     del trials  # its Gram matrix and weights make room for the refit's
 
     for doubt in doubts:
-        warnings.warn(doubt, RecsysWarning, stacklevel=2)
+        warn(doubt)
     tuned = clone(model).set_params(**best_params)
     try:
         tuned.fit(data, progress=part_of(progress, _SHARE_OF_SEARCH, 1, 1))
     except InsufficientMemory as error:
         found = f"The search chose {_described(best_params)}, but could not fit all the data."
         raise InsufficientMemory(f"{found} {error}") from error
-    return TuningResult(tuned, table, best_params, best_score, metric, k)
+    return TuningResult(tuned, table, best_params, best_score, metric, k, fitted_on)
 
 
 def _given_axes(model: Recommender, values: dict[str, Any]) -> dict[str, Axis | None]:
@@ -152,14 +163,6 @@ def _given_axes(model: Recommender, values: dict[str, Any]) -> dict[str, Axis | 
         elif listed is not None:
             raise InvalidConfig(f"{type(model).__name__} has no {name}. Leave it out.")
     return axes
-
-
-def _hold_out(data: Interactions, validation: Any, seed: int) -> tuple[Interactions, HeldOut]:
-    if np.isscalar(validation) or validation is None:
-        data, validation = split(data, checks.one_of("validation", validation, METHODS), seed=seed)
-    if not data.matrix.nnz:
-        raise InvalidData("The data has no entries to fit on: all its values are zero.")
-    return data, HeldOut.of(IdIndex(data.item_ids), data.rule, data, validation)
 
 
 def _described(penalties: dict[str, float]) -> str:
@@ -178,8 +181,10 @@ class _Trials:
         metric: str,
         k: int,
         progress: Progress,
+        judging: tuple[bool, str],
     ) -> None:
         self._fit, self._held_out, self._axes = model._fitter(data), held_out, axes
+        self._judging = judging
         self._metric, self._k, self._progress = metric, k, progress
         self._starts: dict[Point, Recommender] = {}
         self._failures: list[str] = []
@@ -205,7 +210,7 @@ class _Trials:
             self._failures.append(f"{_described(penalties)}: {error}")
             return -math.inf
         cost = {"n_weights": model._weights.matrix.size, "fit_seconds": time.perf_counter() - began}
-        metrics = measure(model, self._held_out, self._k)
+        metrics = model._measure(self._held_out, self._k, *self._judging)
         self.rows.append(penalties | metrics | cost)
         # An empty W ranks by index, which only luck can favour.
         self.scores[point] = metrics[self._metric] if cost["n_weights"] else 0.0

@@ -1,5 +1,6 @@
 """Limiting the threads of the BLAS libraries."""
 
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -19,19 +20,28 @@ class _BlasThreads:
         self._lock = threading.Lock()
         self._limits: list[int] = []
         self._own_counts: list[int] = []
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._forget_other_threads)
+
+    def _forget_other_threads(self) -> None:
+        """They do not exist in the child, so they would never release the lock or their limits."""
+        was_limited, self._lock, self._limits = bool(self._limits), threading.Lock(), []
+        if was_limited:
+            self._apply()
 
     @contextmanager
     def at_most(self, n_threads: int) -> Iterator[None]:
         with self._lock:
             if not self._limits:
                 self._own_counts = [library.num_threads or 1 for library in self._libraries]
-            self._limits.append(n_threads)
+            limits = self._limits
+            limits.append(n_threads)
             self._apply()
         try:
             yield
         finally:
             with self._lock:
-                self._limits.remove(n_threads)
+                limits.remove(n_threads)
                 self._apply()
 
     def _apply(self) -> None:

@@ -1,14 +1,65 @@
-"""How functions are compiled.
+"""How functions are compiled, and cached on disk.
 
 Nothing uses fast-math: every sum has the order that its source shows, so results repeat exactly.
 """
 
-from numba import njit
+import hashlib
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
 
-# Called from Python. Releases the GIL, and is cached on disk together with all that it calls.
-entry_point = njit(cache=True, nogil=True, error_model="numpy")
+from numba import njit
+from numba.core.caching import FunctionCache
+from numba.core.compiler_lock import global_compiler_lock
 
 # Called from compiled code only. It cannot allocate, so it pays for no reference counts.
 ROUTINE_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 routine = njit(no_cpython_wrapper=True, **ROUTINE_OPTIONS)
 inlined = njit(no_cpython_wrapper=True, forceinline=True, **ROUTINE_OPTIONS)
+
+
+def entry_point(function: Callable[..., Any]) -> Any:
+    """Called from Python. Releases the GIL, and is cached together with all that it calls."""
+    compiled = njit(nogil=True, error_model="numpy")(function)
+    with suppress(RuntimeError, OSError):  # no folder can be written, so each process compiles
+        compiled._cache = _OptionalCache(function)
+    return compiled
+
+
+class _OptionalCache(FunctionCache):
+    """Numba's cache, but a fault in it costs a compilation and not the fit."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except Exception:  # pickle raises many kinds for a damaged file
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(Exception):  # a full disk, or an index that is damaged and read-only
+            super().save_overload(signature, compiled)
+
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        # Numba's own key misses a change in another file, whose functions are compiled into this.
+        return super()._index_key(signature, codegen), _digest_of_compiled_sources()
+
+
+@cache
+def _digest_of_compiled_sources() -> str:
+    package = Path(__file__).parents[1]
+    sources = (path.read_bytes() for path in sorted(package.rglob("*.py")))
+    marks = (b"numba", b"host.jit", b"class Settings(", b"class Rows(")
+    return hashlib.sha256(b"".join(s for s in sources if any(m in s for m in marks))).hexdigest()
+
+
+if hasattr(os, "register_at_fork"):  # a child must not inherit the lock from a compiling thread
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )

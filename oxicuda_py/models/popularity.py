@@ -2,9 +2,9 @@
 
 import numpy as np
 import scipy.sparse as sp
-from numpy.typing import NDArray
 
-from oxicuda_py.sparse.rows import Floats, Indices, Offsets, Rows, offsets_of
+from oxicuda_py.sparse.keys import among, owners, pair_keys, places_in_rows
+from oxicuda_py.sparse.rows import Floats, Indices, Offsets, Rows
 
 
 def item_popularity(matrix: sp.csr_array) -> Offsets:
@@ -23,13 +23,13 @@ def by_popularity(popularity: Offsets, pool: Indices | None = None) -> Indices:
 class PopularityRanker:
     """Ranks as a backend's ranker does, by popularity alone."""
 
-    def __init__(self, popularity: Offsets) -> None:
-        self._popularity, self._order = popularity, by_popularity(popularity)
+    def __init__(self, popularity: Offsets, order: Indices) -> None:
+        self._popularity, self._order = popularity, order
 
     def top_k(
         self, histories: Rows, hidden: Rows, pool: Indices | None, k: int
     ) -> tuple[Indices, Floats]:
-        order = self._order if pool is None else by_popularity(self._popularity, pool)
+        order = self._order if pool is None else self._order[np.isin(self._order, pool)]
         lists = np.full((hidden.n_rows, k), -1, np.int32)
         fill_in_order(lists, order, hidden.to_csr(len(self._popularity)))
         return lists, np.where(lists < 0, -np.inf, self._popularity[lists]).astype(np.float32)
@@ -40,34 +40,27 @@ def fill_in_order(lists: Indices, order: Indices, hidden: sp.csr_array) -> None:
 
     An item may not if it is in the list already, or in that user's row of `hidden`.
     """
-    n_users, width = lists.shape
-    n_items = hidden.shape[1]
-    listed = lists >= 0
-    n_listed, n_hidden = listed.sum(axis=1), np.diff(hidden.indptr)
+    width, n_items = lists.shape[1], hidden.shape[1]
+    n_listed, n_hidden = (lists >= 0).sum(axis=1), np.diff(hidden.indptr)
     # However its barred items fall, a list is full after this many of the order.
     n_tried = np.where(n_listed < width, np.minimum(width + n_hidden, len(order)), 0)
-    users, items = owners(n_tried), order[_places(n_tried)]
-    barred = np.concatenate(
-        [owners(n_listed) * n_items + lists[listed], owners(n_hidden) * n_items + hidden.indices]
-    )
+    users, items = owners(n_tried), order[places_in_rows(n_tried)]
+    _append(lists, users, items, pair_keys(hidden, n_items), n_items)
+
+
+def fill_from_own(lists: Indices, ranks: Offsets, candidates: Rows) -> None:
+    """The same from each user's own candidates, in the order of the items' `ranks`."""
+    users = owners(candidates.lengths)
+    order = np.lexsort((ranks[candidates.indices], users))
+    _append(lists, users, candidates.indices[order], np.empty(0, np.int64), len(ranks))
+
+
+def _append(lists: Indices, users: Offsets, items: Indices, barred: Offsets, n_items: int) -> None:
+    listed = lists >= 0
+    n_listed = listed.sum(axis=1)
+    barred = np.concatenate([owners(n_listed) * n_items + lists[listed], barred])
     allowed = ~among(users * n_items + items, np.sort(barred))
     users, items = users[allowed], items[allowed]
-    places = n_listed[users] + _places(np.bincount(users, minlength=n_users))
-    fits = places < width
+    places = n_listed[users] + places_in_rows(np.bincount(users, minlength=len(lists)))
+    fits = places < lists.shape[1]
     lists[users[fits], places[fits]] = items[fits]
-
-
-def owners(lengths: NDArray[np.integer]) -> Offsets:
-    """For rows of these lengths laid end to end, the row of each entry."""
-    return np.repeat(np.arange(len(lengths), dtype=np.int64), lengths)
-
-
-def _places(lengths: NDArray[np.integer]) -> Offsets:
-    """For rows of these lengths laid end to end, the place of each entry in its row."""
-    offsets = offsets_of(lengths)
-    return np.arange(offsets[-1]) - np.repeat(offsets[:-1], lengths)
-
-
-def among(keys: Offsets, ascending: Offsets) -> NDArray[np.bool_]:
-    """Like np.isin for keys of at least 0, without sorting anything again."""
-    return np.append(ascending, -1)[np.searchsorted(ascending, keys)] == keys

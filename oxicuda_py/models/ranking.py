@@ -1,9 +1,10 @@
-"""Ranking many histories: the filters, and batches of users spread over threads."""
+"""Ranking many histories, in batches of users spread over threads."""
 
 import math
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,13 +12,16 @@ import scipy.sparse as sp
 
 from oxicuda_py.backends.protocol import Backend, Ranker
 from oxicuda_py.data.convert import Histories
-from oxicuda_py.data.ids import IdIndex, Ids, as_ids, listed
-from oxicuda_py.errors import RecsysWarning
+from oxicuda_py.data.ids import Ids
+from oxicuda_py.host.lazy import cached_property
 from oxicuda_py.host.memory import require_memory
 from oxicuda_py.host.threads import as_finished, even_ranges
-from oxicuda_py.models.popularity import fill_in_order
+from oxicuda_py.models.filters import EVERY_ITEM, Eligible
+from oxicuda_py.models.popularity import fill_from_own, fill_in_order
 from oxicuda_py.models.recommendations import Recommendations
-from oxicuda_py.sparse.rows import Floats, Indices, Rows
+from oxicuda_py.models.weights import Weights
+from oxicuda_py.sparse.keys import among, owners, pair_keys, places_in_rows
+from oxicuda_py.sparse.rows import Floats, Indices, Offsets, Rows, offsets_of
 
 Progress = Callable[[float], None] | None
 
@@ -37,27 +41,7 @@ class RankingEngine(NamedTuple):
     backend: Backend
     ranker: Ranker
     memory_limit: int | None
-
-
-class Eligible(NamedTuple):
-    """Which items may be recommended: those of the pool (None for all) that are not excluded."""
-
-    pool: Indices | None
-    excluded: Indices
-
-    @classmethod
-    def of(cls, items: IdIndex, candidates: Any, exclude: Any, n_users: int) -> "Eligible":
-        nothing = np.empty(0, np.int32)
-        excluded = nothing if exclude is None else _known(items.find(exclude))
-        if candidates is not None:
-            return cls(np.setdiff1d(_known_candidates(items, candidates), excluded), nothing)
-        # Hiding them from each user is the cheaper way, until that outweighs listing all the rest.
-        if n_users * len(excluded) <= len(items):
-            return cls(None, excluded)
-        return cls(np.delete(np.arange(len(items), dtype=np.int32), excluded), nothing)
-
-
-EVERY_ITEM = Eligible(None, np.empty(0, np.int32))
+    weights: Weights | None = None  # on the host, to score each user's own candidates
 
 
 @dataclass(frozen=True)
@@ -128,8 +112,10 @@ class Ranking:
         """Ranges of users, counted from `start`, that fit the working memory."""
         if stop - start == 1:
             return [(0, 1)]
-        backend, _, memory_limit = self.engine
+        backend, memory_limit = self.engine.backend, self.engine.memory_limit
         n_seen = np.diff(self.histories.seen.indptr[start : stop + 1]).astype(np.int64)
+        for own in (self.eligible.own_candidates, self.eligible.own_excluded):
+            n_seen += 0 if own is None else np.diff(own.indptr[start : stop + 1])
         costs = _BYTES_PER_ENTRY * (n_seen + self.width + len(self.eligible.excluded))
         batch_bytes, n_at_once, n_batches = _DEVICE_BATCH_BYTES, 1, 1
         if backend.on_host:
@@ -141,31 +127,69 @@ class Ranking:
 
     def _rank(self, start: int, stop: int, indices: Indices, scores: Floats) -> int:
         """Write the lists of these users, and count those that are short of positive scores."""
-        pool, hidden = self.eligible.pool, self._hidden(start, stop)
-        k = self.width if pool is None else min(self.width, len(pool))
-        indices[:, k:], scores[:, k:] = -1, -np.inf
-        if k > 0:
-            histories = _rows(self.histories.values, start, stop)
-            indices[:, :k], scores[:, :k] = self.engine.ranker.top_k(histories, hidden, pool, k)
+        histories, hidden = _rows(self.histories.values, start, stop), self._hidden(start, stop)
+        shortlists = self._shortlists(start, stop, hidden)
+        if shortlists is None:
+            self._rank_pool(histories, hidden, indices, scores)
+        else:
+            weights: Any = self.engine.weights
+            scored = shortlists._replace(values=weights.scores_at(histories, shortlists))
+            _write_best(scored, indices, scores)
         if self.min_score > -np.inf:
             dropped = scores < self.min_score
             indices[dropped], scores[dropped] = -1, -np.inf
         n_weak = int(np.count_nonzero(scores[:, -1] <= 0))
         if self.fill_order is not None and n_weak:
             empty = indices < 0
-            fill_in_order(indices, self.fill_order, hidden.to_csr(len(self.item_ids)))
+            if shortlists is None:
+                fill_in_order(indices, self.fill_order, hidden.to_csr(len(self.item_ids)))
+            else:
+                fill_from_own(indices, self._fill_ranks, shortlists)
             scores[empty & (indices >= 0)] = 0
         return n_weak
 
+    def _rank_pool(self, histories: Rows, hidden: Rows, indices: Indices, scores: Floats) -> None:
+        pool = self.eligible.pool
+        k = self.width if pool is None else min(self.width, len(pool))
+        indices[:, k:], scores[:, k:] = -1, -np.inf
+        if k > 0:
+            indices[:, :k], scores[:, :k] = self.engine.ranker.top_k(histories, hidden, pool, k)
+
+    def _shortlists(self, start: int, stop: int, hidden: Rows) -> Rows | None:
+        """Each user's own candidates, less those that are hidden."""
+        if self.eligible.own_candidates is None:
+            return None
+        own, n_items = _rows(self.eligible.own_candidates, start, stop), len(self.item_ids)
+        kept = ~among(pair_keys(own, n_items), np.sort(pair_keys(hidden, n_items)))
+        return Rows(offsets_of(kept)[own.indptr], own.indices[kept], own.values[kept])
+
+    @cached_property
+    def _fill_ranks(self) -> Offsets:
+        return np.argsort(np.asarray(self.fill_order))
+
     def _hidden(self, start: int, stop: int) -> Rows:
         n_users, excluded = stop - start, self.eligible.excluded
-        seen = Rows.empty(n_users) if self.allow_seen else _rows(self.histories.seen, start, stop)
-        if not len(excluded):
-            return seen
-        indptr = np.arange(n_users + 1, dtype=np.int64) * len(excluded)
-        for_all = Rows(indptr, np.tile(excluded, n_users), np.ones(indptr[-1], np.float32))
-        n_items = len(self.item_ids)
-        return Rows.of(seen.to_csr(n_items) + for_all.to_csr(n_items))
+        parts = [
+            Rows.empty(n_users) if self.allow_seen else _rows(self.histories.seen, start, stop)
+        ]
+        if len(excluded):
+            indptr = np.arange(n_users + 1, dtype=np.int64) * len(excluded)
+            parts.append(Rows(indptr, np.tile(excluded, n_users), np.ones(indptr[-1], np.float32)))
+        if self.eligible.own_excluded is not None:
+            parts.append(_rows(self.eligible.own_excluded, start, stop))
+        if len(parts) == 1:
+            return parts[0]
+        return Rows.of(reduce(add, (part.to_csr(len(self.item_ids)) for part in parts)))
+
+
+def _write_best(scored: Rows, indices: Indices, scores: Floats) -> None:
+    """Each row's best, by descending score and then ascending index."""
+    users, places = owners(scored.lengths), places_in_rows(scored.lengths)
+    fits = places < indices.shape[1]
+    best = np.lexsort((-scored.values, users))[fits]
+    indices[:], scores[:] = -1, -np.inf
+    indices[users[fits], places[fits]] = scored.indices[best]
+    scores[users[fits], places[fits]] = scored.values[best]
 
 
 def part_of(progress: Progress, start: float, stop: float, total: float) -> Progress:
@@ -184,19 +208,3 @@ def _rows(matrix: sp.csr_array, start: int, stop: int) -> Rows:
         np.require(matrix.indices[entries], np.int32, ["C", "W"]),
         np.require(matrix.data[entries], np.float32, ["C", "W"]),
     )
-
-
-def _known(positions: np.ndarray) -> Indices:
-    return np.unique(positions[positions >= 0]).astype(np.int32)
-
-
-def _known_candidates(items: IdIndex, candidates: Any) -> Indices:
-    wanted = as_ids(candidates, "candidates")
-    positions = items.find(wanted)
-    unknown = wanted[positions < 0]
-    if len(unknown) == len(wanted):  # surely a mistake, unless the list is empty
-        items.require(wanted, "item")
-    elif len(unknown):
-        message = f"Skipped candidates that the model does not know: {listed(unknown)}."
-        warnings.warn(message, RecsysWarning, stacklevel=5)
-    return _known(positions)

@@ -1,7 +1,7 @@
 """All that a fitted item-to-item model does, whatever fitted its weights."""
 
-import warnings
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -14,20 +14,25 @@ from oxicuda_py import checks
 from oxicuda_py.backends.protocol import Backend
 from oxicuda_py.backends.selection import select_backend
 from oxicuda_py.data.convert import Histories
-from oxicuda_py.data.ids import IdIndex, Ids
-from oxicuda_py.data.interactions import Interactions, ValueRule
+from oxicuda_py.data.ids import IdIndex, Ids, is_one_id
+from oxicuda_py.data.interactions import Interactions
+from oxicuda_py.data.rule import ValueRule
+from oxicuda_py.data.splits import split
 from oxicuda_py.errors import (
     BackendUnavailable,
     DimensionMismatch,
     InvalidConfig,
     RecsysError,
-    RecsysWarning,
+    warn,
 )
 from oxicuda_py.host.archive import File
 from oxicuda_py.host.memory import require_memory
+from oxicuda_py.metrics.held_out import HeldOut
+from oxicuda_py.metrics.lists import measure
+from oxicuda_py.models.filters import Eligible
 from oxicuda_py.models.histories import requested_histories
 from oxicuda_py.models.popularity import by_popularity, item_popularity
-from oxicuda_py.models.ranking import Eligible, Progress, Ranking, RankingEngine
+from oxicuda_py.models.ranking import Progress, Ranking, RankingEngine
 from oxicuda_py.models.recommendations import Recommendations
 from oxicuda_py.models.storage import FORMAT, SavedModel, write_model
 from oxicuda_py.models.weights import FLOAT32_MAX, Weights
@@ -139,9 +144,10 @@ class Recommender(SharedParameters, BaseEstimator):
             Only these users of `histories`, in this order. One id gives one history.
         items : list of ids, or mapping from id to rating, optional
             One new history, instead of `histories`.
-        candidates : list of ids, optional
+        candidates : list of ids, or items for each user, optional
             Rank only these items. Any that the model does not know are skipped with a warning.
-        exclude : list of ids, optional
+            For each user, give a mapping from user to items, a table of pairs or Interactions.
+        exclude : list of ids, or items for each user, optional
             Never recommend these items.
         allow_seen : bool, default False
             Whether the items of a history may be recommended to its user.
@@ -257,6 +263,16 @@ class Recommender(SharedParameters, BaseEstimator):
         self._require_fitted()
         return self._weights.frames(self.item_ids_, _WEIGHTS_PER_FRAME, progress)
 
+    def score(self, X: Any, y: None = None) -> float:
+        """NDCG@20 on a random fifth of each user's entries in X, given the rest as the history.
+
+        It is for scikit-learn's searches, which hold out users of a matrix. X must be data that the
+        model was not fitted on. `tune` and `evaluate` are faster, and can split by time.
+        """
+        self._require_fitted()
+        held_out = HeldOut.of(self._items, self.rule_, *split(X))
+        return self._measure(held_out, 20)["ndcg"]
+
     def save(self, path: File) -> None:
         """Write the model as .npz, at exactly this path or into a binary file, for `load`.
 
@@ -267,11 +283,9 @@ class Recommender(SharedParameters, BaseEstimator):
         parts = (self.rule_, self.item_ids_, self._popularity, self._weights, fitted)
         ours: Any = next(cls for cls in type(self).__mro__ if Recommender in cls.__bases__)
         if ours is not type(self):
-            warnings.warn(
+            warn(
                 f"A model file holds no code, so this {type(self).__name__} will load as a plain "
-                f"{ours.__name__}, without what the subclass adds. To keep that, use pickle.",
-                RecsysWarning,
-                stacklevel=2,
+                f"{ours.__name__}, without what the subclass adds. To keep that, use pickle."
             )
         parameters = {name: getattr(self, name) for name in ours._get_param_names()}
         write_model(path, SavedModel(ours.__name__, parameters, *parts))
@@ -324,7 +338,9 @@ class Recommender(SharedParameters, BaseEstimator):
                 backend = self._backend()
             except BackendUnavailable:  # fitted on another machine; all backends rank alike
                 backend = select_backend("auto", None, self.n_threads)
-            engine = RankingEngine(backend, backend.ranker(self._weights.matrix), memory_limit)
+            engine = RankingEngine(
+                backend, backend.ranker(self._weights.matrix), memory_limit, self._weights
+            )
             self._cached_engine = cached = (settings, engine)
         return cached[1]
 
@@ -334,7 +350,7 @@ class Recommender(SharedParameters, BaseEstimator):
 
     def _position(self, item: Any) -> int:
         self._require_fitted()
-        if item is None or (np.iterable(item) and not isinstance(item, str | bytes)):
+        if item is None or not is_one_id(item):
             raise InvalidConfig(f"item must be the id of one item, not {item!r}.")
         return int(self._items.require(item, "item")[0])
 
@@ -354,18 +370,30 @@ class Recommender(SharedParameters, BaseEstimator):
         min_score: float | None = None,
         no_signal: str = "keep",
     ) -> Ranking:
-        n_users, n_items = histories.values.shape
-        width = min(checks.whole_number("k", k), n_items)
+        width = min(checks.whole_number("k", k), len(self._items))
         allow_seen = checks.flag("allow_seen", allow_seen)
         if min_score is not None and not checks.is_finite_number(min_score):
             raise InvalidConfig(f"min_score must be a number or None, not {min_score!r}.")
         floor = -np.inf if min_score is None else min(max(min_score, -FLOAT32_MAX), FLOAT32_MAX)
         if checks.one_of("no_signal", no_signal, NO_SIGNAL) != "keep":
             floor = max(floor, _SMALLEST_POSITIVE)
-        eligible = Eligible.of(self._items, candidates, exclude, n_users)
+        eligible = Eligible.of(self._items, candidates, exclude, histories.user_ids)
         fill = self._popular(eligible.pool) if no_signal == "popular" else None
         filters = (eligible, allow_seen, float(floor), fill)
         return Ranking(self._engine(), histories, self.item_ids_, width, *filters)
+
+    def _measure(
+        self,
+        held_out: HeldOut,
+        k: int,
+        allow_seen: bool = False,
+        no_signal: str = "popular",
+        progress: Progress = None,
+    ) -> dict[str, float]:
+        ranking = self._ranking(held_out.histories, k, allow_seen=allow_seen, no_signal=no_signal)
+        if ranking.fill_order is not None:
+            ranking = replace(ranking, fill_order=held_out.in_order_of(self._popularity))
+        return measure((block.indices for block in ranking.blocks(progress)), held_out, k)
 
     def _popular(self, pool: Indices | None) -> Indices:
         if pool is not None:

@@ -1,7 +1,6 @@
 """SLIM: sparse, non-negative item-to-item weights."""
 
 import os
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
@@ -11,7 +10,7 @@ from sklearn.base import clone
 
 from oxicuda_py.data.convert import as_interactions
 from oxicuda_py.data.interactions import Interactions
-from oxicuda_py.errors import ConvergenceWarning, InvalidConfig, RecsysWarning
+from oxicuda_py.errors import ConvergenceWarning, InvalidConfig, warn
 from oxicuda_py.host.threads import default_thread_count
 from oxicuda_py.models.recommender import Recommender
 from oxicuda_py.parameters import SlimParameters, checked, copy_as
@@ -21,6 +20,8 @@ from oxicuda_py.training.checkpoint import Checkpoint
 from oxicuda_py.training.plan import Plan
 from oxicuda_py.training.starts import reindexed
 from oxicuda_py.training.trainer import Fit, Trainer
+
+_MANY_ITEMS = 0.25  # as a share of a catalogue
 
 
 class SLIM(SlimParameters, Recommender):
@@ -144,7 +145,15 @@ class SLIM(SlimParameters, Recommender):
             raise InvalidConfig(f"init must be a fitted SLIM model, not {init!r:.60}.")
         weights = sp.csr_array(init._weights.matrix)
         if not np.array_equal(init.item_ids_, data.item_ids):
-            weights = reindexed(weights, init._items.find(data.item_ids))
+            old_positions = init._items.find(data.item_ids)
+            weights = reindexed(weights, old_positions)
+            n_old = len(init.item_ids_)
+            if (n_lost := n_old - int((old_positions >= 0).sum())) > _MANY_ITEMS * n_old:
+                warn(
+                    f"The data lacks {n_lost:,} of the {n_old:,} items of init, and they will be "
+                    "dropped. A warm start only saves time: it needs the whole log, not the new "
+                    "rows."
+                )
         if weights.data.min(initial=1) <= 0:
             weights = weights.maximum(0)
         n_threads = self._checked().n_threads or default_thread_count()
@@ -157,16 +166,13 @@ class SLIM(SlimParameters, Recommender):
 
     def _warn_of_a_poor_fit(self) -> None:
         if n_unconverged := np.count_nonzero(~self.converged_):
-            warnings.warn(
+            warn(
                 f"{n_unconverged:,} of {len(self.converged_):,} columns did not converge. Raise "
                 "max_iter, tol or lambda_l2; converged_ says which they are.",
                 ConvergenceWarning,
-                stacklevel=3,
             )
         if not self._weights.matrix.nnz:
-            warnings.warn(
+            warn(
                 "Every weight is zero, so every score will be: no two items occur together by "
-                f"more than lambda_l1 = {self.lambda_l1:g}. Lower it, or check the data.",
-                RecsysWarning,
-                stacklevel=3,
+                f"more than lambda_l1 = {self.lambda_l1:g}. Lower it, or check the data."
             )

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from oxicuda_py import __version__
 from oxicuda_py.data.ids import Ids, axis_ids
-from oxicuda_py.data.interactions import ValueRule
 from oxicuda_py.data.matrices import check_shape
+from oxicuda_py.data.rule import ValueRule
 from oxicuda_py.errors import InvalidConfig, InvalidData, RecsysError
 from oxicuda_py.host.archive import ArchiveFormat, Arrays, File, Header
 from oxicuda_py.models.weights import Weights
@@ -21,7 +21,7 @@ from oxicuda_py.sparse.rows import Offsets, offsets_of
 _Scalar = str | int | float | bool | None
 # A Python string may hold half a surrogate pair, and it must come back as it was.
 _ENCODING = ("utf-8", "surrogatepass")
-_RULE_ADDITIONS: dict[str, Any] = {}
+_RULE_ADDITIONS = {"ignore_ratings": False, "event_values": None, "event_column": None}
 
 
 def _from_format_1(header: Header, arrays: Arrays) -> None:
@@ -74,7 +74,7 @@ def read_model(path: File) -> SavedModel:
         return SavedModel(
             str(header.get("model")),
             _scalars(header, "parameters"),
-            _read_rule(_scalars(header, "rule")),
+            _read_rule(header.get("rule")),
             item_ids,
             popularity,
             _read_weights(arrays, n_items),
@@ -137,9 +137,9 @@ def _read_weights(arrays: Arrays, n_items: int) -> Weights:
     return Weights.checked(matrix, n_items)
 
 
-def _read_rule(fields: Mapping[str, Any]) -> ValueRule:
-    if fields.keys() != asdict(ValueRule()).keys():
-        raise InvalidData(f"its rule has the fields {sorted(fields)}")
+def _read_rule(fields: Any) -> ValueRule:
+    if not isinstance(fields, dict) or fields.keys() != asdict(ValueRule()).keys():
+        raise InvalidData("its rule lacks a field, or has an unknown one")
     return ValueRule(**fields)
 
 

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable, Iterator
-from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -14,6 +13,8 @@ from numpy.typing import NDArray
 from oxicuda_py.data.ids import Ids
 from oxicuda_py.data.matrices import canonical_csr, on_host
 from oxicuda_py.errors import DimensionMismatch, InvalidData
+from oxicuda_py.host.lazy import cached_property
+from oxicuda_py.sparse.products import add_dense_scores, add_sparse_scores
 from oxicuda_py.sparse.rows import Floats, Indices, Rows
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
@@ -81,6 +82,19 @@ class Weights:
             users = slice(start, start + step)
             (histories[users] @ self.matrix).toarray(out=scores[users])
         return scores
+
+    def scores_at(self, histories: Rows, wanted: Rows) -> Floats:
+        """The entries of histories @ W that `wanted` has."""
+        scored = wanted._replace(values=np.zeros(len(wanted.indices), np.float32))
+        if self.is_sparse:
+            add_sparse_scores(histories, self._as_rows, scored)
+        else:
+            add_dense_scores(histories, self.matrix, scored)
+        return scored.values
+
+    @cached_property
+    def _as_rows(self) -> Rows:
+        return Rows.of(self.matrix)
 
     def into(self, target: int, sources: Indices) -> Floats:
         """W[sources, target]."""

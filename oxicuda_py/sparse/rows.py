@@ -69,7 +69,7 @@ class Rows(NamedTuple):
         return sp.csr_array((self.values, self.indices, indptr), shape=(self.n_rows, width))
 
 
-def offsets_of(lengths: NDArray[np.integer]) -> Offsets:
+def offsets_of(lengths: NDArray[np.integer | np.bool_]) -> Offsets:
     """The indptr of rows with these lengths."""
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])

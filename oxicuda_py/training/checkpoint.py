@@ -9,7 +9,6 @@ import hashlib
 import json
 import os
 import time
-import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +17,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from oxicuda_py.errors import InvalidConfig, RecsysWarning
+from oxicuda_py.errors import InvalidConfig, warn
 from oxicuda_py.host.archive import ArchiveFormat, Arrays, Header
 from oxicuda_py.host.files import PARTIAL_SUFFIX
 from oxicuda_py.parameters import BACKENDS, SlimParameters, Stage, defaults, values_at
@@ -75,7 +74,7 @@ class Checkpoint:
         for name, recorded in self._recorded.items():
             if getattr(requested, name) not in ("auto", recorded):
                 message = f"Resuming with the {name} {recorded!r}, which began this checkpoint."
-                warnings.warn(message, RecsysWarning, stacklevel=3)
+                warn(message)
         return replace(
             requested, backend=self._recorded["backend"], solver=self._recorded["solver"]
         )

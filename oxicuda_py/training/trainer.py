@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from contextlib import closing
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
+from oxicuda_py.host.lazy import cached_property
 from oxicuda_py.host.threads import default_thread_count
 from oxicuda_py.parameters import SlimParameters
 from oxicuda_py.sparse.rows import Floats, Indices, Offsets, Rows

@@ -52,7 +52,7 @@ def test_a_failure_is_one_line_and_changes_no_file(oxicuda, model, ratings, comm
     Path("hard.csv").hardlink_to(ratings)
     before = {path: path.read_bytes() for path in Path().iterdir()}
     outcome = oxicuda(command, status=1)
-    [line] = [line for line in outcome.err.splitlines() if not line.startswith("Read ")]
+    [line] = [line for line in outcome.err.splitlines() if not line.startswith(("Read ", "  "))]
     assert line.startswith("error: ") and complaint in line
     assert outcome.out == ""
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
@@ -69,7 +69,7 @@ def test_a_mistake_in_usage_points_to_the_help(oxicuda, command):
 
 def test_a_warning_is_one_line(oxicuda):
     lines = oxicuda("fit ratings.csv -o f.npz --l1 1e9").err.splitlines()
-    [warning] = [line for line in lines if not line.startswith(("Read", "Fitted", "Saved"))]
+    [warning] = [line for line in lines if not line.startswith(("Read", "  ", "Fitted", "Saved"))]
     assert warning.startswith("warning: Every weight is zero") and "--l1" in warning
 
 

@@ -122,3 +122,32 @@ def test_batches_are_joined_and_a_failure_leaves_the_old_file(name):
     with pytest.raises(ox.InvalidData):
         write_table(failing(), name)
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "item\n001\n002\n",
+        '"001"\r\n\r\n"002"\r\n',
+        "001,\n002,\n",
+        'Sold out\nreason;Product ID\n"gone; for good";001\n;002\n',
+        "user,item,why\nu0,001,x\nu0,002,y\nu3,003,z\n",
+    ],
+)
+def test_a_file_of_ids_as_people_save_it(oxicuda, model, text):
+    Path("ids.csv").write_text(text)
+    request = "recommend m.npz ratings.csv --user u0 --allow-seen -k 30"
+    assert {row[2] for row in oxicuda(request, "--candidates-from", "ids.csv").rows[1:]} == {
+        "001",
+        "002",
+    }
+    left = oxicuda(request, "--exclude-from", "ids.csv").rows
+    assert left == oxicuda(request, "--exclude", "001, 002").rows
+    assert len(left) == 1 + 28
+
+
+@pytest.mark.parametrize("text", ["u0,001\nu0,002\n", "001,002,003\n", "001 002\n"])
+def test_a_file_with_several_ids_on_a_line_and_no_header_is_refused(oxicuda, model, text):
+    Path("ids.csv").write_text(text)
+    outcome = oxicuda("recommend m.npz ratings.csv --exclude-from ids.csv", status=1)
+    assert "holds more than one id" in outcome.err

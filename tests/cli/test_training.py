@@ -9,7 +9,7 @@ import pytest
 import oxicuda_py as ox
 from oxicuda_py.backends.cuda import gpu_present
 from oxicuda_py.cli import demo, options, serving, training
-from oxicuda_py.evaluation.metrics import evaluate_popularity
+from oxicuda_py.evaluation.judging import held_out_for, measure_popularity
 
 
 def same_weights(path, model):
@@ -50,7 +50,7 @@ def test_layout_options_and_standard_input(oxicuda, ratings, model, monkeypatch)
 
 def test_a_model_fitted_without_ratings_ignores_them_in_histories(oxicuda):
     oxicuda("fit ratings.csv -o f.npz --rating-column none")
-    assert ox.load("f.npz").rule_.binary
+    assert oxicuda("explain f.npz ratings.csv --user u0 --item 001").rows[1][1] == "1"
 
 
 def test_ease(oxicuda, data):
@@ -120,10 +120,11 @@ def test_evaluate_fits_on_the_training_part_only(oxicuda, data, model, flags, sp
     model.fit(train)
     scores, baseline = (
         ox.evaluate(model, train, test, 5),
-        evaluate_popularity(model, train, test, 5),
+        measure_popularity(model, held_out_for(model, train, test, 5), 5),
     )
     for source in ("ratings.csv --l1 1 --l2 20", "m.npz ratings.csv"):
         report = oxicuda(f"evaluate {source} {flags} -k 5 --json").json
+        assert report.pop("test")["pairs"] == test.matrix.nnz
         assert report == {"k": 5, "model": scores, "popularity": baseline}
     assert scores["recall"] > 2 * baseline["recall"]
 
@@ -172,7 +173,7 @@ def test_doctor_lists_devices_with_their_self_check(oxicuda, emulated_cuda):
 
 
 def test_the_choices_in_the_help_are_those_of_the_library():
-    from oxicuda_py.data.events import DUPLICATE_RULES
+    from oxicuda_py.data.rule import DUPLICATE_RULES
     from oxicuda_py.data.splits import METHODS
     from oxicuda_py.data.tables.options import FORMATS
     from oxicuda_py.evaluation.tuning import OBJECTIVES
@@ -189,3 +190,33 @@ def test_the_choices_in_the_help_are_those_of_the_library():
         (serving.NoSignal, NO_SIGNAL),
     ]:
         assert set(choices) == set(expected)
+
+
+@pytest.mark.parametrize(
+    "command", ["fit --dry-run", "tune --l1 1 --l2 9 --split time", "evaluate"]
+)
+def test_the_command_shows_which_column_it_took_for_what(oxicuda, command):
+    rows = [f"tea{n % 7},ann{n % 5},4.5,{10 + n}/02/2024\n" for n in range(19)]
+    Path("log.csv").write_text("".join(rows))
+    shown = oxicuda(command, "log.csv").err
+    assert "user: column 0 ('tea0')\n  item: column 1 ('ann0')\n  rating: column 2 ('4.5')" in shown
+    assert "time: column 3 ('10/02/2024', which is 2024-02-10T00:00:00 UTC)" in shown
+
+
+def test_evaluate_counts_new_users_and_pairs_out_of_reach(oxicuda):
+    Path("train.csv").write_text("user,item\nu,a\nu,b\nv,a\nv,c\nw,b\n")
+    Path("test.csv").write_text("user,item\nu,c\nu,a\nv,b\nv,z\nnew,a\nw,a\n")
+    outcome = oxicuda("evaluate train.csv --test test.csv --json")
+    assert outcome.json["test"] == {"users": 4, "new_users": 1, "pairs": 6, "unreachable_pairs": 2}
+    assert "1 of 4 test users are new" in outcome.err and "2 of 6 test pairs" in outcome.err
+    repeats = oxicuda("evaluate train.csv --test test.csv --json --allow-seen").json
+    assert repeats["test"]["unreachable_pairs"] == 1
+    assert repeats["model"]["recall"] > outcome.json["model"]["recall"]
+
+
+def test_kinds_of_event_are_given_once(oxicuda):
+    Path("shop.csv").write_text("user,item,what\nu,a,buy\nu,b,view\nv,a,view\n,c,view\n")
+    options = "--event-values view=1,buy=5 --event-column what --skip-missing"
+    assert "Skipped 1 row" in oxicuda(f"fit shop.csv -o m.npz {options}").err
+    parts = oxicuda("explain m.npz shop.csv --user u --item b --skip-missing").rows
+    assert parts[1][:2] == ["a", "5"]

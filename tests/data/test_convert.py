@@ -10,7 +10,7 @@ import scipy.sparse as sp
 import oxicuda_py as ox
 from oxicuda_py.data.convert import as_histories, as_interactions
 from oxicuda_py.data.ids import IdIndex
-from oxicuda_py.data.interactions import ValueRule
+from oxicuda_py.data.rule import ValueRule
 
 DENSE = np.array([[1, 0, 200, 0], [0, 0, 0, 0], [5, 2, 0, 0], [0, 3, 0, 0]])
 FORMATS = ["csr", "csc", "coo", "bsr", "lil", "dok", "dia"]
@@ -107,7 +107,7 @@ def test_malformed_structure_never_reaches_scipy(form, part, damage):
         ([[1e39]], ox.InvalidData, "float32"),
         ([[1, None]], ox.InvalidData, "column 1 is nan"),
         ([[1j]], ox.InvalidData, "real numbers"),
-        ([("u1", "a")], ox.InvalidData, "DataFrame"),
+        ([(1, 2), ("u1", "a")], ox.InvalidData, "DataFrame"),
         ("ratings.csv", ox.InvalidData, "read_interactions"),
         ([1, 2], ox.DimensionMismatch, "2-D"),
         (None, ox.DimensionMismatch, "2-D"),

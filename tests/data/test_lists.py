@@ -51,7 +51,8 @@ def test_a_line_per_user(read, text):
     ],
 )
 def test_lists_that_could_be_a_table_are_never_guessed(read, text, n_as_lists):
-    with pytest.raises(ox.InvalidData, match="format='lists'"):
+    may_be_ratings = n_as_lists == 202 or text.endswith("\n2 20\n3 30 4\n")
+    with pytest.raises(ox.InvalidData, match="Mend" if may_be_ratings else "format='lists'"):
         read(text)
     assert read(text, format="lists").matrix.nnz == n_as_lists
 

@@ -1,8 +1,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
 
 import oxicuda_py as ox
+from oxicuda_py.data.rule import DUPLICATE_RULES
 from tests.data.views import entries, seen, times
 
 START = 1_700_000_000
@@ -22,7 +25,8 @@ def frame():
 @pytest.mark.parametrize("method", ["random", "last", "time"])
 @pytest.mark.parametrize("rule", [{}, {"duplicates": "sum"}, {"threshold": 3, "binary": True}])
 def test_the_parts_share_no_pair_and_lose_none(frame, method, rule):
-    data = ox.read_interactions(frame, **rule)
+    log = frame if method == "random" else frame.drop_duplicates(["user", "item"])
+    data = ox.read_interactions(log, **rule)
     train, test = ox.split(data, method)
     assert not seen(train) & seen(test)
     assert seen(train) | seen(test) == seen(data)
@@ -76,7 +80,7 @@ def test_leave_last_out_keeps_the_future_from_training():
 
 
 def test_a_split_by_time_has_one_moment_for_all(frame):
-    data = ox.read_interactions(frame)
+    data = ox.read_interactions(frame.drop_duplicates(["user", "item"]))
     train, test = ox.split(data, "time", test_fraction=0.25)
     assert train.times.max() < test.times.min()
     assert test.matrix.nnz / data.matrix.nnz == pytest.approx(0.25, abs=0.03)
@@ -98,6 +102,7 @@ def test_a_split_by_time_has_one_moment_for_all(frame):
         ({"method": "leave"}, "method must be"),
         ({"test_fraction": 20}, "between 0 and 1"),
         ({"test_fraction": 0.1, "n_test": 1}, "only one"),
+        ({"keep_repeats": True}, "no repeats to predict"),
         ({"n_test": 0}, "n_test"),
         ({"seed": None}, "seed"),
         ({"at": "2024-01-01"}, "method='time'"),
@@ -116,3 +121,72 @@ def test_data_that_cannot_be_split_says_why():
         ox.split(np.ones((3, 3)), "last")
     with pytest.raises(ox.InvalidData, match="No user has two entries"):
         ox.split(np.eye(3))
+
+
+def logs(**limits):
+    row = st.tuples(*(st.integers(0, top) for top in (2, 4, 5, 20)))
+    rows = st.lists(row, min_size=12, max_size=30, **limits)
+    return rows.map(lambda rows: pd.DataFrame(rows, columns=["user", "item", "rating", "time"]))
+
+
+RULES = st.fixed_dictionaries(
+    {"duplicates": st.sampled_from(DUPLICATE_RULES), "binary": st.booleans()},
+    optional={"threshold": st.just(2)},
+)
+quickly = settings(max_examples=120, derandomize=True, deadline=None)
+
+
+def split_or_skip(log, rule, *arguments, **options):
+    try:
+        return ox.split(ox.read_interactions(log, **rule), *arguments, **options)
+    except ox.InvalidData:
+        assume(False)
+
+
+def values_of(log, rule):
+    """What X holds for these rows, by pandas alone."""
+    ratings = log.sort_values("time", kind="stable").groupby(["user", "item"])["rating"]
+    merged = ratings.agg(rule["duplicates"])
+    kept = merged[(merged >= rule.get("threshold", 0)) & (rule["binary"] | (merged != 0))]
+    return pytest.approx({pair: 1 if rule["binary"] else value for pair, value in kept.items()})
+
+
+def pairs_of(log):
+    return set(zip(log["user"], log["item"], strict=True))
+
+
+@quickly
+@given(logs(), RULES, st.integers(5, 15), st.booleans())
+def test_the_training_part_by_time_is_the_log_as_it_stood(log, rule, cut, keep_repeats):
+    train, test = split_or_skip(log, rule, "time", at=cut, keep_repeats=keep_repeats)
+    before, after = log[log["time"] < cut], log[log["time"] >= cut]
+    assert (entries(train), seen(train)) == (values_of(before, rule), pairs_of(before))
+    if not keep_repeats:
+        after = after[[(u, i) not in seen(train) for u, i in after[["user", "item"]].to_numpy()]]
+    assert (entries(test), seen(test)) == (values_of(after, rule), pairs_of(after))
+
+
+@quickly
+@given(logs(unique_by=lambda row: (row[0], row[3])), RULES, st.integers(1, 2), st.booleans())
+def test_leave_last_out_hides_nothing_earlier_and_shows_nothing_later(log, rule, n, keep_repeats):
+    first_times = ox.read_interactions(log, binary=True, duplicates="first")
+    train, test = split_or_skip(log, rule, "last", n_test=n, keep_repeats=keep_repeats)
+    held_out = ox.read_interactions(test, binary=True, duplicates="first")
+    starts = {}
+    for (user, _), time in times(held_out).items():
+        starts[user] = min(starts.get(user, time), time)
+    seconds = {user: np.datetime64(time, "s").astype(int) for user, time in starts.items()}
+    before = log[log["time"] < log["user"].map(seconds).fillna(np.inf)]
+    assert (entries(train), seen(train)) == (values_of(before, rule), pairs_of(before))
+    if not keep_repeats:
+        assert times(held_out).items() <= times(first_times).items()
+
+
+def test_a_user_whose_last_event_is_a_repeat():
+    log = [("u", "a", "2024-01-01"), ("u", "b", "2024-01-02"), ("u", "a", "2024-01-03")]
+    train, test = ox.split(ox.read_interactions(log, duplicates="sum"), "last")
+    assert (entries(train), entries(test)) == ({("u", "a"): 1}, {("u", "b"): 1})
+    train, test = ox.split(log, "last", keep_repeats=True)
+    assert (seen(train), seen(test)) == ({("u", "a"), ("u", "b")}, {("u", "a")})
+    with pytest.raises(ox.InvalidData, match="only repeat"):
+        ox.split(log, "time", at="2024-01-03")

@@ -1,5 +1,7 @@
 """Ratings, times, duplicates, thresholds and minimum counts."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 
@@ -46,9 +48,12 @@ def test_zero_and_low_ratings_are_seen_and_binary_counts_a_zero(read):
 
 
 @pytest.mark.parametrize(
-    "cell", ["nan", "NaN", "inf", "-inf", "1e39", "", "n/a", "4 stars", "1,2,3"]
+    ("cell", "binary"),
+    [
+        *product(["nan", "NaN", "inf", "-inf", "1e39", "4 stars", "1,2,3"], [False, True]),
+        *product(["", "n/a"], [False]),
+    ],
 )
-@pytest.mark.parametrize("binary", [False, True])
 def test_a_rating_that_is_no_finite_number_names_its_line(read, cell, binary):
     with pytest.raises(ox.InvalidData, match="Line 4: the rating is"):
         read(column("rating", ["1", "1", cell]), binary=binary)

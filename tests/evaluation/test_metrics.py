@@ -2,9 +2,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.metrics import ndcg_score
+from sklearn.model_selection import GridSearchCV, cross_val_score
 
 import oxicuda_py as ox
-from oxicuda_py.evaluation.metrics import evaluate_popularity
+from bench.datasets import shaped_like
+from oxicuda_py.evaluation.judging import held_out_for, measure_popularity
 from oxicuda_py.models import ranking
 from tests.handmade import model_with, random_sparse
 
@@ -63,7 +65,8 @@ def test_separate_files_are_aligned_by_id(tmp_path):
 
 
 def test_unknown_items_are_misses_and_new_users_have_no_history():
-    metrics = ox.evaluate(alphabetical(), frame(u="a", v="a"), frame(new="l", u="bz", v="bc"), k=2)
+    test = frame(new="l", u="bz", v="bc")
+    metrics = ox.evaluate(alphabetical(), frame(u="a", v="a"), test, k=2, no_signal="drop")
     assert metrics["recall"] == pytest.approx((0 + 1 / 2 + 1) / 3)
     assert metrics["ndcg"] == pytest.approx((0 + 1 / (1 + 1 / np.log2(3)) + 1) / 3)
 
@@ -98,7 +101,7 @@ def test_the_popularity_baseline():
     train = frame(u="ad", v="cd", w="bcd")
     model = alphabetical("abcd", ox.read_interactions(train))
     # By popularity d, c, a, b: u gets c and b, and v gets a and b.
-    metrics = evaluate_popularity(model, train, frame(u="c", v="b"), k=2)
+    metrics = measure_popularity(model, held_out_for(model, train, frame(u="c", v="b"), 2), 2)
     assert (metrics["mrr"], metrics["recall"], metrics["coverage"]) == (0.75, 1, 0.75)
 
 
@@ -112,7 +115,7 @@ def test_the_popularity_baseline():
 )
 def test_a_test_set_that_cannot_be_predicted_is_pointed_out(test, cause):
     with pytest.warns(ox.RecsysWarning, match=cause) as caught:
-        assert ox.evaluate(alphabetical(), frame(u="a"), test, k=3)["recall"] == 0
+        assert ox.evaluate(alphabetical(), frame(u="a"), test, k=3, no_signal="drop")["recall"] == 0
     assert caught[0].filename == __file__
 
 
@@ -128,3 +131,48 @@ def test_bad_input_is_refused():
         ox.evaluate(model, one, [[0, 1, 0]], k=0)
     with pytest.raises(ox.InvalidConfig, match="SLIM or an EASE"):
         ox.evaluate(one, one, one)
+
+
+def test_a_new_user_is_given_what_is_popular_unless_the_caller_says_otherwise():
+    train = frame(u="ad", v="cd", w="bcd", new="")
+    model, test = ox.SLIM().fit(train), frame(new="d", u="c")
+    hit_rates = {
+        no_signal: ox.evaluate(model, train, test, k=1, no_signal=no_signal)["hit_rate"]
+        for no_signal in ("popular", "drop", "keep")
+    }
+    assert hit_rates == {"popular": 1, "drop": 0.5, "keep": 0.5}
+    assert ox.evaluate(model, train, test, k=1)["hit_rate"] == 1
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_no_metric_depends_on_the_names_of_the_items(seed):
+    """Many items are equally popular here, and many users new or without signal."""
+    rng = np.random.default_rng(seed)
+    weights = random_sparse((60, 60), 0.02, seed).toarray() * rng.uniform(1, 2, (60, 60))
+    train, test = (
+        random_sparse((80, 60), share, seed + n).toarray() for n, share in enumerate([0.02, 0.1])
+    )
+
+    def metrics(order):
+        data, held_out = (ox.Interactions(part[:, order]) for part in (train, test * (train == 0)))
+        model = model_with(weights[np.ix_(order, order)], data=data)
+        baseline = measure_popularity(model, held_out_for(model, data, held_out, 7), 7)
+        return [*ox.evaluate(model, data, held_out, k=7).values(), *baseline.values()]
+
+    assert metrics(rng.permutation(60)) == pytest.approx(metrics(np.arange(60)), rel=1e-12)
+
+
+def test_repeats_are_hits_when_seen_items_are_allowed():
+    metrics = ox.evaluate(alphabetical(), frame(u="a"), frame(u="ac"), k=2, allow_seen=True)
+    assert (metrics["recall"], metrics["mrr"]) == (0.5, 1)
+
+
+def test_scikit_learn_searches_a_matrix_and_points_to_tune_for_interactions():
+    X = shaped_like(300, 100, 6000)
+    search = GridSearchCV(ox.SLIM(), {"lambda_l2": [0.01, 100]}, cv=2).fit(X)
+    assert search.best_params_ == {"lambda_l2": 100}
+    model = ox.SLIM().fit(X[:200])
+    assert model.score(X[200:]) == ox.evaluate(model, *ox.split(X[200:]))["ndcg"]
+    for run in (search.fit, lambda data: cross_val_score(ox.SLIM(), data)):
+        with pytest.raises(ox.InvalidConfig, match="Use tune"):
+            run(ox.Interactions(X))

@@ -10,7 +10,7 @@ from sklearn.base import clone
 import oxicuda_py as ox
 from bench.datasets import shaped_like
 from oxicuda_py.evaluation import search
-from oxicuda_py.evaluation.metrics import METRICS
+from oxicuda_py.metrics.lists import METRICS
 
 PENALTIES = ["lambda_l1", "lambda_l2"]
 
@@ -221,3 +221,37 @@ def test_a_plot_that_cannot_be_made_says_why(result, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     with pytest.raises(ox.InvalidConfig, match=r"oxicuda_py\[plot\]"):
         result.plot()
+
+
+def dated_log():
+    users, items = DATA.matrix.nonzero()
+    days = np.random.default_rng(0).integers(100, size=len(users))
+    dates = np.datetime64("2024-01-01") + days
+    return pd.DataFrame({"user": users, "item": [f"i{item}" for item in items], "date": dates})
+
+
+@pytest.mark.parametrize("allow_seen", [False, True])
+@pytest.mark.parametrize("size", [{"at": "2024-03-15"}, {"validation_fraction": 0.1}])
+def test_validation_from_a_moment_with_or_without_repeats(allow_seen, size):
+    log = pd.concat([dated_log(), dated_log()[::9].assign(date=np.datetime64("2024-04-05"))])
+    cut = {name.replace("validation", "test"): value for name, value in size.items()}
+    train, test = ox.split(log, "time", keep_repeats=allow_seen, **cut)
+    judging = {"allow_seen": allow_seen, "no_signal": "drop"}
+    expected = ox.evaluate(ox.EASE(lambda_l2=50).fit(train), train, test, **judging)["ndcg"]
+    found = ox.tune(ox.EASE(), log, lambda_l2=50, validation="time", **size, **judging)
+    assert (found.best_score, found.fitted_on) == (expected, "train")
+
+
+def test_the_users_own_validation_data_is_fitted_on_only_if_asked():
+    log = dated_log()
+    is_late = (log["date"] > "2024-03-20") | (log["item"] == "i33") | (log["user"] == 7)
+    for include, fitted_on, rows in [
+        (False, "train", log[~is_late]),
+        (True, "train and validation", log),
+    ]:
+        options = {"validation": log[is_late], "include_validation": include}
+        found = ox.tune(ox.SLIM(), log[~is_late], lambda_l1=1, lambda_l2=50, **options)
+        expected = ox.SLIM(**found.best_params).fit(rows)
+        assert found.fitted_on == fitted_on and fitted_on in repr(found)
+        assert found.model.item_ids_.tolist() == expected.item_ids_.tolist()
+        assert (found.model.weights_ != expected.weights_).nnz == 0

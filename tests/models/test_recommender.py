@@ -51,8 +51,10 @@ def test_a_new_history_of_item_ids(model):
     assert recs.to_frame().to_dict("list") == {"rank": [1, 2], "item": ["e", "c"], "score": [5, 3]}
     assert recs.n_unknown_items == 1
     assert model.predict(items={"b": 1, "zz": 9, "a": 2}).tolist() == [0, 6, 5, 2, 5]
-    for nothing in ([], {}, ["zz"]):
+    for nothing in ([], {}):
         assert items_of(model.recommend(items=nothing, k=2, no_signal="popular")) == ["d", "e"]
+    with pytest.warns(ox.RecsysWarning, match="knows no item"):
+        assert items_of(model.recommend(items=["zz"], k=2, no_signal="popular")) == ["d", "e"]
 
 
 def test_ids_are_never_taken_for_positions():

@@ -1,6 +1,7 @@
 """Ridge2FoldCV as a scikit-learn estimator: its settings, its input and its errors."""
 
 import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -214,3 +215,16 @@ def test_predict_checks_its_input():
         fit().predict(X[:, :3])
     with pytest.raises(ox.InvalidData, match="NaN"):
         fit().predict(with_entry(X, np.nan))
+
+
+@pytest.mark.parametrize("size", [1e3, 1e8, 1e11, 1e13, 1e14, 1e16, 1e18])
+@pytest.mark.parametrize("alphas", [{}, {"alphas": [1e-6, 1e-3], "alpha_type": "relative"}])
+def test_small_features_beside_a_huge_one_are_fitted_or_the_column_is_named(size, alphas):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(200, 20))).add_prefix("price")
+    y = X.to_numpy() @ rng.normal(size=20)
+    X["when"] = size * (100 + rng.normal(size=200))
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        r2 = ox.Ridge2FoldCV(fit_intercept=True, random_state=0, **alphas).fit(X, y).score(X, y)
+    assert r2 > 0.99 or "Column 'when' of X" in str(caught[0].message)
+    assert not caught or size > 1e11 or alphas

@@ -4,16 +4,17 @@
 parses it. They and `parquet` hand columns of cells to `data.tables`.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from oxicuda_py.checks import whole_number
-from oxicuda_py.data.events import ValueRule
-from oxicuda_py.data.interactions import Interactions, events_of, from_events, from_matrix
+from oxicuda_py.data.interactions import Interactions, events_of, from_matrix, reading_of
 from oxicuda_py.data.pruning import drop_rare
 from oxicuda_py.data.reading.files import read_file
-from oxicuda_py.data.tables.frames import is_frame, read_frame
+from oxicuda_py.data.rule import ValueRule
+from oxicuda_py.data.tables.frames import as_frame, read_frame
 from oxicuda_py.data.tables.options import Options
 from oxicuda_py.data.tables.table import Parsed
 from oxicuda_py.errors import InvalidConfig, InvalidData
@@ -21,18 +22,28 @@ from oxicuda_py.errors import InvalidConfig, InvalidData
 __all__ = ["read_interactions"]
 
 
+class _Default(str):
+    """Tells an argument that was left out from the same text given."""
+
+
+_LAST_OR_MAX = _Default("last")
+
+
 def read_interactions(
     source: Any,
     *,
     binary: bool = False,
     threshold: float | None = None,
-    duplicates: str = "last",
+    duplicates: str = _LAST_OR_MAX,
     min_user_count: int = 0,
     min_item_count: int = 0,
     user_column: str | int | None = None,
     item_column: str | int | None = None,
     rating_column: str | int | bool | None = None,
     time_column: str | int | bool | None = None,
+    event_values: Mapping[Any, float] | None = None,
+    event_column: str | int | None = None,
+    skip_missing: bool = False,
     format: str = "auto",
     separator: str | None = None,
     header: bool | None = None,
@@ -49,7 +60,7 @@ def read_interactions(
 
     Parameters
     ----------
-    source : path, open file, DataFrame, Arrow table, matrix or Interactions
+    source : path, open file, table of pandas, Arrow or Polars, rows, matrix or Interactions
         A file is delimited text, one line per user, Parquet or SciPy's ``.npz``. Text may be
         compressed: ``.gz``, ``.bz2``, ``.xz``, ``.zst``, ``.lz4`` or ``.zip``.
     binary : bool, default False
@@ -57,11 +68,18 @@ def read_interactions(
     threshold : float, optional
         Keep only ratings of at least this. The other pairs still count as seen.
     duplicates : {"last", "first", "max", "sum", "mean"}, default "last"
-        The rating of a pair that repeats. Last and first go by time, and then by line.
+        The rating of a pair that repeats. Last and first go by time, and then by line. With
+        `event_values` the default is "max", so that a view does not undo a purchase.
     min_user_count, min_item_count : int, default 0
         Drop users and items with fewer entries, again and again until all have enough.
     user_column, item_column, rating_column, time_column : str or int, optional
         A column's name, or its position from 0. False means no ratings, or no times.
+    event_values : mapping, optional
+        The rating of each kind of event, such as ``{"view": 1, "purchase": 5}``, in any case.
+    event_column : str or int, optional
+        The column that holds those kinds.
+    skip_missing : bool, default False
+        Leave out the rows whose user or item is empty, NA, NULL or the like, and count them.
     format : {"auto", "table", "lists"}, default "auto"
         Whether a line of text is one interaction, or a user followed by all their items.
     separator : str, optional
@@ -88,10 +106,16 @@ def read_interactions(
     InvalidData
         If the data is malformed or ambiguous.
     """
-    rule = ValueRule(binary, threshold, duplicates)
+    if event_values is not None and duplicates is _LAST_OR_MAX:
+        duplicates = "max"
+    ignore_ratings = rating_column is False and event_values is None
+    kinds: Any = event_values
+    rule = ValueRule(binary, threshold, duplicates, ignore_ratings, kinds, event_column)
     min_user_count = whole_number("min_user_count", min_user_count, 0)
     min_item_count = whole_number("min_item_count", min_item_count, 0)
-    options = Options(
+    options = Options.under(
+        rule,
+        skip_missing=skip_missing,
         user_column=user_column,
         item_column=item_column,
         rating_column=rating_column,
@@ -104,9 +128,10 @@ def read_interactions(
         decimal=decimal,
         time_format=time_format,
         encoding=encoding,
-        needs_ratings=rule.needs_ratings,
     )
-    data = from_events(*_parse(source, options), rule)
+    data = _parse(source, options).under(rule)
+    if rule.event_values is not None and not _has_kinds(source, data):
+        raise InvalidConfig("event_values needs a table with a column for the kind of event.")
     if rule.threshold is not None:
         _check_threshold(data, rule)
     return drop_rare(data, min_user_count, min_item_count)
@@ -114,16 +139,22 @@ def read_interactions(
 
 def _parse(source: Any, options: Options) -> Parsed:
     """The events and ids of any source, before a rule is applied."""
-    if is_frame(source):
-        return read_frame(source, options)
+    if (frame := as_frame(source)) is not None:
+        return read_frame(frame, options)
     if isinstance(source, str) or hasattr(source, "__fspath__") or hasattr(source, "read"):
         return read_file(source, options)
     data = source if isinstance(source, Interactions) else from_matrix(source)
     return Parsed(events_of(data), data.user_ids, data.item_ids)
 
 
+def _has_kinds(source: Any, data: Interactions) -> bool:
+    if isinstance(source, Interactions):
+        return source.rule.event_values == data.rule.event_values
+    return any(column.startswith("event") for column in reading_of(data).columns)
+
+
 def _check_threshold(data: Interactions, rule: ValueRule) -> None:
-    ratings = events_of(data).merged(rule.duplicates).ratings
+    ratings = events_of(data).read_by(rule).merged(rule.duplicates).ratings
     if ratings is None:
         raise InvalidConfig(
             f"threshold={rule.threshold:g} needs ratings, and the data has none. "

@@ -11,7 +11,7 @@ import pyarrow.csv
 from oxicuda_py.data.reading.dialect import Block
 from oxicuda_py.data.reading.layout import TextLayout
 from oxicuda_py.data.reading.sources import Source
-from oxicuda_py.data.tables.columns import choose_columns
+from oxicuda_py.data.tables.columns import choose_columns, labels
 from oxicuda_py.data.tables.options import Options
 from oxicuda_py.data.tables.table import Parsed, Table, convert
 from oxicuda_py.errors import InvalidData
@@ -50,6 +50,7 @@ class _Parser:
         return Table(
             {role: cells[str(column)] for role, column in self.columns.items()},
             self._place_of,
+            labels(self.columns, names),
             dialect=self.dialect,
             starts_with_user=self.columns["user"] == 0,
             header={role: names[column] for role, column in self.columns.items()} if names else {},
@@ -113,7 +114,7 @@ class _Parser:
         if self.layout.names is None and line == self.layout.rows[0].line + 1:
             remedy = f"If it is a title, pass skip_rows={line}."
         if self.layout.names is None:
-            remedy += " If a line holds a user and then all their items, pass format='lists'."
+            remedy += self.layout.hint_of_lists
         return InvalidData(
             f"Line {line} has {width} field{'s' * (width != 1)}, not {self.width}: "
             f"{self.dialect.restore(record[:80])!r}. {remedy}"

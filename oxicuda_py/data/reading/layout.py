@@ -9,8 +9,15 @@ from typing import NamedTuple
 
 from oxicuda_py.data.reading.dialect import SPACES, Dialect
 from oxicuda_py.data.reading.sources import Source
-from oxicuda_py.data.tables.columns import is_number, kind_of, simplified, usual_columns
+from oxicuda_py.data.tables.columns import simplified, usual_columns
 from oxicuda_py.data.tables.frames import SAMPLE_LINES
+from oxicuda_py.data.tables.looks import (
+    hint_of_lists,
+    holds_values,
+    is_number,
+    kind_of,
+    surely_times,
+)
 from oxicuda_py.data.tables.options import ROLES, Options
 from oxicuda_py.errors import InvalidData, InvalidNumUsers
 
@@ -53,12 +60,23 @@ class TextLayout:
         whole = (row.cells for row in self.rows if len(row.cells) == width)
         return [list(column) for column in zip(*whole, strict=True)]
 
+    @property
+    def first_items(self) -> list[list[str]]:
+        """The columns after the user's, from rows of any length."""
+        places = range(1, _WIDEST_PLAIN_TABLE + 2)
+        return [[row.cells[n] for row in self.rows if any(row.cells[n : n + 1])] for n in places]
+
+    @property
+    def hint_of_lists(self) -> str:
+        names_values = any(usual_columns(self.names or [], role) for role in ("rating", "time"))
+        return "" if names_values else hint_of_lists(self.first_items)
+
 
 def find_layout(source: Source, options: Options) -> TextLayout:
     first_line, text = _first_lines(source, options)
     separators = SEPARATORS if options.separator is None else (options.separator,)
     dialects = [Dialect(separator, options.quoting) for separator in separators]
-    readings = {dialect: _split(first_line, text, dialect) for dialect in dialects}
+    readings = {dialect: split_rows(first_line, text, dialect) for dialect in dialects}
     layout = None
     if options.header is not False and options.format != "lists":
         layout = _below_usual_header(readings, options)
@@ -67,7 +85,20 @@ def find_layout(source: Source, options: Options) -> TextLayout:
         layout = _without_usual_header(dialect, readings[dialect], options)
     if not layout.rows:
         raise InvalidNumUsers("The data has no users: there are no rows below the header.")
+    if layout.is_lists:
+        _refuse_times_among_items(layout)
     return layout
+
+
+def _refuse_times_among_items(layout: TextLayout) -> None:
+    columns = [column for column in layout.first_items if column]
+    times = [column for column in columns if surely_times(column)]
+    are_long_ids = len(times) == len(columns) and all(is_number(column[0]) for column in times)
+    if times and not are_long_ids and (len(times[0]) > 2 or not is_number(times[0][0])):
+        raise InvalidData(
+            f"Its lines hold times such as {times[0][0][:40]!r}, so they are not lists of items. "
+            "Pass format='table' to find the lines that differ from the rest."
+        )
 
 
 def _first_lines(source: Source, options: Options) -> tuple[int, str]:
@@ -87,10 +118,15 @@ def _first_lines(source: Source, options: Options) -> tuple[int, str]:
         raise InvalidNumUsers("The data has no users: the file has no rows.")
     if re.match(r'\s*(\[\s*)?\{\s*"|%%MatrixMarket|<[?!]', "".join(lines[:3])[:100]):
         raise InvalidData("It holds JSON, markup or Matrix Market data. Convert it to CSV first.")
+    if re.match(r"\s*\d+:\s*\n(?!\s*\d+:)\s*\d", "".join(lines[:3])[:100]):
+        raise InvalidData(
+            f"Line {first + 1}, {lines[0].strip()[:40]!r}, seems to name the item of the lines "
+            "below it. Convert the file, so that each line has its user and its item."
+        )
     return first, "".join(lines)
 
 
-def _split(first_line: int, text: str, dialect: Dialect) -> list[Row]:
+def split_rows(first_line: int, text: str, dialect: Dialect) -> list[Row]:
     rows = (
         Row(first_line + line, [dialect.restore(cell).strip() for cell in cells])
         for line, cells in dialect.records(dialect.simplify(text))
@@ -111,7 +147,7 @@ def _below_usual_header(readings: dict[Dialect, list[Row]], options: Options) ->
             names = row.cells
             if dialect.separator == SPACES and names[0] in COMMENT_MARKS:
                 names = names[1:]
-            if _has_column(names, "user", options) and _has_column(names, "item", options):
+            if has_column(names, "user", options) and has_column(names, "item", options):
                 candidates.append((TextLayout(dialect, names, rows[index + 1 :]), rows[:index]))
     for layout, above in candidates:
         if fitted := _fit_header(layout):
@@ -124,7 +160,7 @@ def _below_usual_header(readings: dict[Dialect, list[Row]], options: Options) ->
     return None
 
 
-def _has_column(names: list[str], role: str, options: Options) -> bool:
+def has_column(names: list[str], role: str, options: Options) -> bool:
     choice = options.chosen.get(role)
     if isinstance(choice, str):
         return simplified(choice) in map(simplified, names)
@@ -150,8 +186,8 @@ def _header_mismatch(layout: TextLayout) -> InvalidData:
     row = next(row for row in layout.rows if len(row.cells) == layout.width)
     return InvalidData(
         f"The header has {len(layout.names or ())} fields, but line {row.line + 1} has "
-        f"{layout.width}. Name every column, and quote fields that hold the separator. "
-        "If a line holds a user and then all their items, pass format='lists'."
+        f"{layout.width}. Name every column, and quote fields that hold the separator."
+        + layout.hint_of_lists
     )
 
 
@@ -263,13 +299,13 @@ def _looks_like_lists(rows: list[Row]) -> bool:
     if not further:
         return False
     if max(widths) > _WIDEST_PLAIN_TABLE:
-        return kind_of(further) == kind_of(items) and not _holds_values(items, further)
+        return kind_of(further) == kind_of(items) and not holds_values(items, further)
     if any(map(is_number, further)) and len(widths) < 3:
         return False
     columns = (
         [row.filled[n] for row in rows if len(row.filled) > n] for n in range(2, max(widths))
     )
-    return not any(_holds_values(items, column) for column in columns)
+    return not any(holds_values(items, column) for column in columns)
 
 
 def _could_be_lists(layout: TextLayout) -> bool:
@@ -284,17 +320,7 @@ def _could_be_lists(layout: TextLayout) -> bool:
             for cell in items
         )
         return 2 * sum(map(bool, packed)) > len(items)
-    return not any(_holds_values(items, column) for column in further)
-
-
-def _holds_values(items: list[str], cells: list[str]) -> bool:
-    """Whether `cells` are ratings or times, and clearly not more of `items`."""
-    kind = kind_of(cells)
-    if kind == "text":
-        return False
-    has_fractions = any(re.search(r"\d[.,]\d", cell) for cell in cells)
-    is_repetitive = len(cells) >= len(items) / 2 and 4 * len(set(cells)) <= len(set(items))
-    return kind != kind_of(items) or has_fractions or is_repetitive
+    return not any(holds_values(items, column) for column in further)
 
 
 def _starts_with_header(rows: list[Row], dialect: Dialect, options: Options) -> bool:
@@ -316,7 +342,7 @@ def _starts_with_header(rows: list[Row], dialect: Dialect, options: Options) -> 
         return len(rest) >= 5 and lacks_digits[:2] == [True, True] and dialect.separator == SPACES
     words = [name for name in first if len(name) > 1]
     return (
-        any(usual_columns(words, role) for role in ROLES)
+        any(usual_columns(words, role) for role in ROLES[:4])
         or any(
             kind_of(column) in ("number", "time") and name
             for name, column in zip(first, columns, strict=False)

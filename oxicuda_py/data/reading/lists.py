@@ -5,6 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from oxicuda_py.data.events import Events
+from oxicuda_py.data.interactions import Reading
 from oxicuda_py.data.matrices import check_entry_count, check_shape
 from oxicuda_py.data.reading.dialect import SPACES, Block, Dialect
 from oxicuda_py.data.reading.layout import TextLayout
@@ -33,7 +34,9 @@ def read_lists(source: Source, layout: TextLayout, options: Options) -> Parsed:
     check_shape(*shape)
     check_entry_count(len(item_codes))
     events = Events.collect(np.repeat(user_codes, np.concatenate(counts)), item_codes, shape)
-    return Parsed(events, user_ids, item_ids)
+    user, item = user_ids[user_codes[0]], item_ids[item_codes[0]]
+    taken = f"user: each line's first field ({user[:40]!r})", f"items: the rest ({item[:40]!r})"
+    return Parsed(events, user_ids, item_ids, Reading(taken))
 
 
 def _items_are_spaced(layout: TextLayout) -> bool:

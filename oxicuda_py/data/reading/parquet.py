@@ -7,6 +7,7 @@ import pyarrow.dataset
 
 from oxicuda_py.data.matrices import check_entry_count
 from oxicuda_py.data.reading.sources import Source, require_room
+from oxicuda_py.data.tables.columns import labels
 from oxicuda_py.data.tables.frames import SAMPLE_LINES, choose_in_arrow, place_of_row
 from oxicuda_py.data.tables.options import Options
 from oxicuda_py.data.tables.table import Parsed, Table, convert
@@ -40,6 +41,10 @@ def read_parquet(source: Source, options: Options) -> Parsed:
                 "It is a folder, and not one of Parquet files alone. Name a file in it."
             ) from None
         raise InvalidData(f"It is not a whole Parquet file ({error}). Export it again.") from None
-    cells = Table({role: table[name] for role, name in names.items()}, place_of_row)
+    cells = Table(
+        {role: table[name] for role, name in names.items()},
+        place_of_row,
+        labels(columns, head.column_names),
+    )
     del table
     return convert(cells, options)

@@ -44,6 +44,8 @@ class Source:
 
     @classmethod
     def of(cls, source: Any) -> "Source":
+        if isinstance(source, Source):
+            return source
         if hasattr(source, "read"):
             name = getattr(source, "name", None)
             name = name if isinstance(name, str) else "the stream"
@@ -73,8 +75,9 @@ class Source:
         n_read = 0
         with self._open_text(encoding) as text:
             while block := text.read(BLOCK_CHARACTERS):
-                rest = text.readline(MAX_LINE_CHARACTERS)
-                if len(rest) == MAX_LINE_CHARACTERS:
+                rest = text.readline(MAX_LINE_CHARACTERS + 1)
+                begun = len(block) - 1 - block.rfind("\n")  # of the line that `rest` ends
+                if begun + len(rest.removesuffix("\n")) > MAX_LINE_CHARACTERS:
                     raise InvalidData(
                         f"A line is longer than the limit of {MAX_LINE_CHARACTERS:,} characters. "
                         "Write one interaction on each line."

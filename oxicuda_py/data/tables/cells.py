@@ -33,7 +33,15 @@ def as_arrow(column: Column) -> pa.ChunkedArray:
     if isinstance(column, pa.Array):
         column = pa.chunked_array([column])
     if pa.types.is_dictionary(column.type):
-        return column.cast(column.type.value_type)
+        # Arrow cannot pick from a dictionary of views, as Polars makes them.
+        plain = (
+            pa.large_string()
+            if column.type.value_type == pa.string_view()
+            else column.type.value_type
+        )
+        return pa.chunked_array(
+            [c.dictionary.cast(plain).take(c.indices) for c in column.chunks], plain
+        )
     return column.cast(pa.large_string()) if column.type == pa.string_view() else column
 
 

@@ -1,11 +1,20 @@
 """Which column holds the users, the items, the ratings and the times."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Sequence
-from statistics import median
 
-from oxicuda_py.data.tables.options import ROLES, Options
+from oxicuda_py.data.tables.looks import (
+    Cells,
+    hint_of_lists,
+    is_number,
+    kind_of,
+    may_be_days,
+    surely_times,
+    whole_parts,
+)
+from oxicuda_py.data.tables.options import Options
 from oxicuda_py.errors import InvalidData
 
 _USERS = "user|customer|visitor|member|reviewer|account|client|buyer|listener|reader|person|profile"
@@ -40,19 +49,13 @@ _USUAL_NAMES = {
         "(unix|event)?timestamp(ms|s|utc)?|ts|datetime|unix(review)?time|epoch",
         "(event|review|rating|order|invoice|purchase)?(time|date)|(created|rated)(at|on)?|tdat|t",
     ),
+    "event": (
+        "(event|action|interaction|behaviou?r|activity)(type|kind|name)",
+        "events?|action|interaction|behaviou?r|activity|kind|type",
+    ),
 }
-_NUMBER = re.compile(r"[-+−]?([\d.,]*\d\.?(e[-+]?\d+)?|nan|inf|infinity)", re.IGNORECASE)
-_DATE = re.compile(
-    r"\d{1,4}([-/.]) ?\d\d?\1 ?\d{1,4}(\D.*)?|\d{8}T\d{4}.*|"
-    r"(?=.*\d\d).{0,16}\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\b.{2,30}",
-    re.IGNORECASE,
-)
-# Below Unix times since 1970-05 and dates such as 20240131, and above any usual play count.
-_SMALLEST_TIME = 1e7
-SPREADSHEET_DAYS = (30_000, 60_000)  # 1982 to 2064
+_TOP_RATING = 10
 _COLUMNS_SHOWN = 12
-
-Cells = Sequence[str]
 
 
 def simplified(name: str) -> str:
@@ -70,28 +73,6 @@ def usual_columns(names: Cells, role: str) -> list[int]:
     return []
 
 
-def is_number(cell: str) -> bool:
-    return len(cell) < 64 and bool(_NUMBER.fullmatch(cell))
-
-
-def kind_of(cells: Cells) -> str:
-    """What most of a column's first cells are: "number", "time", "text" or "empty"."""
-    filled = [cell for cell in cells if cell]
-    if not filled:
-        return "empty"
-    if 2 * sum(bool(_DATE.fullmatch(cell[:64])) for cell in filled) > len(filled):
-        return "time"
-    if 2 * sum(map(is_number, filled)) < len(filled):
-        return "text"
-    return "time" if median(_whole_parts(filled) or [0]) >= _SMALLEST_TIME else "number"
-
-
-def _whole_parts(cells: Cells) -> list[float]:
-    pattern = r"\d{1,3}(,\d{3}){2,}|\d+(\.\d*)?([eE]\+?\d+)?"
-    matches = (re.match(pattern, cell[:64]) for cell in cells)
-    return [float(match[0].replace(",", "")) for match in matches if match]
-
-
 def choose_columns(
     names: Cells | None, sample: Sequence[Cells], options: Options
 ) -> dict[str, int]:
@@ -102,18 +83,27 @@ def choose_columns(
     columns = {
         role: _find_chosen(role, choice, names, len(sample), listing)
         for role, choice in options.chosen.items()
-        if choice is not False
+        if choice is not False and (role != "event" or _wants_kinds(choice, names, options))
     }
     if len(set(columns.values())) < len(columns):
         raise InvalidData(f"One column was chosen for two roles. {listing}")
-    open_roles = [role for role in ROLES if role not in options.chosen]
+    open_roles = options.open_roles
     if names is None:
         _assign_by_position(columns, open_roles, sample, options, listing)
     else:
         _assign_by_name(columns, open_roles, names, listing)
         if "rating" in open_roles and "rating" not in columns and options.needs_ratings:
             _refuse_possible_ratings(columns, names, sample)
+    if options.event_values is not None and options.needs_kinds and "event" not in columns:
+        raise InvalidData(
+            f"No column holds the kinds of event that event_values is for. {listing} "
+            "Choose it with event_column."
+        )
     return columns
+
+
+def _wants_kinds(choice: str | int, names: Cells | None, options: Options) -> bool:
+    return options.needs_kinds or simplified(str(choice)) in map(simplified, names or ())
 
 
 def _listing(names: Cells | None, sample: Sequence[Cells]) -> str:
@@ -185,26 +175,45 @@ def _assign_by_position(
             if not free:
                 raise InvalidData(f"There is no column for the {role}. {listing}")
             columns[role] = free.pop(0)
+            _refuse_times_as_ids(role, columns, sample, listing)
     kinds = {column: kind_of(sample[column]) for column in free}
     numbers, times, texts = (
         [column for column in free if kinds[column] == kind] for kind in ("number", "time", "text")
     )
     if "time" in roles and len(times) == 1:
         columns["time"] = times[0]
+    if "event" in roles and len(texts or numbers) == 1:
+        columns["event"] = (texts or numbers)[0]
     if "rating" not in roles:
         return
-    if len(numbers) == 1 and not texts and not _may_be_days(sample[numbers[0]]):
+    if len(numbers) == 1 and not texts and not may_be_days(sample[numbers[0]]):
         columns["rating"] = numbers[0]
     elif (numbers or texts) and (options.needs_ratings or not options.names_columns):
         raise InvalidData(
             f"It is unclear which column is the rating. {listing} Choose with rating_column and "
-            "time_column, or pass rating_column=False. If a line holds a user and then all their "
-            "items, pass format='lists'."
+            f"time_column, or pass rating_column=False.{hint_of_lists(sample[1:])}"
         )
 
 
-def _may_be_days(cells: Cells) -> bool:
-    """Whether these could be dates as a spreadsheet counts them, in days since 1900."""
-    numbers = _whole_parts(cells)
-    earliest, latest = SPREADSHEET_DAYS
-    return len(numbers) > 1 and earliest <= min(numbers) and max(numbers) <= latest
+def _refuse_times_as_ids(
+    role: str, columns: dict[str, int], sample: Sequence[Cells], listing: str
+) -> None:
+    column = columns[role]
+    cells, others = sample[column], [*sample[:column], *sample[column + 1 :]]
+    if not surely_times(cells):
+        return
+    if is_number(next(filter(None, cells))):
+        # Long ids look the same. They repeat, and have ratings or the real times beside them.
+        repeats = len(set(cells)) < 0.9 * len(cells)
+        is_rated = len(sample) == 3 and max(whole_parts(sample[2]) or [math.inf]) <= _TOP_RATING
+        if len(sample) < 3 or any(map(surely_times, others)) or (repeats and is_rated):
+            return
+    raise InvalidData(
+        f"Column {column} would be the {role}, but it holds times. {listing} Pass "
+        f"time_column={column}, or {role}_column={column} if they are ids."
+    )
+
+
+def labels(columns: dict[str, int], names: Cells | None) -> dict[str, str]:
+    """What to call each role's column."""
+    return {role: repr(names[n][:40]) if names else f"column {n}" for role, n in columns.items()}

@@ -3,11 +3,13 @@
 import io
 from dataclasses import dataclass
 from numbers import Integral
+from typing import Any
 
-from oxicuda_py.checks import one_of, whole_number
+from oxicuda_py.checks import flag, one_of, whole_number
+from oxicuda_py.data.rule import ValueRule
 from oxicuda_py.errors import InvalidConfig
 
-ROLES = ("user", "item", "rating", "time")
+ROLES = ("user", "item", "rating", "time", "event")
 FORMATS = ("auto", "table", "lists")
 DATE_ORDERS = ("dmy", "mdy", "ymd")
 
@@ -22,6 +24,9 @@ class Options:
     item_column: ColumnChoice = None
     rating_column: ColumnChoice = None
     time_column: ColumnChoice = None
+    event_column: ColumnChoice = None
+    event_values: dict[str, float] | None = None
+    skip_missing: bool = False
     format: str = "auto"
     separator: str | None = None
     header: bool | None = None
@@ -31,6 +36,7 @@ class Options:
     time_format: str | None = None
     encoding: str = "utf-8"
     needs_ratings: bool = True  # False where their values cannot change the matrix
+    needs_kinds: bool = True  # False where a table may lack the column for `event_values`
 
     def __post_init__(self) -> None:
         for role, choice in self.chosen.items():
@@ -38,6 +44,9 @@ class Options:
             is_flag = isinstance(choice, bool) and (choice or not may_be_absent)
             if is_flag or not isinstance(choice, str | Integral):
                 raise InvalidConfig(f"{role}_column must be a name or a position, not {choice!r}.")
+        flag("skip_missing", self.skip_missing)
+        if self.event_values is not None and self.rating_column not in (None, False):
+            raise InvalidConfig("event_values gives the ratings, so leave out rating_column.")
         one_of("format", self.format, FORMATS)
         whole_number("skip_rows", self.skip_rows, 0)
         if self.format == "lists" and self.names_columns:
@@ -63,6 +72,21 @@ class Options:
             raise InvalidConfig(
                 f"encoding={self.encoding!r} is unknown. Usual ones are utf-8, cp1252 and utf-16."
             ) from None
+
+    @classmethod
+    def under(cls, rule: ValueRule, **layout: Any) -> "Options":
+        """For a table whose values the rule will read."""
+        if rule.ignore_ratings:
+            layout["rating_column"] = False
+        ruled = {"event_column": rule.event_column, "event_values": rule.event_values}
+        arguments: dict[str, Any] = {**ruled, "needs_ratings": rule.needs_ratings, **layout}
+        return cls(**arguments)
+
+    @property
+    def open_roles(self) -> list[str]:
+        """Those whose columns are still to be found. Kinds of event take the ratings' place."""
+        unused = "event" if self.event_values is None else "rating"
+        return [role for role in ROLES if role not in self.chosen and role != unused]
 
     @property
     def chosen(self) -> dict[str, str | int | bool]:

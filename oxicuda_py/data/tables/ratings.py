@@ -1,18 +1,22 @@
-"""Ratings, as people write numbers."""
+"""Ratings, as people write numbers, or from kinds of event."""
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from oxicuda_py.data.rule import kind_name
 from oxicuda_py.data.tables.cells import BadCell, factorize, is_text, matches, shown
 from oxicuda_py.errors import InvalidData
 from oxicuda_py.sparse.rows import Doubles, Floats
 
 _REMEDY = "Mend or remove the row, choose another rating_column, or pass rating_column=False."
+_EMPTY = r"(?i)\s*(|na|n/a|#n/a|<na>|null|none|\\n)\s*"
 _WORDS = {"true": "1", "false": "0", "−": "-"}
 
 
-def parse_ratings(column: pa.ChunkedArray, decimal: str | None, separator: str | None) -> Floats:
+def parse_ratings(
+    column: pa.ChunkedArray, decimal: str | None, separator: str | None, may_be_empty: bool
+) -> Floats:
     if is_text(column):
         codes, distinct = factorize(column)
         try:
@@ -25,11 +29,28 @@ def parse_ratings(column: pa.ChunkedArray, decimal: str | None, separator: str |
         except pa.ArrowException:
             raise InvalidData(f"The ratings are {column.type}, not numbers. {_REMEDY}") from None
     finite = np.isfinite(ratings)
+    if may_be_empty and not finite.all():
+        finite |= column.is_null(nan_is_null=True).to_numpy()
+        if is_text(column):
+            finite |= matches(column, _EMPTY)
     if not finite.all():
         row = finite.argmin()
         complaint = f"the rating is {shown(column, row)}, and must be a finite float32 number."
         raise BadCell(row, f"{complaint} {_REMEDY}")
     return ratings
+
+
+def ratings_of_kinds(column: pa.ChunkedArray, values: dict[str, float]) -> Floats:
+    codes, distinct = factorize(column)
+    kinds = [kind_name(kind) for kind in distinct.to_pylist()]
+    if unknown := [code for code, kind in enumerate(kinds) if kind not in values]:
+        raise BadCell(
+            (codes == unknown[0]).argmax(),
+            f"the kind of event is {shown(distinct, unknown[0])}, and event_values has only "
+            f"{', '.join(map(repr, list(values)[:12]))}. Give it a value: 0 if it should not "
+            "count.",
+        )
+    return np.array([values[kind] for kind in kinds], np.float32)[codes]
 
 
 def _as_float32(numbers: Doubles) -> Floats:

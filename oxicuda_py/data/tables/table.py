@@ -1,6 +1,5 @@
 """From columns of cells to events and ids."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
@@ -11,18 +10,30 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from oxicuda_py.data.events import Events, Mask
-from oxicuda_py.data.ids import Ids, as_ids
+from oxicuda_py.data.ids import Ids, as_ids, listed
+from oxicuda_py.data.interactions import Interactions, Reading, from_events
 from oxicuda_py.data.matrices import check_entry_count, check_shape
-from oxicuda_py.data.tables.cells import BadCell, Column, as_arrow, factorize, is_text, matches
-from oxicuda_py.data.tables.options import Options
-from oxicuda_py.data.tables.ratings import parse_ratings
+from oxicuda_py.data.rule import ValueRule
+from oxicuda_py.data.tables.cells import (
+    BadCell,
+    Column,
+    as_arrow,
+    factorize,
+    is_text,
+    matches,
+    shown,
+)
+from oxicuda_py.data.tables.options import ROLES, Options
+from oxicuda_py.data.tables.ratings import parse_ratings, ratings_of_kinds
 from oxicuda_py.data.tables.times import parse_times
-from oxicuda_py.errors import InvalidData, RecsysWarning
+from oxicuda_py.errors import InvalidData, warn
 from oxicuda_py.host.threads import as_finished
 from oxicuda_py.sparse.rows import Indices
 
 # A file that was joined from several has a byte-order mark at the start of each part.
 _PADDING = " \t\n\r\u00a0\u3000\ufeff"
+_MISSING = r"(?i)na|n/a|#n/a|<na>|nan|null|\(null\)|nil|none|undefined|\\n"
+_MANY_ROWS = 3
 
 
 class Spelling(Protocol):
@@ -42,6 +53,10 @@ class Parsed(NamedTuple):
     events: Events
     user_ids: Ids
     item_ids: Ids
+    reading: Reading | None = None
+
+    def under(self, rule: ValueRule) -> Interactions:
+        return from_events(self.events, self.user_ids, self.item_ids, rule, self.reading)
 
 
 class Encoded(NamedTuple):
@@ -53,6 +68,7 @@ class Encoded(NamedTuple):
 class Table:
     columns: dict[str, Column]  # by role
     place_of: Callable[[int], str]  # where a row is, for a message
+    labels: dict[str, str]  # by role, what to call its column
     dialect: Spelling | None = None  # of the text that it came from, if any
     header: dict[str, str] = field(default_factory=dict)
     starts_with_user: bool = False  # so that a comment's mark would be in that column
@@ -69,30 +85,43 @@ def convert(table: Table, options: Options) -> Parsed:
     users, items = encoded.pop("user"), encoded.pop("item")
     values = {role: as_arrow(table.columns.pop(role)) for role in list(table.columns)}
     is_data = ~_rows_without_data(users, items, values, table)
+    n_skipped = 0
+    if options.skip_missing:
+        lacks_id = is_data & (_rows_missing(users) | _rows_missing(items))
+        is_data, n_skipped = is_data & ~lacks_id, int(lacks_id.sum())
     if not is_data.all():
         users, items = _select(users, is_data), _select(items, is_data)
         values = {role: column.filter(is_data) for role, column in values.items()}
     check_shape(min(len(users.codes), 1), 1)
+    samples = {role: shown(column, 0) for role in ROLES if (column := values.get(role)) is not None}
     ratings = times = None
     try:
         _require_ids(users, "user")
         _require_ids(items, "item")
         if "rating" in values:
             separator = table.dialect.separator if table.dialect else None
-            ratings = parse_ratings(values.pop("rating"), options.decimal, separator)
+            ratings = parse_ratings(
+                values.pop("rating"), options.decimal, separator, not options.needs_ratings
+            )
+        if "event" in values:
+            ratings = ratings_of_kinds(values.pop("event"), options.event_values or {})
         if "time" in values:
             times = parse_times(values.pop("time"), options.time_format)
+            samples["time"] += f", which is {times[0].astype('datetime64[s]')} UTC"
     except BadCell as fault:
         place = table.place_of(int(np.flatnonzero(is_data)[fault.row]))
         raise InvalidData(f"{place}: {fault}") from None
     pa.default_memory_pool().release_unused()
     shape = len(users.ids), len(items.ids)
     check_shape(*shape)
-    if table.dialect:
-        _warn_of_respelled_ids(users.ids, "user")
-        _warn_of_respelled_ids(items.ids, "item")
+    for role, (codes, ids) in (("item", items), ("user", users)):
+        samples = {role: repr(str(ids[codes[0]])[:60])} | samples
+        _warn_of_missing_id(Encoded(codes, ids), role)
+        if table.dialect:
+            _warn_of_respelled_ids(ids, role)
+    taken = tuple(f"{role}: {table.labels[role]} ({sample})" for role, sample in samples.items())
     events = Events.collect(users.codes, items.codes, shape, ratings, times)
-    return Parsed(events, users.ids, items.ids)
+    return Parsed(events, users.ids, items.ids, Reading(taken, n_skipped))
 
 
 def encode_ids(column: Column, role: str, dialect: Spelling | None) -> Encoded:
@@ -170,16 +199,40 @@ def _select(encoded: Encoded, rows: Mask) -> Encoded:
     in_use = np.bincount(codes + 1, minlength=len(encoded.ids) + 1)[1:] > 0
     if in_use.all():
         return Encoded(codes, encoded.ids)
-    ids = pa.array(encoded.ids[in_use], pa.large_string())
-    order = _natural_order(ids).to_numpy()  # a header's name had made all the ids sort as text
+    order = np.arange(in_use.sum())
+    if encoded.ids.dtype == object:  # a header's name had made all the ids sort as text
+        order = _natural_order(pa.array(encoded.ids[in_use], pa.large_string())).to_numpy()
     positions = np.full(len(in_use) + 1, -1, np.int32)
     positions[np.flatnonzero(in_use)[order]] = np.arange(len(order))
     return Encoded(positions[codes], encoded.ids[in_use][order])
 
 
+def _spell_missing(ids: Ids) -> Mask:
+    if ids.dtype != object:
+        return np.zeros(len(ids), bool)
+    return matches(pa.array(ids, pa.large_string()), _MISSING)
+
+
+def _rows_missing(encoded: Encoded) -> Mask:
+    return np.append(_spell_missing(encoded.ids), True)[encoded.codes]
+
+
+def _warn_of_missing_id(encoded: Encoded, role: str) -> None:
+    """Among names, NA may be one. Among numbers and codes it is not."""
+    is_missing = _spell_missing(encoded.ids)
+    if not is_missing.any() or (n_rows := int(is_missing[encoded.codes].sum())) < _MANY_ROWS:
+        return
+    others = pa.array(encoded.ids[~is_missing], pa.large_string())
+    if len(others) and matches(others, r".*\d.*").mean() > 0.9:
+        warn(
+            f"The {role} of {n_rows:,} rows is {listed(encoded.ids[is_missing])}. If that means "
+            f"unknown, they are wrongly joined into one {role}: pass skip_missing=True."
+        )
+
+
 def _require_ids(encoded: Encoded, role: str) -> None:
     if encoded.codes.min() < 0:
-        complaint = f"the {role} is missing. Fill it in, or remove the row."
+        complaint = f"the {role} is missing. Fill it in, or pass skip_missing=True."
         raise BadCell(encoded.codes.argmin(), complaint)
 
 
@@ -198,6 +251,4 @@ def _warn_of_respelled_ids(ids: Ids, role: str) -> None:
         )
     else:
         return
-    warnings.warn(
-        f"The {role} id {doubt}. Export that column as text.", RecsysWarning, stacklevel=2
-    )
+    warn(f"The {role} id {doubt}. Export that column as text.")

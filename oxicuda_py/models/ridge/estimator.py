@@ -20,6 +20,7 @@ from oxicuda_py.models.ridge.inputs import (
     checked_splits,
     dense_on_host,
     reported_as,
+    warn_of_lost_features,
 )
 from oxicuda_py.models.ridge.refit import refit
 from oxicuda_py.models.ridge.samples import Samples
@@ -51,8 +52,8 @@ class _LinearModel(RegressorMixin, MultiOutputMixin, BaseEstimator):
 class Ridge2FoldCV(_LinearModel):
     """Ridge regression that chooses its regulariser by two-fold cross-validation.
 
-    Each fold is factorised once, whatever the number of alphas and targets. It is a drop-in for
-    ``skmatter.linear_model.Ridge2FoldCV``, and computes in float64 on every backend.
+    Each fold is factorised once, whatever the number of alphas and targets. It takes the arguments
+    of ``skmatter.linear_model.Ridge2FoldCV``, and computes in float64 on every backend.
 
     Parameters
     ----------
@@ -169,6 +170,9 @@ class Ridge2FoldCV(_LinearModel):
             raise InvalidData("The coefficients overflow float64. Rescale X or y.")
 
         validate_data(self, X if hasattr(X, "columns") else x, skip_check_array=True)
+        names = getattr(self, "feature_names_in_", None)
+        penalty = Penalty(method, unit * alphas)
+        warn_of_lost_features(x, names, centred, penalty, alpha_type == "relative")
         self.n_samples_in_ = len(x)
         self.cv_values_ = scores
         self.alpha_ = float(alphas[best])

@@ -9,9 +9,12 @@ import scipy.sparse as sp
 from sklearn.model_selection import KFold, check_cv
 
 from oxicuda_py.data.matrices import on_host
-from oxicuda_py.errors import InvalidConfig, InvalidData, InvalidLambda, RecsysError
+from oxicuda_py.errors import InvalidConfig, InvalidData, InvalidLambda, RecsysError, warn
 from oxicuda_py.models.ridge.search import Folds
+from oxicuda_py.models.ridge.spectrum import EPSILON, Penalty
 from oxicuda_py.sparse.rows import Doubles
+
+_ROUNDING_MARGIN, _NEGLIGIBLE, _DWARFED = 10, 0.03, 1e6
 
 
 @contextmanager
@@ -98,3 +101,29 @@ def _checked_rows(rows: Any, n_rows: int) -> np.ndarray:
             "cv must give pairs (train, test) of flat, non-empty lists of row numbers."
         )
     return checked
+
+
+def warn_of_lost_features(
+    x: Doubles, names: Any, centred: bool, penalty: Penalty, relative: bool
+) -> None:
+    """Columns far smaller than the largest drown in its rounding, or in alphas relative to it."""
+    highest, lowest = x.max(axis=0), x.min(axis=0)
+    sizes = highest / 2 - lowest / 2 if centred else np.maximum(highest, -lowest)
+    largest = int(sizes.argmax())
+    n_rows, n_features = x.shape
+    rounding = EPSILON * (8 * min(x.shape) ** 0.5 + max(x.shape) * (n_rows < 2 * n_features))
+    # A feature below the least alpha is left out on purpose, unless the large one set that alpha.
+    least = float(penalty.alphas.min())
+    shrunk = (least if penalty.method == "cutoff" else least**0.5) / n_rows**0.5
+    is_lost = (sizes > _NEGLIGIBLE * shrunk) & (
+        sizes < _ROUNDING_MARGIN * rounding * sizes[largest]
+    )
+    if relative:
+        is_lost |= (sizes > 0) & (sizes < shrunk) & (np.median(sizes) < sizes[largest] / _DWARFED)
+    if is_lost.any():
+        name = repr(str(names[largest])) if names is not None else largest
+        warn(
+            f"Column {name} of X is {sizes[largest] / sizes[is_lost].max():.0e} times the size of "
+            f"{is_lost.sum():,} others, which the fit loses beside it. Scale it, as "
+            "StandardScaler does."
+        )

@@ -26,6 +26,7 @@ from oxicuda_py.backends.cpu.simd import (
 from oxicuda_py.host.jit import entry_point, inlined, routine
 from oxicuda_py.host.threads import ScratchPool
 from oxicuda_py.sparse.access import find_entry, index_at, row_length, span
+from oxicuda_py.sparse.products import LOOKUP_COST
 from oxicuda_py.sparse.pruning import keep_largest
 from oxicuda_py.sparse.rearrange import take_rows
 from oxicuda_py.sparse.rows import Floats, Indices, Offsets, Rows, offsets_of
@@ -33,8 +34,6 @@ from oxicuda_py.sparse.rows import Floats, Indices, Offsets, Rows, offsets_of
 # Rows of W longer than LONG_ROW are first read by their STRONG_ENTRIES largest weights alone.
 LONG_ROW = 1024
 STRONG_ENTRIES = 128
-# Finding one weight in a row by bisection, in weights read in order.
-LOOKUP_COST = 24
 # Covers the rounding of float32 sums, per term, in the comparison with a bound.
 ROUNDING = 2.0**-22
 HIDDEN = -np.inf

@@ -1,0 +1,1 @@
+"""How well ranked lists, from any source, predict held-out interactions."""
