@@ -27,17 +27,17 @@ def n_threads(request):
 def record(request, n_threads):
     """Add a row to a section of the results. A section that is run replaces its old rows."""
     path = request.config.getoption("--results")
-    machine = {"processor": _processor(), "threads": n_threads}
-    results = json.loads(path.read_text()) if path.exists() else {}
-    if results.get("machine") != machine:
-        results = {"machine": machine}
-    results["versions"] = {"python": platform.python_version(), **dict(_versions())}
+    versions = {"python": platform.python_version(), **dict(_versions())}
+    machine = f"{_processor()}, {n_threads} threads. " + ", ".join(map(" ".join, versions.items()))
+    results = json.loads(path.read_text()) if path.exists() else {"machines": []}
     fresh = set()
 
     def add(section, row):
         if section not in fresh:
             fresh.add(section)
             results[section] = []
+            others = [each for each in results["machines"] if each["section"] != section]
+            results["machines"] = [*others, {"section": section, "machine": machine}]
         results[section].append(row)
         path.parent.mkdir(exist_ok=True)
         path.write_text(_a_row_a_line(results))

@@ -12,8 +12,9 @@ struct Batch {
   bool restricted;      // to the items in `allowed`
 
   int n_items;
-  const float* norms;  // the diagonal of G
-  bool nonnegative;    // then only an item whose entry of G exceeds l1 can have a weight
+  const float* norms;         // the diagonal of G
+  const float* ridge_scales;  // per item, what l2 is multiplied by
+  bool nonnegative;           // then only an item whose entry of G exceeds l1 can have a weight
 
   double l1, l2;
   float aim, accept;  // steps, as shares of max(1, max w): to descend to, and to stop below
@@ -28,7 +29,10 @@ struct Batch {
   Offset* out_updates;
   float* out_max_step;
 
-  __device__ float curvature(int item) const { return __ldg(norms + item) + float(l2); }
+  __device__ double ridge(int item) const { return l2 * __ldg(ridge_scales + item); }
+  __device__ float curvature(int item) const {
+    return __ldg(norms + item) + float(l2) * __ldg(ridge_scales + item);
+  }
 };
 
 // The arrays are the block's own scratch, with an element per candidate.
@@ -48,14 +52,16 @@ struct Column {
 #define BATCH_PARAMETERS                                                                         \
   const int *columns, const int *tasks, int n_tasks, int *queue, ROWS_PARAMETERS(start),         \
       ROWS_PARAMETERS(allowed), int restricted, int n_items, const float *norms,                 \
+      const float *ridge_scales,                                                                 \
       int nonnegative, double l1, double l2, float aim, float accept, Offset max_updates,        \
       int working_set, int newcomers, unsigned long long *n_written, int *out_items,             \
       float *out_weights, Offset *out_first, int *out_count, Offset *out_updates,                \
       float *out_max_step
 #define BATCH                                                                                    \
   (Batch{columns, tasks, n_tasks, queue, ROWS(start), ROWS(allowed), restricted != 0, n_items,   \
-         norms, nonnegative != 0, l1, l2, aim, accept, max_updates, working_set, newcomers,      \
-         n_written, out_items, out_weights, out_first, out_count, out_updates, out_max_step})
+         norms, ridge_scales, nonnegative != 0, l1, l2, aim, accept, max_updates, working_set,   \
+         newcomers, n_written, out_items, out_weights, out_first, out_count, out_updates,        \
+         out_max_step})
 
 #define COLUMN_PARAMETERS \
   int capacity, int *items, float *weights, float *steps, float *travel, int *list

@@ -134,7 +134,7 @@ struct Residual {
         sum += entry * column.weights[place];
       });
     }
-    const double slope = own.targets[c] - batch.l2 * column.weights[c] - warp_sum(sum);
+    const double slope = own.targets[c] - batch.ridge(item) * column.weights[c] - warp_sum(sum);
     return float(slope) / batch.curvature(item);
   }
 

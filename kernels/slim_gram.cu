@@ -65,7 +65,8 @@ struct DenseGram {
       for (int k = 0; k < kCandidatesPerThread; ++k) {
         const int c = candidate(k);
         if (c >= column.count) continue;
-        column.steps[c] = float(sums[k] - batch.l2 * column.weights[c]) / batch.curvature(items[k]);
+        const double slope = sums[k] - batch.ridge(items[k]) * column.weights[c];
+        column.steps[c] = float(slope) / batch.curvature(items[k]);
       }
     }
   }

@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Collection
+from datetime import timedelta
 from numbers import Integral, Real
 from typing import Any
 
@@ -11,7 +12,13 @@ from oxicuda_py.errors import InvalidConfig, InvalidLambda
 # Penalties are added to float32 sums, and λ₂ is inverted there.
 PENALTY_RANGE = (1e-30, 1e30)
 MAX_THREADS = 4096
+_PERIOD = re.compile(r"([\d]*\.?\d+(?:e-?\d+)?)\s*(min(?:ute)?s?|h|hours?|d|days?|w|weeks?)?", re.I)
+_DAYS_IN = {"m": 1 / 1440, "h": 1 / 24, "d": 1, "w": 7}
 _SIZE = re.compile(r"(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE)
+
+
+class DefaultText(str):
+    """Tells an argument that was left out from the same text given."""
 
 
 def whole_number(name: str, value: Any, minimum: int = 1) -> int:
@@ -84,3 +91,27 @@ def flag(name: str, value: Any) -> bool:
     if not (isinstance(value, bool) or is_numpy_bool):
         raise InvalidConfig(f"{name} must be True or False, not {value!r}.")
     return bool(value)
+
+
+def number_within(name: str, value: Any, low: float, high: float) -> float:
+    if not is_finite_number(value) or not low <= value <= high:
+        raise InvalidConfig(f"{name} must be a number from {low:g} to {high:g}, not {value!r}.")
+    return float(value)
+
+
+def days(name: str, value: Any) -> float | None:
+    """From None, a number of days, a timedelta, or text such as "36h", "3 days" or "none"."""
+    count = value
+    if isinstance(value, timedelta):
+        count = value / timedelta(days=1)
+    elif getattr(getattr(value, "dtype", None), "kind", None) == "m":
+        count = value.astype("timedelta64[s]").astype(float) / 86_400
+    elif isinstance(value, str) and (match := _PERIOD.fullmatch(value.strip())):
+        count = float(match[1]) * _DAYS_IN[(match[2] or "d")[0].lower()]
+    if value is None or (isinstance(value, str) and value.lower() == "none"):
+        return None
+    if not is_finite_number(count) or count < 1e-6:
+        raise InvalidConfig(
+            f"{name} must be a number of days above 0, or a period such as '36h', not {value!r}."
+        )
+    return float(count)

@@ -7,6 +7,7 @@ value that older files get. This module loads no numerical library, since `--hel
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
+from datetime import timedelta
 from enum import Enum, auto
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -36,6 +37,12 @@ class Declaration(NamedTuple):
     choices: tuple[str, ...] = ()
     # The values that `tune` searches. Empty if it derives them from the data, and None for none.
     search: tuple[float, ...] | None = None
+    is_penalty: bool = False  # searched even if the model has it set
+    needs_times: bool = False  # searched only where the validation data lies in the future
+
+
+class _Neutral(float):
+    """A default, which `tune` can tell from the same number when the user has set it."""
 
 
 def declare(default: Any, *declaration: Any, **details: Any) -> Any:
@@ -46,10 +53,15 @@ def _choice(choices: tuple[str, ...], stage: Stage, help: str) -> Any:
     return declare(choices[0], partial(checks.one_of, choices=choices), stage, help, None, choices)
 
 
+def _neutral_zero(low: float, high: float, stage: Stage, help: str, **details: Any) -> Any:
+    check = partial(checks.number_within, low=low, high=high)
+    return declare(_Neutral(0), check, stage, help, **details)
+
+
 def _lambda_l2(default: float) -> Any:
     check = partial(checks.penalty, may_be_zero=False)
     help = "λ₂. Default: 1 for SLIM, 500 for EASE."
-    return declare(default, check, Stage.WEIGHTS, help, "--l2", search=())
+    return declare(default, check, Stage.WEIGHTS, help, "--l2", search=(), is_penalty=True)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -67,9 +79,56 @@ class MachineParameters:
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class SharedParameters(MachineParameters):
+class ScoringParameters(MachineParameters):
+    """They act on a fitted model, so `set_params` changes them with no new fit."""
+
+    rarity_shift: float = _neutral_zero(
+        -1,
+        1,
+        Stage.SCORES,
+        "Above 0 favours rare items, and below 0 popular ones.",
+        search=tuple(step / 20 for step in range(-10, 11)),
+    )
+    half_life: float | str | timedelta | None = declare(
+        None,
+        checks.days,
+        Stage.SCORES,
+        "Lift what is trending: an event counts half after this many days, or such as 36h.",
+        search=(),
+        needs_times=True,
+    )
+    popularity_blend: float = _neutral_zero(
+        0,
+        1e30,
+        Stage.SCORES,
+        "Add this times an item's share of the recent events to its score.",
+        search=(),
+        needs_times=True,
+    )
+    fill_popular: bool = declare(
+        False, checks.flag, Stage.SCORES, "Rank the items that score 0 by their popularity."
+    )
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class SharedParameters(ScoringParameters):
+    user_normalization: float = _neutral_zero(
+        0, 2, Stage.PROBLEM, "β: makes heavy users count less.", search=(0, 0.25, 0.5, 0.75, 1)
+    )
+    item_normalization: float = _neutral_zero(
+        0, 2, Stage.PROBLEM, "γ: penalises popular items more.", search=(0, 0.25, 0.5, 0.75, 1)
+    )
+    row_top_k: int | None = declare(
+        None,
+        checks.optional_whole_number,
+        Stage.WEIGHTS,
+        "Keep each history item's strongest weights. 100 makes a small model and loses little.",
+    )
     top_k: int | None = declare(
-        None, checks.optional_whole_number, Stage.WEIGHTS, "Keep only each item's largest weights."
+        None,
+        checks.optional_whole_number,
+        Stage.WEIGHTS,
+        "Keep the largest weights into each item. It loses more than --row-top-k.",
     )
 
 
@@ -82,6 +141,7 @@ class SlimParameters(SharedParameters):
         "λ₁, for SLIM. Default: 0.01.",
         "--l1",
         search=(),
+        is_penalty=True,
     )
     lambda_l2: float = _lambda_l2(1.0)
     max_iter: int = declare(
@@ -111,6 +171,12 @@ def declarations(group: Any) -> dict[str, Declaration]:
 
 def defaults(group: Any) -> dict[str, Any]:
     return {each.name: each.default for each in fields(group) if each.metadata}
+
+
+def is_set(group: Any, name: str) -> bool:
+    """Whether the user chose the value, as far as that can be told."""
+    value, default = getattr(group, name), defaults(group)[name]
+    return not isinstance(value, _Neutral) if isinstance(default, _Neutral) else value != default
 
 
 def values_at(group: Any, *stages: Stage) -> dict[str, Any]:

@@ -64,7 +64,7 @@ class Algebra(Protocol):
         """The same for an x that begins and ends with a square upper triangle, which is cheaper."""
 
 
-def add_to_diagonal(algebra: Algebra, matrix: Array, value: float) -> None:
+def add_to_diagonal(algebra: Algebra, matrix: Array, value: float | Array) -> None:
     diagonal = algebra.xp.arange(len(matrix))
     matrix[diagonal, diagonal] += value
 

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from oxicuda_py.errors import InvalidData
+from oxicuda_py.checks import PENALTY_RANGE
+from oxicuda_py.errors import InvalidData, InvalidLambda
 from oxicuda_py.host.jit import entry_point
 from oxicuda_py.sparse.access import index_at, row_length, span
 from oxicuda_py.sparse.rows import Doubles, Floats, Offsets, Rows
@@ -15,14 +16,19 @@ LARGEST_GRAM_ENTRY = 1e30
 
 
 class Problem(NamedTuple):
-    """X by rows and by columns, both with ascending indices and no stored zeros."""
+    """X by rows and by columns, both with ascending indices and no stored zeros.
+
+    A user who counts c times has values multiplied by √c, so that G = XᵀCX.
+    """
 
     by_user: Rows
     by_item: Rows
     norms: Doubles  # the diagonal of G = XᵀX
     reach: Offsets  # per item, the entries of all its users: the work of one row of G
     candidate_bounds: Offsets  # per column, the most weights that it can have
+    ridge_scales: Doubles  # per item, what λ₂ is multiplied by for the weights in its row of W
     binary: bool  # every stored value is 1
+    flat: bool  # it was so before the users were weighted, so a user's values are all alike
     nonnegative: bool  # so an item can weigh on another only where G exceeds λ₁
 
     @classmethod
@@ -42,7 +48,38 @@ class Problem(NamedTuple):
             )
         nonnegative, others = bool(smallest >= 0), np.full(len(norms), len(norms) - 1, np.int64)
         bounds = np.minimum(reach - by_item.lengths, others) if nonnegative else others
-        return cls(by_user, by_item, norms, reach, bounds, binary, nonnegative)
+        return cls(
+            by_user, by_item, norms, reach, bounds, np.ones(len(norms)), binary, binary, nonnegative
+        )
+
+    def normalized(self, beta: float, gamma: float) -> "Problem":
+        """With users weighted as entries^−β, and λ₂ growing with an item's entries^γ."""
+        problem = self
+        if beta and self.n_entries:
+            entries = self.by_user.lengths
+            weights = np.maximum(entries, 1) ** -beta
+            roots = np.sqrt(weights * (self.n_entries / (weights * entries).sum())).astype(
+                np.float32
+            )
+            with np.errstate(over="ignore"):
+                by_user = self.by_user._replace(values=self.by_user.values * roots.repeat(entries))
+                by_item = self.by_item._replace(
+                    values=self.by_item.values * roots[self.by_item.indices]
+                )
+            problem = Problem.of_rows(by_user, by_item)._replace(flat=self.binary)
+        if gamma and self.n_entries:
+            logs = np.log(np.maximum(self.by_item.lengths, 1))
+            typical = (logs * self.by_item.lengths).sum() / self.n_entries
+            problem = problem._replace(ridge_scales=np.exp(gamma * (logs - typical)))
+        return problem
+
+    def require_penalty_in_range(self, lambda_l2: float) -> None:
+        smallest, largest = lambda_l2 * self.ridge_scales.min(), lambda_l2 * self.ridge_scales.max()
+        if not PENALTY_RANGE[0] <= smallest <= largest <= PENALTY_RANGE[1]:
+            raise InvalidLambda(
+                f"With item_normalization, lambda_l2={lambda_l2:g} gives penalties from "
+                f"{smallest:.1g} to {largest:.1g}, which float32 cannot hold. Choose a milder one."
+            )
 
     @property
     def n_users(self) -> int:

@@ -32,7 +32,7 @@ Loops = TypeVar("Loops")
 
 class Settings(NamedTuple):
     lambda_l1: float
-    lambda_l2: float
+    lambda_l2: float  # for each item, times its `Problem.ridge_scales`
     tol: float
     max_updates: int  # per column
 

@@ -22,10 +22,10 @@ def soft_threshold(v: ArrayLike, t: ArrayLike) -> Any:
 
 
 def solve_column(
-    gram: Doubles, column: int, items: Indices, w: Doubles, settings: Settings
+    gram: Doubles, l2: Doubles, column: int, items: Indices, w: Doubles, settings: Settings
 ) -> tuple[int, float]:
     """Cyclic coordinate descent over `items`, in place. Returns the updates and the last step."""
-    l1, l2, tol, max_updates = settings
+    l1, _, tol, max_updates = settings
     curvature = gram.diagonal() + l2
     n_updates, previous = 0, None
     while True:
@@ -49,13 +49,13 @@ def solve_column(
 class ReferenceSolver:
     concurrency = 1
 
-    def __init__(self, gram: Doubles) -> None:
-        self._gram = gram
+    def __init__(self, problem: Problem) -> None:
+        self._gram, self._ridge_scales = _sparse_gram(problem).toarray(), problem.ridge_scales
 
     def solve(
         self, columns: Indices, settings: Settings, start: Rows | None, allowed: Rows | None
     ) -> Solution:
-        n_items = len(self._gram)
+        n_items, l2 = len(self._gram), settings.lambda_l2 * self._ridge_scales
         supports, values, reports = [], [], []
         for row, column in enumerate(columns):
             items = np.arange(n_items) if allowed is None else _row(allowed, row)[0]
@@ -64,7 +64,7 @@ class ReferenceSolver:
             if start is not None:
                 given, weights = _row(start, row)
                 w[given] = np.where(np.isin(given, items), weights, 0)
-            reports.append(solve_column(self._gram, column, items, w, settings))
+            reports.append(solve_column(self._gram, l2, column, items, w, settings))
             supports.append(np.flatnonzero(w.astype(np.float32)).astype(np.int32))
             values.append(w[supports[-1]].astype(np.float32))
         n_updates, max_step = zip(*reports, strict=True)
@@ -119,7 +119,7 @@ class ReferenceBackend:
     def prepare(
         self, solver: str, problem: Problem, n_workers: int, **precomputed: Any
     ) -> ReferenceSolver:
-        return ReferenceSolver(_sparse_gram(problem).toarray())
+        return ReferenceSolver(problem)
 
     def gram(self, problem: Problem) -> Floats:
         return _sparse_gram(problem).astype(np.float32).toarray()

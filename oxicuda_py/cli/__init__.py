@@ -19,6 +19,7 @@ __all__ = ["main"]
 _COMMANDS = (
     training.tune,
     training.fit,
+    training.update,
     serving.recommend,
     assessing.evaluate,
     serving.similar,
@@ -61,7 +62,7 @@ def _oxicuda(
 ) -> None:
     """Train SLIM or EASE on a file of ratings, on a GPU or a CPU, and recommend from it.
 
-    `oxicuda tune ratings.csv -o model.npz`
+    `oxicuda tune ratings.csv --split time -o model.npz`
 
     `oxicuda recommend model.npz ratings.csv -o recommendations.csv`
     """

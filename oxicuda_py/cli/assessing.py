@@ -45,7 +45,7 @@ class SplitOptions:
         Method | None,
         _split(
             "--split",
-            help="Per user at random (the default), each user's last, or by time.",
+            help="At random (the default), each user's last, by time, or by the order of rows.",
         ),
     ] = None
     test_fraction: Annotated[float | None, _split(help="The share held out. Default: 0.2.")] = None
@@ -102,6 +102,7 @@ def evaluate(
         )
         show_reading(file, train)
         show_reading(test, held_out)
+        note(f"Judging {name_of(model)}.")
     else:
         origin = _load(saved[0], machine) if saved else None
         model = (
@@ -121,7 +122,7 @@ def evaluate(
     if as_json:
         print_json({"k": judging.k, **scores})
     else:
-        print_scores(scores, name_of(model), judging.k)
+        print_scores(scores, type(model).__name__, judging.k)
 
 
 def _load(path: Path, machine: Machine) -> Any:

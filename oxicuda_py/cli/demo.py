@@ -40,8 +40,8 @@ def demo(
     print_scores(beside_popularity(model, train, test, Judging(LIST_LENGTH)), "SLIM", LIST_LENGTH)
     print("\nRecommendations")
     _print_recommendations(model, train)
-    name = printable(file or "ratings.csv")
-    print(f"\nNext:\n  oxicuda tune {name} -o model.npz")
+    name, by_time = printable(file or "ratings.csv"), " --split time" * (data.times is not None)
+    print(f"\nNext:\n  oxicuda tune {name}{by_time} -o model.npz")
     print(f"  oxicuda recommend model.npz {name} -o recommendations.csv")
 
 

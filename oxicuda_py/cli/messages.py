@@ -15,6 +15,7 @@ _NAMES += ["include_validation", "validation_fraction"]
 _FLAGS = {name: flag_of(name) for name in _NAMES} | {
     "method": "--split",
     "keep_repeats": "--allow-seen",
+    "validation": "--split",
 }
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 # Quoted text is matched first, so that the user's own words are passed over.

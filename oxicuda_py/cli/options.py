@@ -13,7 +13,7 @@ from oxicuda_py.parameters import Declaration, SlimParameters, Stage, declaratio
 
 ModelKind = StrEnum("ModelKind", "slim ease")
 Duplicates = StrEnum("Duplicates", "last first max sum mean")
-Method = StrEnum("Method", "random last time")
+Method = StrEnum("Method", "random last time order")
 NoSignal = StrEnum("NoSignal", "keep drop popular")
 Format = StrEnum("Format", "auto table lists")
 

@@ -91,7 +91,9 @@ def write_frames(frames: Iterable[pd.DataFrame], destination: TableOutput) -> No
 
 def _with_printable_ids(frame: pd.DataFrame) -> pd.DataFrame:
     text = frame.select_dtypes(exclude="number")
-    return frame.assign(**{name: text[name].map(printable) for name in text.columns})
+    return frame.assign(
+        **{name: text[name].map(printable, na_action="ignore") for name in text.columns}
+    )
 
 
 def save_model(model: Any, path: Path) -> None:

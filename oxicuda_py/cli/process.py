@@ -55,7 +55,7 @@ def _describe(error: Exception) -> str:
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
     if isinstance(error, MemoryError):
-        return "Out of memory. Use --top-k, --min-item-count or a lower --memory-limit."
+        return "Out of memory. Use --row-top-k, --min-item-count or a lower --memory-limit."
     return (
         f"Unexpected {type(error).__name__}: {error}. "
         f"Set {DEBUG_VARIABLE}=1 for a traceback to report."

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import oxicuda_py as ox
 from oxicuda_py.cli.groups import given
-from oxicuda_py.cli.inputs import new_model, read_and_show
+from oxicuda_py.cli.inputs import new_model, read_and_show, read_histories, show_reading
 from oxicuda_py.cli.messages import counted, note, progress_bar
 from oxicuda_py.cli.options import (
     AsJson,
@@ -18,16 +18,19 @@ from oxicuda_py.cli.options import (
     Judging,
     Machine,
     Method,
+    ModelFile,
     ModelOptions,
     ModelOutput,
     TunableLists,
     Tunables,
     Values,
+    flag_of,
     option,
 )
 from oxicuda_py.cli.outputs import check_output, print_json, print_table, save_model
 from oxicuda_py.cli.process import tidy_on_signal
 from oxicuda_py.errors import InvalidConfig
+from oxicuda_py.parameters import Declaration, declarations
 
 Metric = StrEnum("Metric", "ndcg recall precision map mrr hit_rate")
 
@@ -55,7 +58,7 @@ def fit(
     layout: FileLayout,
     machine: Machine,
 ) -> None:
-    """Fit a model with the given penalties, and save it."""
+    """Fit a model with the given parameters, and save it."""
     if output is None and not dry_run:
         raise InvalidConfig("Say where to save the model, as in -o model.npz, or pass --dry-run.")
     if settings.model == "ease" and (init or checkpoint or scheduler):
@@ -92,11 +95,26 @@ def timed_fit(model: Any, data: "ox.Interactions", **extras: Any) -> str:
 
 
 def name_of(model: Any) -> str:
-    parameters = model.get_params()
-    penalties = [
-        f"l{n} = {parameters[f'lambda_l{n}']:g}" for n in "12" if f"lambda_l{n}" in parameters
+    """With its penalties, and whatever else a search may have set."""
+    shown = [
+        f"{_short(name)} = {_as_text(value)}"
+        for name, declared in _searched_first(model)
+        if (value := getattr(model, name)) or declared.is_penalty
     ]
-    return f"{type(model).__name__} ({', '.join(penalties)})"
+    return f"{type(model).__name__} ({', '.join(shown)})"
+
+
+def _searched_first(model: Any) -> list[tuple[str, Declaration]]:
+    searched = [pair for pair in declarations(model).items() if pair[1].search is not None]
+    return sorted(searched, key=lambda pair: not pair[1].is_penalty)
+
+
+def _short(name: str) -> str:
+    return flag_of(name).removeprefix("--")
+
+
+def _as_text(value: Any) -> str:
+    return "none" if value is None else value if isinstance(value, str) else f"{value:g}"
 
 
 def _outcome(model: Any) -> str:
@@ -120,7 +138,9 @@ def tune(
     ] = None,
     split: Annotated[
         Method | None,
-        option(help="How to hold out validation data, as in evaluate. Default: random."),
+        option(
+            help="How to hold out validation data, as in evaluate: time, for a log that has times."
+        ),
     ] = None,
     at: Annotated[
         str | None, option(metavar="TIME", help="Validate on all from this moment on: 2024-01-31.")
@@ -139,7 +159,7 @@ def tune(
     layout: FileLayout,
     machine: Machine,
 ) -> None:
-    """Find the best penalties, then fit on all the data with them, and save the model."""
+    """Find the best parameters, then fit on all the data with them, and save the model."""
     from oxicuda_py.evaluation.plot import check_plot_path
 
     if validation and split:
@@ -150,13 +170,11 @@ def tune(
         check_plot_path(plot)
     model = new_model(settings, machine)
     data = read_and_show(file, layout, values)
-    held_out: Any = split.value if split else "random"
+    held_out: dict[str, Any] = {"validation": split.value} if split else {}
     if validation:
-        held_out = read_and_show(validation, layout, values.for_held_out())
+        held_out["validation"] = read_and_show(validation, layout, values.for_held_out())
     search: dict[str, Any] = {name: values for name, values in given(listed).items() if values}
-    search |= {"metric": metric.value, "validation": held_out, "seed": seed, "at": at} | given(
-        judging
-    )
+    search |= {"metric": metric.value, **held_out, "seed": seed, "at": at} | given(judging)
     search |= {"validation_fraction": validation_fraction, "include_validation": include_validation}
     started = time.perf_counter()
     with progress_bar("Tuning") as progress:
@@ -164,7 +182,8 @@ def tune(
     note(
         f"Ran {counted(len(result.trials), 'trial')} on {result.model.backend_} in "
         f"{time.perf_counter() - started:.1f} s. The best is {name_of(result.model)}, with a "
-        f"validation {result.metric}@{result.k} of {result.best_score:.4f}."
+        f"validation {result.metric}@{result.k} of {result.best_score:.4f} (split: "
+        f"{result.validation})."
     )
     if validation and not include_validation:
         note(
@@ -184,17 +203,32 @@ def tune(
 
 
 def _print_trials(result: Any, as_json: bool) -> None:
+    table = result.trials
+    trials = table.astype(object).where(table.notna(), None).to_dict("records")
     if as_json:
-        summary = {
-            name: getattr(result, name)
-            for name in ("metric", "k", "best_params", "best_score", "fitted_on")
-        }
-        print_json(summary | {"trials": result.trials.to_dict("records")})
+        names = ("metric", "k", "best_params", "best_score", "fitted_on", "validation")
+        print_json({name: getattr(result, name) for name in names} | {"trials": trials})
         return
-    names = list(result.best_params)
-    rows = [[name.removeprefix("lambda_") for name in names] + [f"{result.metric}@{result.k}", ""]]
-    for trial in result.trials.sort_values(names).to_dict("records"):
-        is_best = all(trial[name] == result.best_params[name] for name in names)
-        score = f"{trial[result.metric]:.4f}"
-        rows.append([*(f"{trial[name]:g}" for name in names), score, "best" * is_best])
+    searched = [name for name, _ in _searched_first(result.model) if name in table]
+    rows = [[*map(_short, searched), f"{result.metric}@{result.k}", ""]]
+    for number in table.sort_values(["sampled", *searched]).index:
+        trial = trials[number]
+        is_best = all(trial[name] == result.best_params.get(name) for name in searched)
+        score = trial["sample_score" if trial["sampled"] else result.metric]
+        remark = "on a sample" if trial["sampled"] else "best" * is_best
+        rows.append([*(_as_text(trial[name]) for name in searched), f"{score:.4f}", remark])
     print_table(rows)
+
+
+def update(
+    model_file: ModelFile, file: DataFile, output: ModelOutput = None, *, layout: FileLayout
+) -> None:
+    """Bring what is trending up to date from the latest events, with no new fit.
+
+    FILE is the whole log, or its new rows. Without -o, MODEL is replaced.
+    """
+    check_output(output or model_file, file)
+    model = ox.load(model_file)
+    data = read_histories(file, layout, model)
+    show_reading(file, data)
+    save_model(model.update(data), output or model_file)

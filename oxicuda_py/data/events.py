@@ -29,6 +29,7 @@ class Events:
     n_items: int
     ratings: Floats | None = None
     times: Times | None = None
+    lines: Indices | None = None  # where there are no times, each event's place in its source
 
     @classmethod
     def of_matrix(cls, matrix: sp.csr_array) -> "Events":
@@ -47,7 +48,14 @@ class Events:
         indptr, sorted_items, order = _sort_by_pair(users, items, shape)
         if times is not None:
             _sort_repeats_by_time(order, cls(indptr, sorted_items, shape[1]).opens_pair, times)
-        return cls(indptr, sorted_items, shape[1], _take(ratings, order), _take(times, order))
+        return cls(
+            indptr,
+            sorted_items,
+            shape[1],
+            _take(ratings, order),
+            _take(times, order),
+            order if times is None else None,
+        )
 
     def __len__(self) -> int:
         return len(self.items)
@@ -72,8 +80,11 @@ class Events:
         if keep.all():
             return self
         indptr = offsets_of(keep.view(np.uint8))[self.indptr].astype(np.int32)
-        ratings, times = _take(self.ratings, keep), _take(self.times, keep)
-        return Events(indptr, self.items[keep], self.n_items, ratings, times)
+        return self._taken(indptr, keep)
+
+    def _taken(self, indptr: Indices, which: NDArray[Any]) -> "Events":
+        details: Any = (_take(values, which) for values in (self.ratings, self.times, self.lines))
+        return Events(indptr, self.items[which], self.n_items, *details)
 
     def by_event(self, by_pair: NDArray[Any]) -> NDArray[Any]:
         """For each event, its pair's element of an array that has one for each pair."""
@@ -83,19 +94,17 @@ class Events:
         lengths = self.indptr[rows + 1] - self.indptr[rows]
         indptr = offsets_of(lengths)
         order = np.repeat(self.indptr[rows] - indptr[:-1], lengths) + np.arange(indptr[-1])
-        ratings, times = _take(self.ratings, order), _take(self.times, order)
-        return Events(indptr.astype(np.int32), self.items[order], self.n_items, ratings, times)
+        return self._taken(indptr.astype(np.int32), order)
 
     def with_items(self, positions: NDArray[np.integer], n_items: int) -> "Events":
         """Give each event a new item, one to one, and drop those whose item becomes −1."""
-        moved = Events(self.indptr, positions.astype(np.int32), n_items, self.ratings, self.times)
+        moved = replace(self, items=positions.astype(np.int32), n_items=n_items)
         kept = moved.select(positions >= 0)
         descents = np.flatnonzero(kept.items[1:] < kept.items[:-1]) + 1
         if (kept.indptr[np.searchsorted(kept.indptr, descents)] == descents).all():
             return kept
         order = np.argsort(kept.users.astype(np.int64) * n_items + kept.items, kind="stable")
-        ratings, times = _take(kept.ratings, order), _take(kept.times, order)
-        return Events(kept.indptr, kept.items[order], n_items, ratings, times)
+        return kept._taken(kept.indptr, order)
 
     def merged(self, duplicates: str) -> "Events":
         """One event for each pair. Its time is that of the last event that shaped its rating."""

@@ -12,8 +12,10 @@ from oxicuda_py.data.interactions import Interactions, events_of, from_events
 from oxicuda_py.data.tables.times import parse_moment
 from oxicuda_py.errors import InvalidConfig, InvalidData
 
-METHODS = ("random", "last", "time")
+METHODS = ("random", "last", "time", "order")
 DEFAULT_TEST_FRACTION = 0.2
+_EVENTS_SAMPLED = 200_000
+_LOPSIDED = 0.5  # rises less falls, as a share of both
 
 
 def split(
@@ -34,9 +36,10 @@ def split(
     Parameters
     ----------
     data : Interactions, DataFrame or matrix
-    method : {"random", "last", "time"}, default "random"
+    method : {"random", "last", "time", "order"}, default "random"
         Hold out random entries of each user, each user's latest entries, or everything from one
-        moment on. With the first two, every user keeps at least one entry for training.
+        moment on. "order" is "last" for a log without times: each user's last rows, as the file
+        lists them. Except by "time", every user keeps at least one entry for training.
     test_fraction : float, optional
         The share to hold out: of each user's entries, or with "time" of all events. The default
         is 0.2, except that "last" holds out one entry.
@@ -67,13 +70,17 @@ def split(
     is_entry = events.by_event(events.merged(data.rule.duplicates).counts(data.rule))
     if not is_entry.any():
         raise InvalidData("The data has no entries to split: all its values are zero.")
-    if method != "random" and events.times is None:
+    if method == "order" and events.times is None and events.lines is None:
+        raise InvalidData("A split by 'order' needs rows, and a matrix has none. Split at random.")
+    if method in ("last", "time") and events.times is None:
         raise InvalidData(
             f"A split by {method!r} needs times, and the data has none. Name them with "
             "time_column when reading, or split at random."
         )
 
     times: Any = None if method == "random" else events.times
+    if method == "order" and times is None:
+        times = np.asarray(events.lines, np.int64)
     if method == "time":
         is_later = times >= _first_test_moment(times[is_entry], test_fraction, at)
     else:
@@ -96,6 +103,29 @@ def split(
         for part in (~is_later, in_test)
     )
     return train, test
+
+
+def has_own_order(data: Interactions) -> bool:
+    """Whether each user's rows may be in the order in which they happened, or in none.
+
+    They are not if they were sorted or grouped by item, or sorted by popularity or by rating.
+    """
+    events = events_of(data)
+    if events.lines is None:
+        return False
+    events = events.take_users(np.arange(0, data.shape[0], 1 + len(events) // _EVENTS_SAMPLED))
+    lines = np.asarray(events.lines)
+    first_lines = np.full(events.n_items, np.iinfo(np.int32).max, np.int32)
+    np.minimum.at(first_lines, events_of(data).items, np.asarray(events_of(data).lines))
+    popularity = np.bincount(events_of(data).items)
+    order = np.lexsort((lines, events.users))
+    is_within_user = np.diff(events.users) == 0
+    items = events.items
+    for key in (items, first_lines[items], popularity[items], events.ratings):
+        steps = np.zeros(0) if key is None else np.sign(np.diff(key[order]))[is_within_user]
+        if abs(steps.sum()) > _LOPSIDED * np.count_nonzero(steps):
+            return False
+    return True
 
 
 def _check_size(method: str, test_fraction: Any, n_test: Any, at: Any) -> tuple[float, int | None]:

@@ -10,7 +10,6 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -76,7 +75,7 @@ def csv_chunks(
             yield (separator.join(table.column_names) + "\n").encode()
         cells = []
         for column in table.columns:
-            text = column.combine_chunks().cast(_TEXT)
+            text = column.combine_chunks().cast(_TEXT).fill_null("")
             if column.type == _TEXT:
                 formulas = _formulas(text)
                 if not raw_ids and pc.any(formulas).as_py():
@@ -104,7 +103,7 @@ def _as_arrow(frame: pd.DataFrame) -> pa.Table:
     """With the same types for an empty frame as for a full one."""
 
     def convert(column: pd.Series) -> pa.Array:
-        is_numeric = isinstance(column.dtype, np.dtype) and column.dtype.kind in "iuf"
+        is_numeric = column.dtype.kind in "iuf"
         return pa.array(column, None if is_numeric else _TEXT)
 
     return pa.table({name: convert(frame[name]) for name in frame.columns})

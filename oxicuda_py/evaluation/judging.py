@@ -10,6 +10,8 @@ from oxicuda_py.metrics.lists import measure
 from oxicuda_py.models.popularity import PopularityRanker
 from oxicuda_py.models.ranking import Progress, Ranking, RankingEngine
 from oxicuda_py.models.recommender import Recommender
+from oxicuda_py.models.scoring import Scoring
+from oxicuda_py.parameters import ScoringParameters
 
 
 def evaluate(
@@ -59,7 +61,8 @@ def measure_popularity(
     """The metrics of recommending the model's most popular training items instead."""
     popularity, ids = model.item_popularity_, model.item_ids_
     ranker = PopularityRanker(popularity, held_out.in_order_of(popularity))
-    engine = RankingEngine(select_backend("numpy"), ranker, None)
+    plain = Scoring(model._weights, popularity, None, ScoringParameters())
+    engine = RankingEngine(select_backend("numpy"), ranker, None, plain)
     ranking = Ranking(engine, held_out.histories, ids, min(k, len(ids)), allow_seen=allow_seen)
     return measure((block.indices for block in ranking.blocks()), held_out, k)
 
@@ -77,6 +80,6 @@ def held_out_for(
     checks.whole_number("k", k)
     model._require_fitted()
     held_out = HeldOut.of(model._items, model.rule_, train, test)
-    model._weights.require_finite_scores(held_out.histories.values)
+    model._scoring().weights.require_finite_scores(held_out.histories.values)
     held_out.warn_if_mostly_unreachable(checks.flag("allow_seen", allow_seen))
     return held_out

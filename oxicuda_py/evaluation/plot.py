@@ -1,19 +1,22 @@
-"""The picture of a search: the metric over the penalties."""
+"""The picture of a search: the metric over each parameter."""
 
 from __future__ import annotations
 
+import math
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from oxicuda_py.errors import InvalidConfig
 from oxicuda_py.host.files import atomic_write
+from oxicuda_py.metrics.lists import METRICS
 
 if TYPE_CHECKING:
-    from oxicuda_py.evaluation.tuning import TuningResult
+    import pandas as pd
 
 _FORMATS = ("png", "svg", "pdf")
-_SYMBOLS = {"lambda_l1": "λ₁", "lambda_l2": "λ₂"}
+_PANELS_IN_A_ROW = 4
+_LINEAR_SPAN = 4  # values that span a larger factor get a logarithmic axis
 _METRIC_NAMES = {"ndcg": "NDCG", "map": "MAP", "mrr": "MRR", "hit_rate": "Hit rate"}
 
 
@@ -27,53 +30,59 @@ def check_plot_path(path: str | os.PathLike[str] | None) -> None:
         raise InvalidConfig(f"A plot's name must end in .png, .svg or .pdf, unlike {str(path)!r}.")
 
 
-def draw(result: TuningResult, path: str | os.PathLike[str] | None) -> Any:
-    """A panel for each penalty, with a line for each value of the other."""
+def draw(
+    model_name: str,
+    trials: pd.DataFrame,
+    best: dict[str, Any],
+    metric: str,
+    k: int,
+    path: str | os.PathLike[str] | None,
+) -> Any:
+    """A panel for each parameter. A line joins trials that differ in that parameter alone."""
     check_plot_path(path)
     from matplotlib.figure import Figure  # not pyplot, which would need a display or a backend
 
-    names = list(result.best_params)
-    figure = Figure(figsize=(1.5 + 4.5 * len(names), 4.8), layout="constrained")
-    panels = figure.subplots(1, len(names), sharey=True, squeeze=False)[0]
-    for panel, name in zip(panels, names, strict=True):
-        _draw_panel(panel, result, name)
-    metric = f"{_METRIC_NAMES.get(result.metric, result.metric.capitalize())}@{result.k}"
-    panels[0].set_ylabel(f"Validation {metric}")
-    best = ", ".join(f"{_SYMBOLS[name]} = {value:g}" for name, value in result.best_params.items())
-    figure.suptitle(f"{type(result.model).__name__}: {metric} is {result.best_score:.4f} at {best}")
+    label = f"{_METRIC_NAMES.get(metric, metric.capitalize())}@{k}"
+    title = f"{model_name}: the best validation {label} is {trials[metric].max():.4f}"
+    if trials["sampled"].any():
+        trials, metric, label = trials[trials["sampled"]], "sample_score", "score on a sample"
+    searched = list(trials.columns[: trials.columns.get_loc(METRICS[0])])
+    names = [name for name in searched if trials[name].nunique() > 1] or searched[:1]
+    n_columns = min(len(names), _PANELS_IN_A_ROW)
+    n_rows = math.ceil(len(names) / n_columns)
+    figure = Figure(figsize=(1.5 + 3.6 * n_columns, 0.6 + 3.2 * n_rows), layout="constrained")
+    for number, name in enumerate(names):
+        first = figure.axes[0] if number else None
+        panel = figure.add_subplot(n_rows, n_columns, number + 1, sharey=first)
+        others = [other for other in names if other != name]
+        _draw_panel(panel, trials, name, others, metric, best.get(name))
+    figure.supylabel(f"Validation {label}", fontsize="medium")
+    figure.suptitle(title)
     if path is not None:
         with atomic_write(path) as file:
-            figure.savefig(file, format=_format(path), dpi=150)
+            figure.savefig(file, format=_format(path), dpi=120)
     return figure
 
 
-def _draw_panel(panel: Any, result: TuningResult, name: str) -> None:
-    trials, metric = result.trials.sort_values(name), result.metric
-    lines: list[tuple[str | None, Any]] = [(None, trials)]
-    for other in result.best_params.keys() - {name}:
-        lines = [(f"{_SYMBOLS[other]} = {at:g}", line) for at, line in trials.groupby(other)]
-    for label, line in lines:
-        if len(line) > 1 or len(lines) == 1:
-            panel.plot(line[name], line[metric], marker="o", markersize=5, label=label)
-        else:  # it lies on a line of the other panel
-            panel.plot(line[name], line[metric], "o", markersize=4, color="0.7", zorder=1)
-    best = (result.best_params[name], result.best_score)
-    panel.plot(*best, "o", markersize=13, fillstyle="none", color="black", label="best")
+def _draw_panel(
+    panel: Any, trials: pd.DataFrame, name: str, others: list[str], metric: str, best: Any
+) -> None:
+    trials = trials.dropna(subset=name).sort_values(name)
+    for _, line in trials.groupby(others, dropna=False) if others else [(None, trials)]:
+        color = "C0" if len(line) > 1 else "0.7"
+        panel.plot(line[name], line[metric], marker="o", markersize=4, color=color)
+    if best is not None:
+        panel.plot(best, trials[metric].max(), "o", markersize=13, fillstyle="none", color="black")
 
     values = trials[name].unique()
-    if values[0] > 0:
-        panel.set_xscale("log")
-    else:
-        panel.set_xscale("symlog", linthresh=values[1] if len(values) > 1 else 1)
-    panel.set_xticks(values, [f"{value:g}" for value in values])
+    positive = values[values > 0]
+    if values[0] >= 0 and len(positive) and positive[-1] > _LINEAR_SPAN * positive[0]:
+        panel.set_xscale("symlog", linthresh=positive[0])
+    panel.set_xticks(values, [f"{value:g}" for value in values], rotation=45 * (len(values) > 6))
     panel.minorticks_off()
-    if len(values) > 7:
-        panel.tick_params(axis="x", labelrotation=45)
-    panel.set_xlabel(f"{_SYMBOLS[name]} ({name})")
+    panel.set_xlabel(name + ("" if best is None else f" (best: {best:g})"))
     panel.spines[["top", "right"]].set_visible(False)
     panel.grid(alpha=0.25)
-    below = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.2), "ncols": 4}
-    panel.legend(frameon=False, fontsize="small", columnspacing=1, **below)
 
 
 def _format(path: str | os.PathLike[str]) -> str:

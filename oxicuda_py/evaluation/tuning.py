@@ -1,35 +1,37 @@
-"""Choosing the penalties on a validation split."""
+"""Choosing a model's parameters on a validation split."""
 
-import math
 import os
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
 from oxicuda_py import checks
 from oxicuda_py.data.convert import as_interactions
-from oxicuda_py.data.interactions import Interactions
+from oxicuda_py.data.splits import has_own_order
 from oxicuda_py.errors import (
     InsufficientMemory,
     InvalidConfig,
-    InvalidLambda,
     warn,
 )
 from oxicuda_py.evaluation import plot
 from oxicuda_py.evaluation.judging import require_recommender
-from oxicuda_py.evaluation.search import Axis, Point, derived_axes, expected_trials, search
-from oxicuda_py.evaluation.validation import final_data, hold_out
-from oxicuda_py.metrics.held_out import HeldOut
+from oxicuda_py.evaluation.ranges import Axis
+from oxicuda_py.evaluation.search import Climb, Point, expected_trials, grid
+from oxicuda_py.evaluation.trials import Goal, Trials, described
+from oxicuda_py.evaluation.validation import Validation, final_data, hold_out
 from oxicuda_py.metrics.lists import METRICS
 from oxicuda_py.models.ranking import Progress, part_of
-from oxicuda_py.models.recommender import Recommender
+from oxicuda_py.models.recommender import NO_SIGNAL, Recommender
+from oxicuda_py.parameters import Stage, declarations, is_set
 
 OBJECTIVES = tuple(metric for metric in METRICS if metric != "coverage")
 
+N_FINALISTS = 2
+_RANDOM_OR_ORDER = checks.DefaultText("random")
 _SHARE_OF_SEARCH = 0.8  # of the progress shown; the rest is the refit
 
 
@@ -40,27 +42,34 @@ class TuningResult:
     Attributes
     ----------
     model : SLIM or EASE
-        Fitted with `best_params` on all of the training data.
+        Fitted with `best_params`, on the data that `fitted_on` names.
     trials : DataFrame
-        A row for each trial, in the order tried: its penalties, its validation metrics, its
-        `n_weights` and its `fit_seconds`.
+        A row for each trial, in the order tried: its parameters, its validation metrics, its
+        `n_weights` and its `fit_seconds`. One that is `sampled` solved and ranked only some of the
+        items, so it has a `sample_score` in place of the metrics.
     best_params : dict
+        What the search chose, as arguments of the model's class.
     best_score : float
         The validation value of `metric` at `k`.
     metric : str
     k : int
+    fitted_on : {"train", "train and validation"}
+        "train" is all that `tune` was given as such, and no validation data of your own.
+    validation : str
+        The method of the split, or "given".
     """
 
     model: Recommender
     trials: pd.DataFrame = field(repr=False)
-    best_params: dict[str, float]
+    best_params: dict[str, Any]
     best_score: float
     metric: str
     k: int
     fitted_on: str = "train"
+    validation: str = "random"
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
-        """Draw the metric over the penalties. It needs the extra `plot`.
+        """Draw the metric over each parameter. It needs the extra `plot`.
 
         Parameters
         ----------
@@ -71,7 +80,8 @@ class TuningResult:
         -------
         matplotlib.figure.Figure
         """
-        return plot.draw(self, path)
+        title = type(self.model).__name__
+        return plot.draw(title, self.trials, self.best_params, self.metric, self.k, path)
 
 
 def tune(
@@ -82,7 +92,7 @@ def tune(
     k: int = 20,
     lambda_l1: float | Sequence[float] | None = None,
     lambda_l2: float | Sequence[float] | None = None,
-    validation: Any = "random",
+    validation: Any = _RANDOM_OR_ORDER,
     validation_fraction: float | None = None,
     at: Any = None,
     include_validation: bool = False,
@@ -90,158 +100,179 @@ def tune(
     no_signal: str = "popular",
     seed: int = 0,
     progress: Progress = None,
+    **listed: Any,
 ) -> TuningResult:
-    """Find the penalties that rank held-out interactions best, and fit a model with them.
+    """Find the parameters that rank held-out interactions best, and fit a model with them.
 
-    The search climbs one penalty at a time from a start derived from the data, and usually takes
-    six to twelve trials. It warns when the best lies on the edge of a range.
+    It searches the penalties, both normalizations and the shift and, when it validates by time, the
+    half-life and the blend. Given values for every penalty, it tries only what is listed.
 
     Parameters
     ----------
     model : SLIM or EASE
-        Its settings other than the penalties apply to every trial. It is not changed.
+        What is set on it, other than the penalties, holds for every trial. It is not changed.
     train : Interactions, DataFrame or matrix
     metric : {"ndcg", "recall", "precision", "map", "mrr", "hit_rate"}, default "ndcg"
     k : int, default 20
     lambda_l1, lambda_l2 : float or list of float, optional
         Values to try, all of them, in place of the derived range. EASE has no `lambda_l1`.
-    validation : {"random", "last", "time"} or held-out data, default "random"
-        The method by which `split` holds out part of `train` during the search. Data given here is
-        used as the test part, and is not fitted on.
+    validation : {"random", "last", "time", "order"} or held-out data, optional
+        The method by which `split` holds out part of `train` during the search: "time" for a log
+        that has times. Data given here is used as the test part. The default is "random" or,
+        for a search on rows that have no times and were not sorted, "order".
+    validation_fraction : float, optional
+        The share that is held out, as `test_fraction` is for `split`.
+    at : str, datetime or Unix time, optional
+        Validate by time, on all from this moment on.
+    include_validation : bool, default False
+        Whether the final model is also fitted on the data that was given as `validation`.
+    allow_seen, no_signal
+        As in `evaluate`.
     seed : int, default 0
         Of the split.
     progress : callable, optional
         Called with the fraction done.
+    **listed : value or list of values
+        For any other parameter that is searched, such as ``half_life=[1, 7, None]``.
 
     Returns
     -------
     TuningResult
     """
     require_recommender(model)
+    model._checked()
     checks.one_of("metric", metric, OBJECTIVES)
-    k = checks.whole_number("k", k)
-    given = _given_axes(model, {"lambda_l1": lambda_l1, "lambda_l2": lambda_l2})
-    data = as_interactions(train)
-    trial_data = hold_out(data, validation, validation_fraction, at, allow_seen, seed)
-    fitting, held_out = trial_data.fitting, trial_data.held_out
-    data, fitted_on = final_data(data, trial_data, include_validation)
-    derived = derived_axes(fitting.matrix)
-    axes = [axis or derived[name] for name, axis in given.items()]
-
-    trials = _Trials(
-        model,
-        fitting,
-        held_out,
-        axes,
+    goal = Goal(
         metric,
-        k,
-        part_of(progress, 0, _SHARE_OF_SEARCH, 1),
-        (allow_seen, no_signal),
+        checks.whole_number("k", k),
+        allow_seen,
+        checks.one_of("no_signal", no_signal, NO_SIGNAL),
     )
-    search(axes, trials.run)
-    table, best, best_score = pd.DataFrame(trials.rows), trials.best, trials.scores[trials.best]
-    best_params, doubts = trials.penalties(best), trials.doubts()
-    del trials  # its Gram matrix and weights make room for the refit's
+    given = _given_axes(model, {"lambda_l1": lambda_l1, "lambda_l2": lambda_l2, **listed})
+    data = as_interactions(train)
+    may_choose = validation is _RANDOM_OR_ORDER and at is None and _is_open(model, given)
+    if may_choose and has_own_order(data):
+        validation = "order"
+    held = hold_out(data, validation, validation_fraction, at, allow_seen, seed)
+    if held.method == "random" and data.times is not None:
+        warn(
+            "The data has times, and a random split lets the future into training. A split by time "
+            "is the honest one, and also tunes what is trending: pass validation='time'."
+        )
+    data, fitted_on = final_data(data, held, include_validation)
+    axes = _axes(model, given, held)
 
-    for doubt in doubts:
-        warn(doubt)
-    tuned = clone(model).set_params(**best_params)
+    searching = part_of(progress, 0, _SHARE_OF_SEARCH, 1)
+    table, best_params, best_score = _search(model, held, axes, goal, searching)
+    tuned = clone(model).set_params(**best_params, fill_popular=True)
+    if not all(axis.exhaustive for axis in axes):
+        best_params["fill_popular"] = table["fill_popular"] = True
     try:
         tuned.fit(data, progress=part_of(progress, _SHARE_OF_SEARCH, 1, 1))
     except InsufficientMemory as error:
-        found = f"The search chose {_described(best_params)}, but could not fit all the data."
+        found = f"The search chose {described(best_params)}, but could not fit all the data."
         raise InsufficientMemory(f"{found} {error}") from error
-    return TuningResult(tuned, table, best_params, best_score, metric, k, fitted_on)
+    return TuningResult(
+        tuned, table, best_params, best_score, metric, goal.k, fitted_on, held.method or "given"
+    )
 
 
-def _given_axes(model: Recommender, values: dict[str, Any]) -> dict[str, Axis | None]:
-    """For each penalty of the model, the axis that the user listed, or None."""
-    axes = {}
-    for name, listed in values.items():
-        if name in model.get_params():
-            axes[name] = None if listed is None else Axis.given(name, listed)
-        elif listed is not None:
-            raise InvalidConfig(f"{type(model).__name__} has no {name}. Leave it out.")
-    return axes
+def _given_axes(model: Recommender, listed: dict[str, Any]) -> dict[str, Axis]:
+    searched = {name: d for name, d in declarations(model).items() if d.search is not None}
+    listed = {name: values for name, values in listed.items() if values is not None}
+    if foreign := listed.keys() - searched.keys():
+        raise InvalidConfig(
+            f"{type(model).__name__} has no {min(foreign)} to search. Leave it out, or set it on "
+            f"the model. Values can be listed for {', '.join(searched)}."
+        )
+    return {name: Axis.given(name, values, searched[name]) for name, values in listed.items()}
 
 
-def _described(penalties: dict[str, float]) -> str:
-    return " and ".join(f"{name}={value:g}" for name, value in penalties.items())
+def _is_open(model: Recommender, given: dict[str, Axis]) -> bool:
+    """Whether there is a search, and not just the values that the user listed."""
+    return any(each.is_penalty and name not in given for name, each in declarations(model).items())
 
 
-class _Trials:
-    """Fits and scores the points of a search, each from the nearer of the best and the last."""
+def _axes(model: Recommender, given: dict[str, Axis], held: Validation) -> list[Axis]:
+    """The penalties, then the others that shape the fit, and then those that need none."""
+    declared = declarations(model)
+    is_open = _is_open(model, given)
+    axes = dict(given)
+    for name, each in declared.items():
+        is_free = each.is_penalty or not is_set(model, name)
+        if is_open and each.search is not None and is_free and held.is_later >= each.needs_times:
+            axes[name] = given.get(name) or Axis.derived(name, held.fitting, each)
 
-    def __init__(
-        self,
-        model: Recommender,
-        data: Interactions,
-        held_out: HeldOut,
-        axes: Sequence[Axis],
-        metric: str,
-        k: int,
-        progress: Progress,
-        judging: tuple[bool, str],
-    ) -> None:
-        self._fit, self._held_out, self._axes = model._fitter(data), held_out, axes
-        self._judging = judging
-        self._metric, self._k, self._progress = metric, k, progress
-        self._starts: dict[Point, Recommender] = {}
-        self._failures: list[str] = []
-        self.scores: dict[Point, float] = {}
-        self.rows: list[dict[str, float]] = []
+    def place(name: str) -> tuple[bool, ...]:
+        return (
+            not declared[name].is_penalty,
+            declared[name].stage is Stage.SCORES,
+            not declared[name].needs_times,
+        )
 
-    @property
-    def best(self) -> Point:
-        return max(self.scores, key=self.scores.__getitem__)
+    return [axes[name] for name in sorted((name for name in declared if name in axes), key=place)]
 
-    def penalties(self, point: Point) -> dict[str, float]:
-        return {axis.name: axis.values[at] for axis, at in zip(self._axes, point, strict=True)}
 
-    def run(self, point: Point) -> float:
-        penalties = self.penalties(point)
-        nearest = min(self._starts, key=lambda other: math.dist(other, point), default=point)
-        began = time.perf_counter()
-        try:
-            model = self._fit(penalties, self._starts.get(nearest))
-        except (InsufficientMemory, InvalidLambda) as error:
-            if not self.scores:
-                raise
-            self._failures.append(f"{_described(penalties)}: {error}")
-            return -math.inf
-        cost = {"n_weights": model._weights.matrix.size, "fit_seconds": time.perf_counter() - began}
-        metrics = model._measure(self._held_out, self._k, *self._judging)
-        self.rows.append(penalties | metrics | cost)
-        # An empty W ranks by index, which only luck can favour.
-        self.scores[point] = metrics[self._metric] if cost["n_weights"] else 0.0
-        self._keep_as_start(point, model)
-        if self._progress is not None:
-            n_done = len(self.rows)
-            self._progress(n_done / max(expected_trials(self._axes), n_done + 1))
-        return self.scores[point]
+def _search(
+    model: Recommender, held: Validation, axes: list[Axis], goal: Goal, progress: Progress
+) -> tuple[pd.DataFrame, dict[str, Any], float]:
+    """The trials, and the best one's parameters and score. Their weights go when this returns."""
 
-    def doubts(self) -> list[str]:
-        """Why better penalties may exist than the best that was found."""
-        if self.scores[self.best] == 0:
-            return [
-                "No trial predicted any held-out item, so the penalties are arbitrary. Tune on "
-                "more data, or with a larger k."
-            ]
-        doubts = [
-            f"The best {axis.name}, {axis.values[at]:g}, is on the edge of the range: it is the "
-            f"{edge} tried. A better one may lie beyond, so list more values in {axis.name}."
-            for axis, at in zip(self._axes, self.best, strict=True)
-            if (edge := axis.edge(at))
-        ]
-        if self._failures:
-            count, first = len(self._failures), self._failures[0]
-            doubts.append(f"Skipped {count} of the trials, the first at {first}")
-        return doubts
+    def report(n_done: int) -> None:
+        if progress is not None:
+            progress(n_done / max(expected_trials(axes), n_done + 1))
 
-    def _keep_as_start(self, point: Point, model: Recommender) -> None:
-        if "lambda_l1" not in self.penalties(point):
-            return  # a closed form has no use for a start, and a dense W is large
-        model._cached_engine = None  # the backend's copy of W is not needed again
-        best = self.best
-        self._starts = {at: kept for at, kept in self._starts.items() if at == best}
-        self._starts[point] = model
+    n_fitted = sum(declarations(model)[axis.name].stage is not Stage.SCORES for axis in axes)
+    trials = Trials(model, held, axes, n_fitted, goal, report)
+    if all(axis.exhaustive for axis in axes):
+        for point in grid(axes):
+            trials.run(point)
+    else:
+        _climb(trials, axes, n_fitted, [declarations(model)[a.name].needs_times for a in axes])
+
+    best = max(trials.scores, key=trials.scores.__getitem__)
+    _warn_of_doubts(trials, axes, best)
+    chosen = trials.parameters(best).items()
+    best_params = {
+        name: value for name, value in chosen if value is not None or is_set(model, name)
+    }
+    return pd.DataFrame(trials.rows), best_params, trials.scores[best]
+
+
+def _climb(trials: Trials, axes: list[Axis], n_fitted: int, of_time: list[bool]) -> None:
+    """Time first, since it matters most; then the fit; then all that needs none, on the best W."""
+    is_sampled = trials.start_sampling()
+    climb = Climb(axes, trials.run)
+    climb.begin()
+    climb.along(np.flatnonzero(of_time).tolist())
+    likeliest = climb.across(range(n_fitted))
+    if is_sampled:
+        trials.stop_sampling()
+        likeliest.insert(1, climb.best)
+        climb = Climb(axes, trials.run)
+        for point in likeliest:  # beyond the finalists only if memory forbids them
+            climb.visit(point)
+            if len(trials.scores) == N_FINALISTS:
+                break
+        if not trials.scores:
+            raise InsufficientMemory(f"No setting could be fitted in whole: {trials.failures[0]}")
+    climb.along(range(n_fitted, len(axes)))
+
+
+def _warn_of_doubts(trials: Trials, axes: list[Axis], best: Point) -> None:
+    """Say why better parameters may exist than the best that were found."""
+    if trials.scores[best] == 0:
+        warn(
+            "No trial learned to predict any held-out item, so the parameters are arbitrary. "
+            "Tune on more data, or with a larger k."
+        )
+        return
+    for axis, at in zip(axes, best, strict=True):
+        if edge := axis.edge(at):
+            warn(
+                f"The best {axis.name}, {axis.values[at]:g}, is on the edge of the range: it is "
+                f"the {edge} tried. A better one may lie beyond, so list more values in "
+                f"{axis.name}."
+            )
+    if trials.failures:
+        warn(f"Skipped {len(trials.failures)} of the trials, the first at {trials.failures[0]}")

@@ -26,8 +26,8 @@ def hold_out(
     data: Interactions, validation: Any, fraction: Any, at: Any, allow_seen: bool, seed: int
 ) -> Validation:
     allow_seen, method, given = checks.flag("allow_seen", allow_seen), None, None
-    if np.isscalar(validation) or validation is None:
-        method = checks.one_of("validation", validation, METHODS)
+    if isinstance(validation, str | None) or np.isscalar(validation):
+        method = str(checks.one_of("validation", validation, METHODS))
         method = "time" if method == "random" and at is not None else method
         if fraction is not None and (at is not None or not _is_share(fraction)):
             raise InvalidConfig(

@@ -99,7 +99,7 @@ class ArchiveFormat:
             if needed > _MAX_EXPANSION * file_size + _MAX_HEADER_BYTES:
                 fault = f"it claims {format_bytes(needed)} in {format_bytes(file_size)}"
                 raise self.damaged(file, fault)
-            remedy = "Free some, or fit a smaller model with top_k."
+            remedy = "Free some, or fit a smaller model with row_top_k."
             require_memory(needed, f"Reading {name_of(file)}", remedy)
             arrays = {name: _read_array(archive, member) for name, member in members.items()}
         for migrate in self.migrations[version - 1 :]:

@@ -68,6 +68,20 @@ class HeldOut:
         """Whether each user has no history."""
         return np.diff(self.histories.seen.indptr) == 0
 
+    def among(self, items: Indices) -> "HeldOut":
+        """As if only these items had been held out."""
+        relevant = self.relevant.copy()
+        relevant.data[~np.isin(relevant.indices, items)] = 0
+        relevant.eliminate_zeros()
+        n_relevant = np.diff(relevant.indptr).astype(np.int64)
+        users, (values, seen, user_ids, *_) = np.flatnonzero(n_relevant), self.histories
+        histories = self.histories._replace(
+            values=values[users], seen=seen[users], user_ids=user_ids[users]
+        )
+        return HeldOut(
+            histories, relevant[users], n_relevant[users], self.is_stranger[users], self.lots
+        )
+
     def in_order_of(self, popularity: NDArray[np.number]) -> Indices:
         """The items, most popular first. Ties go by lot, so that no item's name counts."""
         return np.lexsort((self.lots, -popularity)).astype(np.int32)

@@ -11,10 +11,12 @@ from oxicuda_py.backends.inverse import negated_inverse, workspace_bytes
 from oxicuda_py.backends.problem import Problem
 from oxicuda_py.backends.protocol import Backend
 from oxicuda_py.data.convert import as_interactions
+from oxicuda_py.data.interactions import Interactions
 from oxicuda_py.errors import InvalidLambda
 from oxicuda_py.host.memory import memory_budget, require_memory
 from oxicuda_py.host.threads import run_all
 from oxicuda_py.models.recommender import Recommender
+from oxicuda_py.models.trend import trend_of
 from oxicuda_py.parameters import EaseParameters, checked, copy_as, memory_bytes
 from oxicuda_py.sparse.pruning import keep_largest
 from oxicuda_py.sparse.rearrange import join_rows, transpose
@@ -45,6 +47,20 @@ class EASE(EaseParameters, Recommender):
     ----------
     lambda_l2 : float, default 500.0
         The ridge penalty, above 0. It is not divided by the number of users.
+    user_normalization : float, default 0
+        β, from 0 to 2. A user with d entries counts in proportion to d^−β.
+    item_normalization : float, default 0
+        γ, from 0 to 2. The λ₂ of an item with d entries is in proportion to d^γ.
+    rarity_shift : float, default 0
+        α, from −1 to 1. W[i, j] is multiplied by (dᵢ / dⱼ)^α, with no new fit.
+    half_life : float, str or timedelta, optional
+        Days after which an event counts half. Items that are trending are lifted. See `update`.
+    popularity_blend : float, default 0
+        Adds this times an item's share of the events, the recent ones given a `half_life`.
+    fill_popular : bool, default False
+        Rank the items that score 0 by popularity, and not by index. `tune` sets it.
+    row_top_k : int, optional
+        Keep only each history item's strongest weights. It loses less than `top_k`.
     top_k : int, optional
         Keep only this many weights in each column, those of the largest magnitude, in a sparse W.
     backend : {"auto", "cuda", "cpu", "numpy"}, default "auto"
@@ -57,7 +73,7 @@ class EASE(EaseParameters, Recommender):
 
     Attributes
     ----------
-    weights_ : ndarray of float32, items × items, or scipy.sparse.csr_array with `top_k`
+    weights_ : ndarray of float32, items × items, or scipy.sparse.csr_array if it is pruned
     item_ids_, item_popularity_, rule_, backend_
         As for every recommender.
     """
@@ -87,18 +103,17 @@ class EASE(EaseParameters, Recommender):
             Also when `lambda_l2` is too small for float32 to invert the matrix of this data.
         """
         parameters = self._checked()
-        lambda_l2, top_k = parameters.lambda_l2, parameters.top_k
         backend, data = self._backend(), as_interactions(X)
-        problem = Problem.of(data.matrix)
-        self._plan(problem, backend, top_k)
+        problem, trend = _problem(data, parameters), trend_of(data, self.half_life)
+        self._plan(problem, backend)
         report = progress or (lambda _done: None)
         report(0.0)
-        matrix = _invert(backend, problem, lambda_l2, lambda done: report(_SHARE_OF_INVERSE * done))
-        if top_k is None:
-            weights = _dense_weights(matrix, backend.n_threads)
-        else:
-            weights = _pruned_weights(matrix, top_k, backend.n_threads)
-        self._set_fitted(data, weights, backend.name)
+        matrix = _invert(
+            backend, problem, parameters.lambda_l2, lambda done: report(_SHARE_OF_INVERSE * done)
+        )
+        self._set_fitted(data, _weights(matrix, parameters, backend.n_threads), backend.name, trend)
+        if trend is not None:
+            trend.warn_if_nothing_is_recent()
         report(1.0)
         return self
 
@@ -115,14 +130,13 @@ class EASE(EaseParameters, Recommender):
             With `backend`, and `memory_needed` and `memory_available` in bytes. Print it for a
             description.
         """
-        top_k = self._checked().top_k
-        return self._plan(Problem.of(as_interactions(X).matrix), self._backend(), top_k)
+        return self._plan(_problem(as_interactions(X), self._checked()), self._backend())
 
     def _checked(self) -> EaseParameters:
         return checked(copy_as(EaseParameters, self))
 
-    def _plan(self, problem: Problem, backend: Backend, top_k: int | None) -> Plan:
-        n = problem.n_items
+    def _plan(self, problem: Problem, backend: Backend) -> Plan:
+        n, top_k = problem.n_items, self.top_k or self.row_top_k
         matrix = 4 * n * n
         n_workers = backend.n_threads if backend.on_host else 1
         inverting = matrix + workspace_bytes(backend.algebra, n, n_workers)
@@ -138,20 +152,27 @@ class EASE(EaseParameters, Recommender):
         return Plan(backend.name, "inverse", *sizes, work)
 
 
+def _problem(data: Interactions, parameters: EaseParameters) -> Problem:
+    beta, gamma = parameters.user_normalization, parameters.item_normalization
+    problem = Problem.of(data.matrix).normalized(beta, gamma)
+    problem.require_penalty_in_range(parameters.lambda_l2)
+    return problem
+
+
 def _invert(
     backend: Backend, problem: Problem, lambda_l2: float, progress: Callable[[float], None]
 ) -> Floats:
     """−P, on the host."""
-    algebra = backend.algebra
+    algebra, ridge = backend.algebra, lambda_l2 * problem.ridge_scales
     matrix = backend.gram(problem)
     with algebra.active():
-        add_to_diagonal(algebra, matrix, lambda_l2)
+        add_to_diagonal(algebra, matrix, algebra.to_device(ridge.astype(np.float32)))
         if negated_inverse(algebra, matrix, progress):
-            inflation = -algebra.to_host(matrix.diagonal()) * (problem.norms + lambda_l2)
+            inflation = -algebra.to_host(matrix.diagonal()) * (problem.norms + ridge)
             if np.all((inflation > 0) & (inflation <= MAX_INFLATION)):
                 return algebra.to_host(matrix)
     # P_jj ≤ 1/λ₂, so this penalty keeps the inflation in bounds whatever the data.
-    enough = max(2 * problem.norms.max() / MAX_INFLATION, 10 * lambda_l2)
+    enough = max(2 * (problem.norms / problem.ridge_scales).max() / MAX_INFLATION, 10 * lambda_l2)
     raise InvalidLambda(
         f"lambda_l2={lambda_l2:g} is too small for this data: some items are so nearly alike that "
         f"float32 cannot invert XᵀX + λ₂I. Raise lambda_l2 to about {enough:.1g}. Large values "
@@ -175,18 +196,30 @@ def _dense_weights(matrix: Floats, n_threads: int) -> Floats:
     return matrix
 
 
-def _pruned_weights(matrix: Floats, top_k: int, n_threads: int) -> sp.csr_array:
-    """W from −P, whose symmetry makes row j a multiple of W's column j."""
-    n = len(matrix)
-    parts = []
-
-    def prune(block: slice) -> None:
-        columns = np.arange(*block.indices(n), dtype=np.int32)
-        weights = matrix[block] / -matrix.diagonal()[block, np.newaxis]
-        weights[np.arange(len(columns)), columns] = 0
-        parts.append((columns, keep_largest(Rows.of_dense(weights), top_k)))
-
-    run_all(prune, _row_blocks(n, _ROWS_PRUNED_AT_ONCE), n_threads)
-    pruned = transpose(join_rows(parts, n), n, n_threads).to_csr(n)
+def _weights(matrix: Floats, parameters: EaseParameters, n_threads: int) -> sp.csr_array | Floats:
+    """W from −P, which it overwrites."""
+    n, top_k, row_top_k = len(matrix), parameters.top_k, parameters.row_top_k
+    if top_k is None:
+        dense = _dense_weights(matrix, n_threads)
+        if row_top_k is None:
+            return dense
+        rows = _pruned_rows(dense, row_top_k, n_threads)
+    else:
+        # P is symmetric, so row j over P_jj is W's column j.
+        matrix /= -matrix.diagonal()[:, np.newaxis]
+        np.fill_diagonal(matrix, 0)
+        rows = transpose(_pruned_rows(matrix, top_k, n_threads), n, n_threads)
+    pruned = keep_largest(rows, row_top_k or n).to_csr(n)
     pruned.eliminate_zeros()
     return pruned
+
+
+def _pruned_rows(matrix: Floats, k: int, n_threads: int) -> Rows:
+    n, parts = len(matrix), []
+
+    def prune(block: slice) -> None:
+        numbers = np.arange(*block.indices(n), dtype=np.int32)
+        parts.append((numbers, keep_largest(Rows.of_dense(matrix[block]), k)))
+
+    run_all(prune, _row_blocks(n, _ROWS_PRUNED_AT_ONCE), n_threads)
+    return join_rows(parts, n)

@@ -1,7 +1,10 @@
 """The most popular items that a user has not seen: the fill for weak lists, and a baseline."""
 
+from typing import Any
+
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import NDArray
 
 from oxicuda_py.sparse.keys import among, owners, pair_keys, places_in_rows
 from oxicuda_py.sparse.rows import Floats, Indices, Offsets, Rows
@@ -13,7 +16,7 @@ def item_popularity(matrix: sp.csr_array) -> Offsets:
     return np.bincount(liked, minlength=matrix.shape[1]).astype(np.int64, copy=False)
 
 
-def by_popularity(popularity: Offsets, pool: Indices | None = None) -> Indices:
+def by_popularity(popularity: NDArray[Any], pool: Indices | None = None) -> Indices:
     """The items of the pool, most popular first and then by ascending index."""
     if pool is None:
         return np.argsort(-popularity, kind="stable").astype(np.int32)

@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import NDArray
 
 from oxicuda_py.backends.protocol import Backend, Ranker
 from oxicuda_py.data.convert import Histories
@@ -19,7 +20,7 @@ from oxicuda_py.host.threads import as_finished, even_ranges
 from oxicuda_py.models.filters import EVERY_ITEM, Eligible
 from oxicuda_py.models.popularity import fill_from_own, fill_in_order
 from oxicuda_py.models.recommendations import Recommendations
-from oxicuda_py.models.weights import Weights
+from oxicuda_py.models.scoring import Scoring
 from oxicuda_py.sparse.keys import among, owners, pair_keys, places_in_rows
 from oxicuda_py.sparse.rows import Floats, Indices, Offsets, Rows, offsets_of
 
@@ -41,7 +42,7 @@ class RankingEngine(NamedTuple):
     backend: Backend
     ranker: Ranker
     memory_limit: int | None
-    weights: Weights | None = None  # on the host, to score each user's own candidates
+    scoring: Scoring
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ class Ranking:
     allow_seen: bool = False
     min_score: float = -math.inf  # lower scores are dropped
     fill_order: Indices | None = None  # the items that fill the places left empty
+    fills_zeros: bool = False  # they fill the places of zero scores instead
 
     @property
     def n_users(self) -> int:
@@ -132,24 +134,37 @@ class Ranking:
         if shortlists is None:
             self._rank_pool(histories, hidden, indices, scores)
         else:
-            weights: Any = self.engine.weights
-            scored = shortlists._replace(values=weights.scores_at(histories, shortlists))
+            scored = shortlists._replace(
+                values=self.engine.scoring.scores_at(histories, shortlists)
+            )
             _write_best(scored, indices, scores)
         if self.min_score > -np.inf:
             dropped = scores < self.min_score
             indices[dropped], scores[dropped] = -1, -np.inf
         n_weak = int(np.count_nonzero(scores[:, -1] <= 0))
-        if self.fill_order is not None and n_weak:
-            empty = indices < 0
-            if shortlists is None:
-                fill_in_order(indices, self.fill_order, hidden.to_csr(len(self.item_ids)))
-            else:
-                fill_from_own(indices, self._fill_ranks, shortlists)
-            scores[empty & (indices >= 0)] = 0
+        if self.fill_order is None or not n_weak:
+            return n_weak
+        is_open = self._zero_ties(histories, scores) if self.fills_zeros else indices < 0
+        filled = np.where(is_open, np.int32(-1), indices)
+        if shortlists is None:
+            fill_in_order(filled, self.fill_order, hidden.to_csr(len(self.item_ids)))
+        else:
+            fill_from_own(filled, self._fill_ranks, shortlists)
+        is_open &= filled >= 0
+        indices[is_open], scores[is_open] = filled[is_open], 0
         return n_weak
+
+    def _zero_ties(self, histories: Rows, scores: Floats) -> NDArray[np.bool_]:
+        """The places for which every item that is left ties at 0, as none can score less."""
+        no_less = histories.lengths == 0
+        if self.engine.scoring.weights.is_nonnegative:
+            no_less[:] = True
+            no_less[owners(histories.lengths)[histories.values < 0]] = False
+        return (scores == 0) & no_less[:, np.newaxis]
 
     def _rank_pool(self, histories: Rows, hidden: Rows, indices: Indices, scores: Floats) -> None:
         pool = self.eligible.pool
+        histories, hidden = map(self.engine.scoring.with_bonus_item, (histories, hidden))
         k = self.width if pool is None else min(self.width, len(pool))
         indices[:, k:], scores[:, k:] = -1, -np.inf
         if k > 0:

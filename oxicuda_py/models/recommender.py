@@ -1,19 +1,22 @@
 """All that a fitted item-to-item model does, whatever fitted its weights."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
+from operator import attrgetter
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
-from sklearn.base import BaseEstimator, clone
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from oxicuda_py import checks
 from oxicuda_py.backends.protocol import Backend
 from oxicuda_py.backends.selection import select_backend
-from oxicuda_py.data.convert import Histories
+from oxicuda_py.data.convert import Histories, as_interactions, require_same_kinds, with_ids
 from oxicuda_py.data.ids import IdIndex, Ids, is_one_id
 from oxicuda_py.data.interactions import Interactions
 from oxicuda_py.data.rule import ValueRule
@@ -30,19 +33,33 @@ from oxicuda_py.host.memory import require_memory
 from oxicuda_py.metrics.held_out import HeldOut
 from oxicuda_py.metrics.lists import measure
 from oxicuda_py.models.filters import Eligible
+from oxicuda_py.models.fitter import Fitter
 from oxicuda_py.models.histories import requested_histories
 from oxicuda_py.models.popularity import by_popularity, item_popularity
 from oxicuda_py.models.ranking import Progress, Ranking, RankingEngine
 from oxicuda_py.models.recommendations import Recommendations
+from oxicuda_py.models.scoring import Scoring
 from oxicuda_py.models.storage import FORMAT, SavedModel, write_model
+from oxicuda_py.models.trend import Trend, timed_events, trend_of, updated
 from oxicuda_py.models.weights import FLOAT32_MAX, Weights
-from oxicuda_py.parameters import SharedParameters, memory_bytes
+from oxicuda_py.parameters import (
+    ScoringParameters,
+    SharedParameters,
+    Stage,
+    checked,
+    copy_as,
+    defaults,
+    memory_bytes,
+    values_at,
+)
 from oxicuda_py.sparse.rows import Floats, Indices, Offsets
 
 NO_SIGNAL = ("keep", "drop", "popular")
 
 _SMALLEST_POSITIVE = float(np.finfo(np.float32).smallest_subnormal)
 _WEIGHTS_PER_FRAME = 1 << 20
+_MANY_UNKNOWN = 0.25  # as a share of the events
+_scoring_settings = attrgetter(*values_at(ScoringParameters, Stage.SCORES))
 
 
 class NotFitted(RecsysError, NotFittedError):
@@ -55,8 +72,8 @@ class Recommender(SharedParameters, BaseEstimator):
     Attributes
     ----------
     weights_ : scipy.sparse.csr_array or ndarray of float32, items × items
-        ``weights_[i, j]`` is what item i in a history adds to the score of item j. It is
-        read-only: to change it, assign another matrix.
+        ``weights_[i, j]`` is what item i in a history adds to the score of item j, after the shift
+        and the lift. It is read-only: to change it, assign another matrix.
     item_ids_ : ndarray
         The id of each row and column of `weights_`.
     item_popularity_ : ndarray of int64
@@ -69,21 +86,23 @@ class Recommender(SharedParameters, BaseEstimator):
 
     _fitted_extras: ClassVar[tuple[str, ...]] = ()
 
+    _trend: Trend | None = None
+
     # Made on first use, and left out of pickles.
     _cached_engine: tuple[tuple[Any, ...], RankingEngine] | None = None
-    _cached_popular: Indices | None = None
+    _cached_scoring: tuple[tuple[Any, ...], Scoring] | None = None
 
     @property
     def weights_(self) -> Any:
-        self._require_fitted()
-        return self._weights.read_only()
+        return self._scoring().weights.read_only()
 
     @weights_.setter
     def weights_(self, matrix: Any) -> None:
         weights = Weights.checked(matrix, len(self.item_ids_))
         # Indices that the caller can still write to must not reach compiled code.
-        self._weights = Weights(weights.matrix.copy()) if weights.is_sparse else weights
-        self._cached_engine = None
+        weights = Weights(weights.matrix.copy()) if weights.is_sparse else weights
+        self._weights = self._scoring().unscaled(weights)
+        self._forget_derived()
 
     @property
     def item_ids_(self) -> Ids:
@@ -96,7 +115,7 @@ class Recommender(SharedParameters, BaseEstimator):
         return self._popularity
 
     def predict(self, histories: Any = None, *, users: Any = None, items: Any = None) -> Floats:
-        """The score of every item, seen or not: histories @ W.
+        """The score of every item, seen or not: histories @ W, and the blend if there is one.
 
         Parameters
         ----------
@@ -115,7 +134,7 @@ class Recommender(SharedParameters, BaseEstimator):
             f"Holding the scores of {n_users:,} users × {n_items:,} items",
             "Use recommend, which keeps only the best, or predict for fewer users at a time.",
         )
-        scores = self._weights.scores(given.values)
+        scores = self._scoring().scores(given.values)
         return scores[0] if given.single else scores
 
     def recommend(
@@ -205,7 +224,7 @@ class Recommender(SharedParameters, BaseEstimator):
             of `weights_`, so there may be fewer than k.
         """
         position, k = self._position(item), checks.whole_number("k", k)
-        _, neighbors, weights = self._weights.rows(position, position + 1)
+        _, neighbors, weights = self._scoring().weights.rows(position, position + 1)
         raised = np.flatnonzero((weights > 0) & (neighbors != position))
         best = raised[np.argsort(-weights[raised], kind="stable")[:k]]
         return pd.DataFrame({"item": self.item_ids_[neighbors[best]], "score": weights[best]})
@@ -230,7 +249,7 @@ class Recommender(SharedParameters, BaseEstimator):
         DataFrame
             A row for each history `item` that has a part in the score, largest part first: its
             `value` in the history, its `weight`, and their product, `contribution`. The
-            contributions add up to the score.
+            contributions add up to the score. With a blend, a row with no item holds its part.
         """
         target = self._position(item)
         values = self._histories(history, user, items).values
@@ -238,14 +257,19 @@ class Recommender(SharedParameters, BaseEstimator):
             raise DimensionMismatch(
                 f"explain takes one history, not {values.shape[0]:,}. Pick one with user=…."
             )
-        weights = self._weights.into(target, values.indices)
-        parts = values.data * weights
+        scoring, sources, amounts = self._scoring(), values.indices, values.data
+        weights = scoring.weights.into(target, sources)
+        if scoring.bonus is not None:
+            sources, amounts = np.append(sources, -1), np.append(amounts, np.float32(1))
+            weights = np.append(weights, scoring.bonus[target])
+        parts = amounts * weights
         order = np.argsort(-parts, kind="stable")
         order = order[parts[order] != 0]
+        ids, sources = self.item_ids_, sources[order]
         return pd.DataFrame(
             {
-                "item": self.item_ids_[values.indices[order]],
-                "value": values.data[order],
+                "item": ids[sources] if scoring.bonus is None else _ids_or_none(ids, sources),
+                "value": amounts[order],
                 "weight": weights[order],
                 "contribution": parts[order],
             }
@@ -258,10 +282,51 @@ class Recommender(SharedParameters, BaseEstimator):
         -------
         iterator of DataFrame
             `item`, `neighbor` and `weight`: what the item in a history adds to the score of the
-            neighbor. Rows come in the order of `item_ids_`.
+            neighbor. Rows come in the order of `item_ids_`. With a blend, rows with no item follow:
+            what every history adds to that neighbor.
+        """
+        scoring, ids = self._scoring(), self.item_ids_
+        frames = scoring.weights.frames(ids, _WEIGHTS_PER_FRAME, progress)
+        if scoring.bonus is None:
+            return frames
+        blended = np.flatnonzero(scoring.bonus)
+        nothing = _ids_or_none(ids, np.full(len(blended), -1))
+        last = pd.DataFrame(
+            {"item": nothing, "neighbor": ids[blended], "weight": scoring.bonus[blended]}
+        )
+        return (frame.astype({"item": nothing.dtype}) for frame in chain(frames, [last]))
+
+    def update(self, X: Any) -> Self:
+        """Bring what is trending up to date, with no new fit. It needs a `half_life`.
+
+        Parameters
+        ----------
+        X : Interactions or DataFrame, with times
+            The whole log, which is counted afresh, or its latest rows, of which those later than
+            the model's latest event are added. Items that the model does not know are skipped.
+
+        Returns
+        -------
+        self
         """
         self._require_fitted()
-        return self._weights.frames(self.item_ids_, _WEIGHTS_PER_FRAME, progress)
+        half_life = checks.days("half_life", self.half_life)
+        if half_life is None:
+            raise InvalidConfig("update needs a half_life. Set one, or let tune find it by time.")
+        data = with_ids(X, self.rule_) or as_interactions(X)
+        require_same_kinds(data, self.rule_)
+        items, times = timed_events(data, self.rule_)
+        items = self._items.find(data.item_ids).astype(np.int32)[items]
+        known = items >= 0
+        if (n_unknown := np.count_nonzero(~known)) > _MANY_UNKNOWN * len(items):
+            warn(
+                f"{n_unknown:,} of {len(items):,} events are of items that the model does not "
+                "know, and cannot recommend. Fit it again to learn them."
+            )
+        self._trend = updated(self._trend, self._popularity, items[known], times[known], half_life)
+        self._trend.warn_if_nothing_is_recent()
+        self._forget_derived()
+        return self
 
     def score(self, X: Any, y: None = None) -> float:
         """NDCG@20 on a random fifth of each user's entries in X, given the rest as the history.
@@ -280,7 +345,7 @@ class Recommender(SharedParameters, BaseEstimator):
         """
         self._require_fitted()
         fitted = {name: getattr(self, name) for name in ("backend_", *self._fitted_extras)}
-        parts = (self.rule_, self.item_ids_, self._popularity, self._weights, fitted)
+        parts = (self.rule_, self.item_ids_, self._popularity, self._weights, fitted, self._trend)
         ours: Any = next(cls for cls in type(self).__mro__ if Recommender in cls.__bases__)
         if ours is not type(self):
             warn(
@@ -288,6 +353,9 @@ class Recommender(SharedParameters, BaseEstimator):
                 f"{ours.__name__}, without what the subclass adds. To keep that, use pickle."
             )
         parameters = {name: getattr(self, name) for name in ours._get_param_names()}
+        self._scoring()  # a file that could not rank is of no use
+        if not isinstance(self.half_life, str):
+            parameters["half_life"] = checks.days("half_life", self.half_life)
         write_model(path, SavedModel(ours.__name__, parameters, *parts))
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -297,16 +365,23 @@ class Recommender(SharedParameters, BaseEstimator):
         return {name: value for name, value in vars(self).items() if "_cached" not in name}
 
     def _set_fitted(
-        self, data: Interactions, weights: sp.csr_array | Floats, backend_name: str
+        self,
+        data: Interactions,
+        weights: sp.csr_array | Floats,
+        backend_name: str,
+        trend: Trend | None = None,
     ) -> None:
         """Take over the weights of a fit: float32, and with ascending indices if sparse."""
         self._adopt(Weights(weights), data.item_ids, item_popularity(data.matrix), data.rule)
-        self.backend_ = backend_name
+        self.backend_, self._trend = backend_name, trend
 
     def _adopt(self, weights: Weights, item_ids: Ids, popularity: Offsets, rule: ValueRule) -> None:
         self._weights, self._popularity, self.rule_ = weights, popularity, rule
         self._items = IdIndex(item_ids)
-        self._cached_engine = self._cached_popular = None
+        self._forget_derived()
+
+    def _forget_derived(self) -> None:
+        self._cached_engine = self._cached_scoring = None
 
     @classmethod
     def _restored(cls, saved: SavedModel, path: File) -> Self:
@@ -315,21 +390,41 @@ class Recommender(SharedParameters, BaseEstimator):
             raise FORMAT.damaged(path, f"{cls.__name__} has no parameter {min(unknown)[:40]!r}")
         if missing := attributes - saved.fitted.keys():
             raise FORMAT.damaged(path, f"it has no {min(missing)}")
-        model = cls(**saved.parameters)
+        # Those at their defaults are left so, for `tune` to see that no one has set them.
+        model = cls(**dict(saved.parameters.items() - defaults(cls).items()))
+        model._trend = saved.trend
         model._adopt(saved.weights, saved.item_ids, saved.popularity, saved.rule)
         for name in attributes:
             setattr(model, name, saved.fitted[name])
         return model
 
-    def _fitter(self, data: Interactions) -> Callable[[Mapping[str, float], Self | None], Self]:
-        """For tuning: fits a copy with other penalties, given a fitted neighbour to start from."""
-        return lambda penalties, _neighbor: clone(self).set_params(**penalties).fit(data)
+    def _recounted(self, data: Interactions) -> Self:
+        """With the trend of its training data at today's `half_life`."""
+        self._trend = trend_of(data, self.half_life)
+        self._forget_derived()
+        return self
+
+    def _fitter(self, data: Interactions) -> Fitter:
+        return Fitter(self, data)
+
+    def _checked(self) -> SharedParameters:
+        return checked(copy_as(SharedParameters, self))
 
     def _backend(self) -> Backend:
         return select_backend(self.backend, self.device, self.n_threads)
 
+    def _scoring(self) -> Scoring:
+        self._require_fitted()
+        settings, cached = _scoring_settings(self), self._cached_scoring
+        if cached is None or cached[0] != settings:
+            parameters = checked(ScoringParameters(**values_at(self, Stage.SCORES)))
+            scoring = Scoring(self._weights, self._popularity, self._trend, parameters)
+            self._cached_scoring = cached = (settings, scoring)
+        return cached[1]
+
     def _engine(self) -> RankingEngine:
-        settings = (self.backend, self.device, self.n_threads, self.memory_limit)
+        scoring = self._scoring()
+        settings = (self.backend, self.device, self.n_threads, self.memory_limit, scoring)
         cached = self._cached_engine
         if cached is None or cached[0] != settings:
             self._cached_engine = cached = None  # frees a device's copy before the next is made
@@ -339,7 +434,7 @@ class Recommender(SharedParameters, BaseEstimator):
             except BackendUnavailable:  # fitted on another machine; all backends rank alike
                 backend = select_backend("auto", None, self.n_threads)
             engine = RankingEngine(
-                backend, backend.ranker(self._weights.matrix), memory_limit, self._weights
+                backend, backend.ranker(scoring.for_ranker()), memory_limit, scoring
             )
             self._cached_engine = cached = (settings, engine)
         return cached[1]
@@ -357,7 +452,7 @@ class Recommender(SharedParameters, BaseEstimator):
     def _histories(self, source: Any, users: Any = None, items: Any = None) -> Histories:
         self._require_fitted()
         histories = requested_histories(self._items, self.rule_, source, users, items)
-        self._weights.require_finite_scores(histories.values)
+        self._scoring().weights.require_finite_scores(histories.values)
         return histories
 
     def _ranking(
@@ -378,9 +473,15 @@ class Recommender(SharedParameters, BaseEstimator):
         if checks.one_of("no_signal", no_signal, NO_SIGNAL) != "keep":
             floor = max(floor, _SMALLEST_POSITIVE)
         eligible = Eligible.of(self._items, candidates, exclude, histories.user_ids)
-        fill = self._popular(eligible.pool) if no_signal == "popular" else None
-        filters = (eligible, allow_seen, float(floor), fill)
-        return Ranking(self._engine(), histories, self.item_ids_, width, *filters)
+        engine, fill = self._engine(), None
+        fills_zeros = no_signal == "keep" and engine.scoring.fills_popular
+        if no_signal == "popular" or fills_zeros:
+            scoring, pool = engine.scoring, eligible.pool
+            fill = (
+                scoring.popular_first if pool is None else by_popularity(scoring.popularity, pool)
+            )
+        filters = (eligible, allow_seen, float(floor), fill, fills_zeros)
+        return Ranking(engine, histories, self.item_ids_, width, *filters)
 
     def _measure(
         self,
@@ -389,15 +490,19 @@ class Recommender(SharedParameters, BaseEstimator):
         allow_seen: bool = False,
         no_signal: str = "popular",
         progress: Progress = None,
+        pool: Indices | None = None,
     ) -> dict[str, float]:
         ranking = self._ranking(held_out.histories, k, allow_seen=allow_seen, no_signal=no_signal)
+        ranking = replace(ranking, eligible=Eligible(pool))
         if ranking.fill_order is not None:
-            ranking = replace(ranking, fill_order=held_out.in_order_of(self._popularity))
+            order = held_out.in_order_of(self._scoring().popularity)
+            ranking = replace(
+                ranking, fill_order=order if pool is None else order[np.isin(order, pool)]
+            )
         return measure((block.indices for block in ranking.blocks(progress)), held_out, k)
 
-    def _popular(self, pool: Indices | None) -> Indices:
-        if pool is not None:
-            return by_popularity(self._popularity, pool)
-        if self._cached_popular is None:
-            self._cached_popular = by_popularity(self._popularity)
-        return self._cached_popular
+
+def _ids_or_none(ids: Ids, positions: NDArray[np.integer]) -> pd.Series:
+    """Missing for the position −1. Whole numbers stay whole."""
+    chosen = pd.Series(ids[positions], dtype=object if ids.dtype == object else "Int64")
+    return chosen.mask(positions < 0, None)

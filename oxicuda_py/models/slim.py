@@ -12,12 +12,16 @@ from oxicuda_py.data.convert import as_interactions
 from oxicuda_py.data.interactions import Interactions
 from oxicuda_py.errors import ConvergenceWarning, InvalidConfig, warn
 from oxicuda_py.host.threads import default_thread_count
+from oxicuda_py.models.fitter import Fitter
 from oxicuda_py.models.recommender import Recommender
-from oxicuda_py.parameters import SlimParameters, checked, copy_as
+from oxicuda_py.models.trend import Trend, trend_of
+from oxicuda_py.parameters import SlimParameters, Stage, checked, copy_as, values_at
 from oxicuda_py.sparse.rearrange import transpose
-from oxicuda_py.sparse.rows import Rows
+from oxicuda_py.sparse.rows import Indices, Rows
+from oxicuda_py.training.arrangement import Arrangement
 from oxicuda_py.training.checkpoint import Checkpoint
 from oxicuda_py.training.plan import Plan
+from oxicuda_py.training.solvers.tiles import sample_of_tiles
 from oxicuda_py.training.starts import reindexed
 from oxicuda_py.training.trainer import Fit, Trainer
 
@@ -41,6 +45,20 @@ class SLIM(SlimParameters, Recommender):
         A column may make max_iter × n_items coordinate updates.
     tol : float, default 1e-4
         A column has converged when no coordinate would move by tol × max(1, its largest weight).
+    user_normalization : float, default 0
+        β, from 0 to 2. A user with d entries counts in proportion to d^−β.
+    item_normalization : float, default 0
+        γ, from 0 to 2. The λ₂ of an item with d entries is in proportion to d^γ.
+    rarity_shift : float, default 0
+        α, from −1 to 1. W[i, j] is multiplied by (dᵢ / dⱼ)^α, with no new fit.
+    half_life : float, str or timedelta, optional
+        Days after which an event counts half. Items that are trending are lifted. See `update`.
+    popularity_blend : float, default 0
+        Adds this times an item's share of the events, the recent ones given a `half_life`.
+    fill_popular : bool, default False
+        Rank the items that score 0 by popularity, and not by index. `tune` sets it.
+    row_top_k : int, optional
+        Keep only each history item's strongest weights. It loses less than `top_k`.
     top_k : int, optional
         Keep only each column's largest weights, after solving it.
     max_neighbors : int, optional
@@ -100,13 +118,13 @@ class SLIM(SlimParameters, Recommender):
         """
         parameters = self._checked()
         data = as_interactions(X)
-        start = self._start(init, data)
+        start, trend = self._start(init, data), trend_of(data, self.half_life)
         folder = None
         if checkpoint is not None:
             folder = Checkpoint(checkpoint, data.matrix, parameters, start)
             parameters = folder.resumed(parameters)
-        trainer = Trainer(data.matrix, parameters, client)
-        self._finish(data, trainer.plan, trainer.fit(parameters, start, folder, progress))
+        trainer = Trainer(Arrangement.of(data.matrix, parameters.n_threads), parameters, client)
+        self._finish(data, trainer.plan, trainer.fit(parameters, start, folder, progress), trend)
         self._warn_of_a_poor_fit()
         return self
 
@@ -119,20 +137,11 @@ class SLIM(SlimParameters, Recommender):
             With `backend`, `solver`, and `memory_needed` and `memory_available` in bytes. Print it
             for a description.
         """
-        return Trainer(as_interactions(X).matrix, self._checked()).plan
+        parameters, matrix = self._checked(), as_interactions(X).matrix
+        return Trainer(Arrangement.of(matrix, parameters.n_threads), parameters).plan
 
-    def _fitter(self, data: Interactions) -> Callable[[Mapping[str, float], Self | None], Self]:
-        trainer = None
-
-        def fit(penalties: Mapping[str, float], neighbor: Self | None) -> Self:
-            nonlocal trainer
-            model = clone(self).set_params(**penalties)
-            parameters = model._checked()
-            trainer = trainer or Trainer(data.matrix, parameters)
-            model._finish(data, trainer.plan, trainer.fit(parameters, model._start(neighbor, data)))
-            return model
-
-        return fit
+    def _fitter(self, data: Interactions) -> Fitter:
+        return _SlimFitter(self, data)
 
     def _checked(self) -> SlimParameters:
         return checked(copy_as(SlimParameters, self))
@@ -159,12 +168,14 @@ class SLIM(SlimParameters, Recommender):
         n_threads = self._checked().n_threads or default_thread_count()
         return transpose(Rows.of(weights), weights.shape[1], n_threads)
 
-    def _finish(self, data: Interactions, plan: Plan, fit: Fit) -> None:
-        weights, self.converged_, self.n_updates_, self.max_step_ = fit
+    def _finish(self, data: Interactions, plan: Plan, fit: Fit, trend: Trend | None = None) -> None:
+        weights, self.converged_, self.n_updates_, self.max_step_, _ = fit
         self.solver_: str = plan.solver
-        self._set_fitted(data, weights, plan.backend)
+        self._set_fitted(data, weights, plan.backend, trend)
 
     def _warn_of_a_poor_fit(self) -> None:
+        if self._trend is not None:
+            self._trend.warn_if_nothing_is_recent()
         if n_unconverged := np.count_nonzero(~self.converged_):
             warn(
                 f"{n_unconverged:,} of {len(self.converged_):,} columns did not converge. Raise "
@@ -176,3 +187,29 @@ class SLIM(SlimParameters, Recommender):
                 "Every weight is zero, so every score will be: no two items occur together by "
                 f"more than lambda_l1 = {self.lambda_l1:g}. Lower it, or check the data."
             )
+
+
+class _SlimFitter(Fitter):
+    """X is arranged once, and prepared again only when its weighting changes."""
+
+    def __init__(self, model: SLIM, data: Interactions) -> None:
+        super().__init__(model, data)
+        self._plain = Arrangement.of(data.matrix, model._checked().n_threads)
+        self._trainers: dict[tuple[Any, ...], Trainer] = {}
+
+    def sample(self, share: float) -> Indices:
+        return self._plain.original[sample_of_tiles(self._plain.problem, share)]
+
+    def fit(
+        self, parameters: Mapping[str, Any], start: Rows | None, only: Indices | None
+    ) -> tuple[SLIM, Rows]:
+        model = clone(self.model).set_params(**parameters)
+        solved = model._checked()
+        weighting = tuple(values_at(solved, Stage.PROBLEM).values())
+        if weighting not in self._trainers:
+            self._trainers.clear()  # one Gram matrix at a time
+            self._trainers[weighting] = Trainer(self._plain, solved)
+        trainer = self._trainers[weighting]
+        fit = trainer.fit(solved, start, only=only)
+        model._finish(self.data, trainer.plan, fit, trend_of(self.data, solved.half_life))
+        return model, fit.by_column

@@ -9,12 +9,13 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from oxicuda_py import __version__
+from oxicuda_py import __version__, checks
 from oxicuda_py.data.ids import Ids, axis_ids
 from oxicuda_py.data.matrices import check_shape
 from oxicuda_py.data.rule import ValueRule
 from oxicuda_py.errors import InvalidConfig, InvalidData, RecsysError
 from oxicuda_py.host.archive import ArchiveFormat, Arrays, File, Header
+from oxicuda_py.models.trend import Trend
 from oxicuda_py.models.weights import Weights
 from oxicuda_py.sparse.rows import Offsets, offsets_of
 
@@ -41,6 +42,7 @@ class SavedModel(NamedTuple):
     popularity: Offsets
     weights: Weights
     fitted: dict[str, Any]  # by attribute name: text, or a value for each item
+    trend: Trend | None = None
 
 
 def write_model(path: File, model: SavedModel) -> None:
@@ -57,6 +59,10 @@ def write_model(path: File, model: SavedModel) -> None:
         **_weight_arrays(model.weights),
         **{name: value for name, value in model.fitted.items() if not isinstance(value, str)},
     }
+    if (trend := model.trend) is not None:
+        as_of = int(trend.as_of.astype("datetime64[us]").astype(np.int64))
+        header["trend"] = {"half_life": trend.half_life, "as_of": as_of}
+        arrays |= {"trend_recent": trend.recent, "trend_total": trend.total}
     FORMAT.write(path, header, arrays)
 
 
@@ -79,6 +85,7 @@ def read_model(path: File) -> SavedModel:
             popularity,
             _read_weights(arrays, n_items),
             fitted,
+            _read_trend(header, arrays, n_items) if "trend" in header else None,
         )
     except RecsysError as error:
         cause, _, _remedy = str(error).partition(". ")
@@ -135,6 +142,19 @@ def _read_weights(arrays: Arrays, n_items: int) -> Weights:
     matrix = sp.csr_array((n_items, n_items), dtype=np.float32)
     matrix.data, matrix.indices, matrix.indptr = values, indices, indptr
     return Weights.checked(matrix, n_items)
+
+
+def _read_trend(header: Header, arrays: Arrays, n_items: int) -> Trend:
+    fields = _scalars(header, "trend")
+    half_life = checks.positive_number("its half_life", fields.get("half_life"))
+    as_of = checks.whole_number("its as_of", fields.get("as_of"), -(2**62))
+    recent = _vector(arrays, "trend_recent", "f", n_items).astype(np.float64)
+    total = _vector(arrays, "trend_total", "i", n_items).astype(np.int64)
+    if as_of > 2**62 or not (
+        np.all((recent >= 0) & (recent <= total + 1e-6 * total)) and recent.any()
+    ):
+        raise InvalidData("its trend is out of range")
+    return Trend(half_life, np.datetime64(as_of, "us"), recent, total)
 
 
 def _read_rule(fields: Any) -> ValueRule:

@@ -1,4 +1,4 @@
-"""A model's weights, sparse or dense, behind one face. Dense ones are never copied."""
+"""A model's weights, sparse or dense, behind one face."""
 
 import copy
 from collections.abc import Callable, Iterator
@@ -14,8 +14,9 @@ from oxicuda_py.data.ids import Ids
 from oxicuda_py.data.matrices import canonical_csr, on_host
 from oxicuda_py.errors import DimensionMismatch, InvalidData
 from oxicuda_py.host.lazy import cached_property
-from oxicuda_py.sparse.products import add_dense_scores, add_sparse_scores
-from oxicuda_py.sparse.rows import Floats, Indices, Rows
+from oxicuda_py.host.memory import require_memory
+from oxicuda_py.sparse.products import add_dense_scores, add_sparse_scores, scaled_values
+from oxicuda_py.sparse.rows import Doubles, Floats, Indices, Rows
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 # Rounding may carry a float32 sum a little past its exact value.
@@ -49,6 +50,9 @@ class Weights:
                 return weights
         raise InvalidData("The weights must be finite numbers that fit float32.")
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Weights, (self.matrix,)
+
     def read_only(self) -> Any:
         """A view for users. An edit in place would pass by the checks and the device's copy."""
         if not self.is_sparse:
@@ -61,6 +65,25 @@ class Weights:
     def largest(self) -> float:
         """The largest magnitude, or NaN if there is one."""
         return _largest_magnitude(self.matrix.data if self.is_sparse else self.matrix)
+
+    @cached_property
+    def is_nonnegative(self) -> bool:
+        return bool((self.matrix.data if self.is_sparse else self.matrix).min(initial=0) >= 0)
+
+    @property
+    def nbytes(self) -> int:
+        return self.matrix.size * (8 if self.is_sparse else 4)
+
+    def scaled(self, by_row: Doubles, by_column: Doubles) -> "Weights":
+        """diag(by_row) · W · diag(by_column). A sparse one shares its indices with this."""
+        require_memory(self.nbytes, "A rescaled copy of the weights", "Set row_top_k.")
+        rows, columns = by_row.astype(np.float32), by_column.astype(np.float32)
+        if not self.is_sparse:
+            scaled = self.matrix * rows[:, np.newaxis]
+            return Weights(np.multiply(scaled, columns, out=scaled))
+        scaled = copy.copy(self.matrix)
+        scaled.data = scaled_values(self._as_rows, rows, columns)
+        return Weights(scaled)
 
     def require_finite_scores(self, histories: sp.csr_array) -> None:
         largest_value = _largest_magnitude(histories.data)

@@ -1,4 +1,6 @@
-"""Chosen entries of histories @ W, with the bits that the whole product would have."""
+"""Chosen entries of histories @ W, with the bits that the whole product has, and rescaling."""
+
+import numpy as np
 
 from oxicuda_py.host.jit import entry_point
 from oxicuda_py.sparse.access import find_entry, index_at, row_length, span
@@ -36,3 +38,14 @@ def add_dense_scores(histories: Rows, weights: Floats, wanted: Rows) -> None:
             row, value = weights[histories.indices[entry]], histories.values[entry]
             for place in span(wanted, user):
                 wanted.values[place] += value * row[index_at(wanted.indices, place)]
+
+
+@entry_point
+def scaled_values(rows: Rows, by_row: Floats, by_column: Floats) -> Floats:
+    values = np.empty(len(rows.values), np.float32)
+    for row in range(len(by_row)):
+        for entry in span(rows, row):
+            values[entry] = (
+                rows.values[entry] * by_row[row] * by_column[index_at(rows.indices, entry)]
+            )
+    return values

@@ -4,13 +4,14 @@ That puts the rows of G that are read most next to each other, makes the best-se
 hands out the heaviest columns first.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.sparse as sp
 
 from oxicuda_py.backends.problem import Problem
 from oxicuda_py.host.memory import require_memory
+from oxicuda_py.host.threads import default_thread_count
 from oxicuda_py.sparse.rearrange import renumber, take_rows, transpose
 from oxicuda_py.sparse.rows import Indices, Rows
 
@@ -23,9 +24,10 @@ class Arrangement:
     nbytes: int  # with the other arrays that a fit keeps for each user and item
 
     @classmethod
-    def of(cls, matrix: sp.csr_array, n_threads: int) -> "Arrangement":
+    def of(cls, matrix: sp.csr_array, n_threads: int | None) -> "Arrangement":
         n_users, n_items = matrix.shape
-        nbytes = 16 * matrix.nnz + 32 * n_users + 96 * n_items
+        n_threads = n_threads or default_thread_count()
+        nbytes = 16 * matrix.nnz + 32 * n_users + 104 * n_items
         remedy = "Free some memory, or drop rare items and very heavy users."
         require_memory(nbytes, "Arranging the interactions", remedy)
         rows = Rows.of(matrix)
@@ -37,6 +39,12 @@ class Arrangement:
         by_item = transpose(rows, n_items, n_threads, rank)
         by_user = transpose(by_item, n_users, n_threads)
         return cls(Problem.of_rows(by_user, by_item), original, rank, nbytes)
+
+    def normalized(self, beta: float, gamma: float) -> "Arrangement":
+        more_bytes = 8 * self.problem.n_entries if beta else 0
+        require_memory(2 * more_bytes, "Weighting the users", "Free some memory.")
+        problem = self.problem.normalized(beta, gamma)
+        return replace(self, problem=problem, nbytes=self.nbytes + more_bytes)
 
     def ranked_rows(self, by_column: Rows | None, columns: Indices) -> Rows | None:
         """Pick columns, given by rank, out of a matrix in the caller's numbering."""

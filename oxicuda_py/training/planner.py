@@ -7,7 +7,7 @@ from oxicuda_py.backends.problem import Problem
 from oxicuda_py.backends.protocol import TILE, Backend, Footprint
 from oxicuda_py.host.memory import host_budget, memory_budget, require_memory
 from oxicuda_py.parameters import SlimParameters, memory_bytes
-from oxicuda_py.training.columns import BYTES_PER_WEIGHT
+from oxicuda_py.training.columns import BYTES_PER_WEIGHT, most_weights_held
 from oxicuda_py.training.plan import Plan
 from oxicuda_py.training.solvers import SOLVERS
 from oxicuda_py.training.solvers.bands import Bands
@@ -79,7 +79,10 @@ def _options(problem: Problem, parameters: SlimParameters, on_host: bool) -> lis
 
 def _most_weights(problem: Problem, parameters: SlimParameters) -> int:
     limits = (problem.n_items, parameters.top_k, parameters.max_neighbors)
-    return int(np.minimum(problem.candidate_bounds, min(filter(None, limits))).sum())
+    most = int(np.minimum(problem.candidate_bounds, min(filter(None, limits))).sum())
+    if parameters.row_top_k is None:
+        return most
+    return min(most, most_weights_held(problem.n_items, parameters.row_top_k))
 
 
 def _spend(

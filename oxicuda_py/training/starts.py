@@ -34,7 +34,7 @@ def without_wild_rows(start: Rows, columns: Indices, problem: Problem, lambda_l2
     Undoing them would leave their rounding errors in the solvers' float32 sums. A solution has
     ‖Xw‖² + λ₂‖w‖² ≤ G_jj, and for X ≥ 0 also ‖Xw‖² ≥ Σ G_ii w_i².
     """
-    energy = _energies(start, problem.norms, float(problem.nonnegative), lambda_l2)
+    energy = _energies(start, problem, lambda_l2)
     tame = energy <= WILD_FACTOR * problem.norms[columns]
     if tame.all():
         return start
@@ -43,10 +43,12 @@ def without_wild_rows(start: Rows, columns: Indices, problem: Problem, lambda_l2
 
 
 @entry_point
-def _energies(rows: Rows, norms: Doubles, share_of_norm: float, lambda_l2: float) -> Doubles:
+def _energies(rows: Rows, problem: Problem, lambda_l2: float) -> Doubles:
     energies = np.zeros(len(rows.indptr) - 1)
     for row in range(len(energies)):
         for entry in span(rows, row):
-            curvature = share_of_norm * norms[index_at(rows.indices, entry)] + lambda_l2
+            item = index_at(rows.indices, entry)
+            ridge = lambda_l2 * problem.ridge_scales[item]
+            curvature = problem.nonnegative * problem.norms[item] + ridge
             energies[row] += curvature * np.float64(rows.values[entry]) ** 2
     return energies

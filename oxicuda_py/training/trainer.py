@@ -31,16 +31,17 @@ class Fit(NamedTuple):
     converged: NDArray[np.bool_]
     n_updates: Offsets
     max_step: Floats
+    by_column: Rows  # a start for another fit
 
 
 class Trainer:
     """X, planned once and kept ready, so that fits for other penalties can share it."""
 
-    def __init__(
-        self, matrix: sp.csr_array, parameters: SlimParameters, client: Any = None
-    ) -> None:
+    def __init__(self, plain: Arrangement, parameters: SlimParameters, client: Any = None) -> None:
         self._n_threads = parameters.n_threads or default_thread_count()
-        self._arrangement = Arrangement.of(matrix, self._n_threads)
+        beta, gamma = parameters.user_normalization, parameters.item_normalization
+        self._arrangement = plain.normalized(beta, gamma)
+        self._arrangement.problem.require_penalty_in_range(parameters.lambda_l2)
         self._runner: Engine | Cluster = (
             Engine(self._arrangement, parameters)
             if client is None
@@ -54,10 +55,17 @@ class Trainer:
         start: Rows | None = None,
         checkpoint: Checkpoint | None = None,
         progress: Callable[[float], None] | None = None,
+        only: Indices | None = None,
     ) -> Fit:
-        """`start` has a row of weights for each column."""
+        """`start` has a row of weights for each column. `only` is a sample of the columns."""
         arrangement = self._arrangement
-        store = ColumnStore(arrangement.problem.n_items, self.plan.weights_budget)
+        arrangement.problem.require_penalty_in_range(parameters.lambda_l2)
+        store = ColumnStore(
+            arrangement.problem.n_items,
+            self.plan.weights_budget,
+            parameters.row_top_k,
+            self._n_threads,
+        )
         if checkpoint is not None:
             for solved in checkpoint.open(self.plan):
                 store.add(solved)
@@ -66,16 +74,17 @@ class Trainer:
         shares = column_shares(arrangement.problem)[arrangement.rank]
         finished = float(shares[store.done].sum())
         report(min(finished, 1.0))
-        remaining = self._order[~store.done[arrangement.original[self._order]]]
+        order = self._order if only is None else arrangement.rank[only]
+        remaining = order[~store.done[arrangement.original[order]]]
         results = self._runner.run(self._batches(remaining), parameters, start)
         with closing(results if checkpoint is None else checkpoint.record(results)) as recorded:
             for solved in recorded:
                 store.add(solved)
                 finished += float(shares[solved.columns].sum())
                 report(min(finished, 1.0))
-        weights = store.take_weights(self._n_threads)
+        weights, by_column = store.take_weights()
         report(1.0)
-        return Fit(weights, store.converged, store.n_updates, store.max_step)
+        return Fit(weights, store.converged, store.n_updates, store.max_step, by_column)
 
     @cached_property
     def _order(self) -> Indices:

@@ -220,3 +220,30 @@ def test_kinds_of_event_are_given_once(oxicuda):
     assert "Skipped 1 row" in oxicuda(f"fit shop.csv -o m.npz {options}").err
     parts = oxicuda("explain m.npz shop.csv --user u --item b --skip-missing").rows
     assert parts[1][:2] == ["a", "5"]
+
+
+def test_a_model_of_time_from_the_command(oxicuda, data):
+    flags = "--user-normalization 0.5 --item-normalization 0.5 --rarity-shift -0.1 --row-top-k 5"
+    oxicuda(f"fit ratings.csv -o t.npz {flags} --half-life 36h --popularity-blend 9 --fill-popular")
+    expected = ox.SLIM(
+        user_normalization=0.5, item_normalization=0.5, rarity_shift=-0.1, row_top_k=5
+    )
+    expected.set_params(half_life=1.5, popularity_blend=9).fit(data)
+    assert same_weights("t.npz", expected)
+    Path("today.csv").write_text("user,item,time\n" + "u1,007,2023-12-25\n" * 40)
+    oxicuda("update t.npz today.csv")
+    assert oxicuda("recommend t.npz --history 021 -k 1").rows[1][1] == "007"
+    assert ["", "007"] in [row[:2] for row in oxicuda("export t.npz").rows]
+    assert oxicuda("explain t.npz --history 021 --item 007").rows[1][0] == ""
+
+
+def test_tune_by_time_reports_every_parameter(oxicuda):
+    command = "tune ratings.csv --at 2023-11-19 --half-life 1 --half-life none --rarity-shift 0"
+    report = oxicuda(command, "--json").json
+    assert report["validation"] == "time"
+    assert {trial["half_life"] for trial in report["trials"]} == {1, None}
+    assert oxicuda(command).out.count("best") == 1
+    assert "pass --split 'time'" in oxicuda("tune ratings.csv --l1 1 --l2 9").err
+    held_out = "tune ratings.csv --l1 1 --l2 9 --validation ratings.csv --allow-seen"
+    assert "pass --include-validation" in oxicuda(held_out).err
+    assert "fitted on all of ratings.csv and" in oxicuda(held_out, "--include-validation").err

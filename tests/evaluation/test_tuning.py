@@ -1,5 +1,6 @@
 import sys
 import weakref
+from collections import Counter
 from itertools import pairwise
 
 import numpy as np
@@ -9,10 +10,14 @@ from sklearn.base import clone
 
 import oxicuda_py as ox
 from bench.datasets import shaped_like
-from oxicuda_py.evaluation import search
+from oxicuda_py.evaluation import ranges, search, trials
 from oxicuda_py.metrics.lists import METRICS
+from oxicuda_py.parameters import declarations
+from oxicuda_py.training.engine import Engine
+from tests.data.views import seen
 
 PENALTIES = ["lambda_l1", "lambda_l2"]
+SEARCHED = [*PENALTIES, "user_normalization", "item_normalization", "rarity_shift"]
 
 
 def clustered(n_users=300, n_items=60, seed=0):
@@ -33,23 +38,31 @@ def result():
 
 def visits(axes, height):
     points = []
-    search.search(axes, lambda point: points.append(point) or height(*point))
+    climb = search.Climb(axes, lambda point: points.append(point) or height(*point))
+    climb.begin()
+    climb.across(range(len(axes)))
     assert len(points) == len(set(points))
     return points
 
 
 def test_the_best_trial_is_refitted_on_all_the_data(result):
     best = result.trials.loc[result.trials["ndcg"].idxmax()]
-    assert (result.best_params, result.best_score) == (best[PENALTIES].to_dict(), best["ndcg"])
-    assert list(result.trials) == [*PENALTIES, *METRICS, "n_weights", "fit_seconds"]
+    assert (result.best_params, result.best_score) == (
+        best[[*SEARCHED, "fill_popular"]].to_dict(),
+        best["ndcg"],
+    )
+    assert list(result.trials)[:14] == [*SEARCHED, *METRICS, "n_weights", "fit_seconds"]
+    assert not result.trials["sampled"].any()
     direct = ox.SLIM(**result.best_params).fit(DATA)
+    assert result.model.get_params() == direct.get_params()
     assert (result.model.weights_ != direct.weights_).nnz == 0
+    assert result.model.recommend(items=[], k=1).indices[0] == direct.item_popularity_.argmax()
 
 
 def test_a_trial_scores_what_a_cold_fit_does():
     train, test = ox.split(DATA, seed=0)
     for trial in ox.tune(ox.SLIM(tol=1e-6), DATA, k=5).trials.to_dict("records"):
-        cold = ox.SLIM(tol=1e-6, **{name: trial[name] for name in PENALTIES}).fit(train)
+        cold = ox.SLIM(tol=1e-6, **{name: trial[name] for name in SEARCHED}).fit(train)
         assert ox.evaluate(cold, train, test, k=5)["ndcg"] == pytest.approx(trial["ndcg"], abs=1e-4)
 
 
@@ -84,9 +97,12 @@ def test_the_ranges_follow_the_scale_of_the_values(result, scale):
 def test_a_few_huge_counts_do_not_move_the_ranges():
     counts = DATA.matrix.copy()
     counts.data[0] = 1e6
-    plain, skewed = search.derived_axes(DATA.matrix), search.derived_axes(counts)
     for name in PENALTIES:
-        start, plain_start = (axes[name].values[axes[name].start] for axes in (skewed, plain))
+        declared = declarations(ox.SLIM)[name]
+        axes = (
+            ranges.Axis.derived(name, data, declared) for data in (ox.Interactions(counts), DATA)
+        )
+        start, plain_start = (axis.values[axis.start] for axis in axes)
         assert plain_start <= start <= 3 * plain_start
 
 
@@ -107,39 +123,45 @@ def test_listed_values_are_all_tried_and_an_edge_is_pointed_out():
 
 
 def test_each_point_of_a_grid_follows_its_neighbor():
-    axes = [search.Axis.given("lambda_l1", [0, 1, 2]), search.Axis.given("lambda_l2", [1, 2, 3, 4])]
-    points = visits(axes, lambda *point: 0)
+    points = list(search.grid([ranges.Axis("", range(n), 0, 1) for n in (3, 4)]))
     assert len(points) == 12
     assert all(np.abs(np.subtract(a, b)).sum() == 1 for a, b in pairwise(points))
 
 
 @pytest.mark.parametrize("summit", [(3, 8), (0, 12), (5, 2), (0, 0), (6, 16)])
 def test_the_climb_finds_a_summit_in_few_trials(summit):
-    axes = [search.Axis("", range(7), 3, -1, False), search.Axis("", range(17), 8, +1, False)]
+    axes = [ranges.Axis("", range(7), 3, -1), ranges.Axis("", range(17), 8, +1)]
     points = visits(axes, lambda a, b: 0.9 ** (abs(a - summit[0]) + abs(b - summit[1])))
     assert summit in points
     assert len(points) <= 8 + abs(summit[0] - 3) + abs(summit[1] - 8)
 
 
 def test_the_climb_leaves_an_empty_w_behind_and_follows_a_ridge():
-    axes = [search.Axis("", range(7), 3, -1, False), search.Axis("", range(17), 8, +1, False)]
+    axes = [ranges.Axis("", range(7), 3, -1), ranges.Axis("", range(17), 8, +1)]
     assert (0, 5) in visits(axes, lambda a, b: 0 if a > 0 else 0.9 ** abs(b - 5))
-    assert (2, 11) in visits(axes, lambda a, b: {(3, 8): 2, (2, 10): 3, (2, 11): 4}.get((a, b), 1))
+
+    def ridge(a, b):  # a step along either axis alone loses
+        return 1 - 0.012 * (a + b - 11) ** 2 - 0.002 * (a - 1) ** 2
+
+    assert ridge(3, 8) > max(ridge(2, 8), ridge(4, 8), ridge(3, 7), ridge(3, 9))
+    assert max(ridge(*point) for point in visits(axes, ridge)) >= ridge(2, 9)
 
 
-def test_trials_share_one_preparation_and_start_from_a_neighbor(monkeypatch):
-    make_fitter, starts = ox.SLIM._fitter, []
+def test_trials_start_from_a_neighbor_and_so_make_fewer_updates(monkeypatch):
+    solve, updates, engines = Engine.solve, Counter(), set()
 
-    def spying_fitter(model, data):
-        fit = make_fitter(model, data)
-        starts.append("prepared")
-        return lambda penalties, start: (
-            starts.append(start and start.lambda_l2) or fit(penalties, start)
-        )
+    def counting(engine, columns, parameters, start):
+        solved = solve(engine, columns, parameters, start)
+        updates[parameters.lambda_l2] += solved.n_updates.sum()
+        engines.add(engine)
+        return solved
 
-    monkeypatch.setattr(ox.SLIM, "_fitter", spying_fitter)
-    ox.tune(ox.SLIM(), DATA, k=5, lambda_l1=0, lambda_l2=[0.1, 200, 1e7])
-    assert starts == ["prepared", None, 1e7, 200]
+    monkeypatch.setattr(Engine, "solve", counting)
+    monkeypatch.setattr(ox.SLIM, "fit", lambda model, *_, **__: model)  # the refit
+    with pytest.warns(ox.RecsysWarning, match="edge"):
+        ox.tune(ox.SLIM(), DATA, k=5, lambda_l1=0, lambda_l2=[10, 10.001])
+    assert len(engines) == 1
+    assert updates[10] < updates[10.001] / 10
 
 
 def test_ease_holds_one_dense_matrix_at_a_time(monkeypatch):
@@ -151,7 +173,8 @@ def test_ease_holds_one_dense_matrix_at_a_time(monkeypatch):
         return model
 
     monkeypatch.setattr(ox.EASE, "fit", checking_fit)
-    assert len(ox.tune(ox.EASE(), DATA, k=5).trials) + 1 == len(fitted)
+    table = ox.tune(ox.EASE(), DATA, k=5).trials
+    assert len(table.drop_duplicates(SEARCHED[1:4])) + 1 <= len(fitted) <= len(table)
 
 
 @pytest.mark.filterwarnings("ignore:The best")
@@ -199,6 +222,11 @@ def test_progress_rises_to_one():
         (ox.SLIM(), {"lambda_l1": []}, ox.InvalidConfig),
         (ox.SLIM(), {"lambda_l2": [1, 0]}, ox.InvalidLambda),
         (ox.EASE(), {"lambda_l1": [1]}, ox.InvalidConfig),
+        (ox.SLIM(), {"top_k": [1, 2]}, ox.InvalidConfig),
+        (ox.SLIM(), {"user_normalization": [0, 9]}, ox.InvalidConfig),
+        (ox.SLIM(), {"half_life": [1, 2]}, ox.InvalidData),
+        (ox.SLIM(), {"validation_fraction": 20}, ox.InvalidConfig),
+        (ox.SLIM(), {"validation": "last", "at": "2024-01-01"}, ox.InvalidConfig),
     ],
 )
 def test_bad_settings_are_refused(model, arguments, error):
@@ -209,7 +237,7 @@ def test_bad_settings_are_refused(model, arguments, error):
 def test_the_plot_shows_every_trial(result, tmp_path):
     figure = result.plot(tmp_path / "search.PNG")
     assert (tmp_path / "search.PNG").read_bytes().startswith(b"\x89PNG")
-    for panel, name in zip(figure.axes, PENALTIES, strict=True):
+    for panel, name in zip(figure.axes, SEARCHED, strict=True):
         drawn = {tuple(point) for line in panel.lines for point in line.get_xydata()}
         assert drawn == set(zip(result.trials[name], result.trials["ndcg"], strict=True))
     assert len(ox.tune(ox.EASE(), DATA, lambda_l2=5).plot().axes) == 1
@@ -255,3 +283,73 @@ def test_the_users_own_validation_data_is_fitted_on_only_if_asked():
         assert found.fitted_on == fitted_on and fitted_on in repr(found)
         assert found.model.item_ids_.tolist() == expected.item_ids_.tolist()
         assert (found.model.weights_ != expected.weights_).nnz == 0
+
+
+def test_what_the_user_set_or_listed_holds():
+    model = ox.SLIM(user_normalization=0, rarity_shift=0.1, row_top_k=20)
+    found = ox.tune(model, DATA, k=5, item_normalization=[0.1, 0.9])
+    assert set(found.best_params) == {*PENALTIES, "item_normalization", "fill_popular"}
+    assert set(found.trials["item_normalization"]) == {0.1, 0.9}
+    assert found.model.get_params() == model.get_params() | found.best_params
+    exact = ox.tune(ox.SLIM(), DATA, k=5, lambda_l1=1, lambda_l2=9)
+    assert (exact.best_params, len(exact.trials)) == ({"lambda_l1": 1, "lambda_l2": 9}, 1)
+
+
+def drifting_log(n=6000):
+    """Each item sells for about a week."""
+    rng = np.random.default_rng(0)
+    days = rng.uniform(0, 60, n)
+    items = np.where(rng.random(n) < 0.6, days + rng.normal(10, 4, n), rng.uniform(0, 80, n))
+    times = np.datetime64("2024-01-01") + (1440 * days).astype("timedelta64[m]")
+    return pd.DataFrame(
+        {"user": rng.integers(900, size=n), "item": items.astype(int), "time": times}
+    )
+
+
+@pytest.mark.filterwarnings("ignore:The best")
+@pytest.mark.parametrize("kind", [ox.SLIM, ox.EASE])
+def test_time_is_searched_when_the_validation_is_by_time(kind):
+    train, test = ox.split(drifting_log(), "time", test_fraction=0.05)
+    timely = ox.tune(kind(), train, k=5, validation="time")
+    with pytest.warns(ox.RecsysWarning, match="A split by time is the honest one"):
+        timeless = ox.tune(kind(), train, k=5)
+    assert "half_life" in timely.best_params and "half_life" not in timeless.trials
+    with_time, without = (ox.evaluate(r.model, train, test, 5)["ndcg"] for r in (timely, timeless))
+    assert with_time > 2 * without
+    assert "half_life" in ox.tune(kind(), train, k=5, validation=test).best_params
+    assert len(timely.plot().axes) >= 5
+
+
+@pytest.mark.filterwarnings("ignore:The best")
+def test_rows_without_times_are_validated_in_their_order_unless_they_were_sorted():
+    log = dated_log().sample(frac=1, random_state=0).drop(columns="date")
+    train, test = ox.split(log, "order", n_test=1)
+    last_rows = log[log.duplicated("user") & ~log.duplicated("user", keep="last")]
+    assert seen(test) == seen(ox.read_interactions(last_rows)) and train.matrix.nnz
+    popularity = log["item"].map(log["item"].value_counts())
+    for rows, method in [
+        (log, "order"),
+        (log.sort_values(["user", "item"]), "random"),
+        (pd.concat(group for _, group in log.groupby("item", sort=False)), "random"),
+        (log.iloc[popularity.argsort()], "random"),
+        (DATA, "random"),
+    ]:
+        assert ox.tune(ox.EASE(), rows, k=5).validation == method
+    assert ox.tune(ox.EASE(), log, k=5, validation="random").validation == "random"
+    assert ox.tune(ox.EASE(), log, k=5, lambda_l2=9).validation == "random"
+
+
+def test_a_large_search_samples_its_trials_and_fits_the_finalists_whole(monkeypatch):
+    train, validation = ox.split(shaped_like(2500, 800, 60_000))
+    whole = ox.tune(ox.SLIM(), train, validation=validation)
+    monkeypatch.setattr(trials, "SAMPLED_PAIRS", 3000)
+    monkeypatch.setattr(trials, "SAMPLED_ITEMS", 200)
+    found = ox.tune(ox.SLIM(), train, validation=validation)
+    sampled, confirmed = (found.trials[found.trials["sampled"] == mark] for mark in (True, False))
+    assert len(sampled) > 10 and sampled["ndcg"].isna().all() and sampled["sample_score"].all()
+    assert len(confirmed.drop_duplicates(SEARCHED[:4])) == 2
+    assert found.best_score == confirmed["ndcg"].max() > 0.98 * whole.best_score
+    assert ox.evaluate(found.model, train, validation)["ndcg"] == pytest.approx(
+        found.best_score, abs=1e-3
+    )
+    assert found.plot().axes

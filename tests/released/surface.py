@@ -53,7 +53,7 @@ def _of_callable(name, function):
     surface, required = {}, []
     for position, parameter in enumerate(inspect.signature(function).parameters.values()):
         place = "keyword" if parameter.kind is parameter.KEYWORD_ONLY else position
-        is_required = parameter.default is parameter.empty
+        is_required = parameter.default is parameter.empty and parameter.kind.name != "VAR_KEYWORD"
         surface[f"{name}({parameter.name})"] = [
             place,
             None if is_required else repr(parameter.default),

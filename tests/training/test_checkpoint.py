@@ -111,6 +111,7 @@ def test_it_resumes_with_the_backend_and_solver_that_it_recorded(folder):
         ("data", {}, {"X": X[:, :-1]}),
         ("lambda_l1", {"lambda_l1": 0.02}, {}),
         ("tol, top_k", {"tol": 1e-3, "top_k": 5}, {}),
+        ("row_top_k, user_normalization", {"user_normalization": 1, "row_top_k": 3}, {}),
         ("init", {}, {"init": True}),
     ],
 )
@@ -194,3 +195,10 @@ def test_a_part_of_another_fit_is_never_taken(folder, tmp_path):
     next((tmp_path / "other").glob("columns-*.npz")).rename(folder / "columns-99.npz")
     with pytest.raises(ox.InvalidConfig, match=r"columns-99\.npz holds columns of another fit"):
         ox.SLIM().fit(X, checkpoint=folder)
+
+
+def test_a_weighted_and_pruned_fit_resumes_whatever_its_shift(folder):
+    model = ox.SLIM(user_normalization=0.5, item_normalization=0.5, row_top_k=4)
+    interrupt(model, folder)
+    expected = ox.SLIM(**model.set_params(rarity_shift=0.1).get_params()).fit(X)
+    assert_same_bits(model.fit(X, checkpoint=folder), expected)

@@ -40,7 +40,8 @@ def test_workers_share_a_fit_and_give_the_bits_of_a_local_one(client, solver):
 
 def test_a_start_neighbors_pruning_and_a_checkpoint_work_there_too(client, tmp_path):
     old = ox.SLIM(**SETTINGS).fit(X[:-100])
-    model = ox.SLIM(**SETTINGS, top_k=5, max_neighbors=30)
+    model = ox.SLIM(**SETTINGS, top_k=5, max_neighbors=30, row_top_k=4)
+    model.set_params(user_normalization=0.5, item_normalization=0.5)
     expected = ox.SLIM(**model.get_params()).fit(X, init=old)
     assert_same_bits(model.fit(X, init=old, client=client, checkpoint=tmp_path), expected)
     assert_same_bits(model.fit(X, init=old, checkpoint=tmp_path), expected)

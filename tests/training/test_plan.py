@@ -71,9 +71,10 @@ def test_a_fit_allocates_no_more_than_its_limit_and_a_plan_next_to_nothing(solve
 def test_weights_that_outgrow_the_budget_stop_the_fit_and_top_k_is_the_remedy():
     X = sp.block_diag([np.ones((2, 300), np.float32)] * 20, format="csr")
     model = ox.SLIM(lambda_l1=0, lambda_l2=500, backend="cpu", memory_limit="95MB")
-    with pytest.raises(ox.InsufficientMemory, match=r"of 6,000 columns needs .*\. Set top_k"):
+    with pytest.raises(ox.InsufficientMemory, match=r"of 6,000 columns needs .*\. Set row_top_k"):
         model.fit(X)
     assert model.set_params(top_k=50).fit(X).weights_.nnz == 6000 * 50
+    assert model.set_params(top_k=None, row_top_k=50).fit(X).weights_.nnz == 6000 * 50
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.extending import overload
+from numba.extending import overload, register_jitable
 
 from oxicuda_py.backends.cpu.simd import (
     LANES,
@@ -31,7 +31,7 @@ from oxicuda_py.backends.problem import Problem
 from oxicuda_py.backends.protocol import ACCEPT, AIM, Settings
 from oxicuda_py.host.jit import ROUTINE_OPTIONS, inlined, routine
 from oxicuda_py.sparse.access import index_at
-from oxicuda_py.sparse.rows import Floats, Indices
+from oxicuda_py.sparse.rows import Doubles, Floats, Indices
 
 WORKING_SET_CAPACITY = 4096
 # A round admits this many violators, or so many for each weight if that is more.
@@ -41,6 +41,7 @@ EARLY_STOP = 0.2
 # float32 cannot always reach a very small `tol`. Give up after this many rounds with no new best,
 # or more where the support takes turns in the working set.
 MAX_STALLED_ROUNDS = 50
+MOST_USERS_SUMMED = 2**16
 
 
 class Candidates(NamedTuple):
@@ -48,6 +49,7 @@ class Candidates(NamedTuple):
 
     items: Indices
     weights: Floats
+    ridge: Doubles  # the item's own λ₂
     inverse_curvature: Floats  # 1 / (G_ii + λ₂), or 0 for an item that must stay at zero
     gradient: Floats  # G_ij − λ₁ − (Gw)_i − λ₂w_i
     priority: Floats
@@ -58,7 +60,7 @@ class Candidates(NamedTuple):
     def allocate(cls, n_items: int) -> "Candidates":
         items, support = (np.zeros(padded(n_items) + 1, np.int32) for _ in range(2))
         weights, inverse, gradient, priority, outside = aligned_zeros((5, padded(n_items)))
-        return cls(items, weights, inverse, gradient, priority, outside, support)
+        return cls(items, weights, np.zeros(n_items), inverse, gradient, priority, outside, support)
 
 
 class WorkingSet(NamedTuple):
@@ -84,12 +86,18 @@ class WorkingSet(NamedTuple):
 
 
 def scratch_bytes(n_items: int) -> int:
-    return 28 * padded(n_items) + 4 * (min(n_items, WORKING_SET_CAPACITY) + 2 * LANES) ** 2
+    return 36 * padded(n_items) + 4 * (min(n_items, WORKING_SET_CAPACITY) + 2 * LANES) ** 2
 
 
 def float32_suffices(problem: Problem, settings: Settings) -> bool:
-    """Binary data has G_ij ≤ G_ii, so float32 sums give every step to about 1e-6."""
-    return problem.binary and settings.tol >= 2e-5
+    """Flat data has G_ij ≤ G_ii, so float32 sums give every step to about 1e-6."""
+    return problem.flat and settings.tol >= 2e-5
+
+
+@register_jitable(_nrt=False)
+def has_short_flat_sums(problem: Problem) -> bool:
+    """Whether an entry of G, as a float32 sum of users' weights, is right to about 1e-6."""
+    return problem.flat and len(problem.by_user.indptr) <= MOST_USERS_SUMMED
 
 
 def compute_gradient(
@@ -132,7 +140,7 @@ def solve_column(
 ) -> tuple[int, float, int]:
     """Descend from `candidates.weights`. Returns the updates, the last step and the support size.
 
-    The first `count` candidates need their items, weights and inverse curvatures set.
+    The first `count` candidates need their items, weights, ridges and inverse curvatures set.
     """
     for position in range(count, (count + LANES - 1) // LANES * LANES):
         candidates.weights[position] = candidates.inverse_curvature[position] = 0
@@ -164,7 +172,7 @@ def solve_column(
         _copy_in(candidates, working, n_slots)
         goal = max(AIM * threshold, EARLY_STOP * waiting_step)
         budget = settings.max_updates - n_updates
-        made, n_rows = _descend(source, working, n_slots, n_rows, settings.lambda_l2, goal, budget)
+        made, n_rows = _descend(source, working, n_slots, n_rows, candidates.ridge, goal, budget)
         n_updates += made
         for slot in range(n_slots):
             candidates.weights[index_at(working.positions, slot)] = working.weights[slot]
@@ -297,7 +305,7 @@ def _descend(
     working: WorkingSet,
     n_slots: int,
     n_rows: int,
-    lambda_l2: float,
+    ridge: Doubles,
     goal: float,
     budget: int,
 ) -> tuple[int, int]:
@@ -323,7 +331,7 @@ def _descend(
             item = working.items[slot]
             fetch_row(source, item, working.items[fetched:n_slots], row[fetched:n_slots])
             if fetched == 0:
-                row[slot] += lambda_l2
+                row[slot] += ridge[index_at(working.positions, slot)]
             working.row_length[slot] = n_slots
         slot, size = _move_and_choose(working, n_slots, row, change)
     return n_updates, n_rows

@@ -50,7 +50,7 @@ class Batch:
         self,
         gpu: Gpu,
         problem: Problem,
-        norms: Array,
+        diagonals: tuple[Array, Array],
         columns: Indices,
         settings: Settings,
         start: Rows | None,
@@ -77,7 +77,7 @@ class Batch:
             gpu.upload(Rows.empty(0) if allowed is None else allowed),
             allowed is not None,
             problem.n_items,
-            norms,
+            diagonals,
             problem.nonnegative,
             np.float64(settings.lambda_l1),
             np.float64(settings.lambda_l2),
@@ -108,8 +108,9 @@ class Batch:
         return Solution(Rows.of(weights), output.n_updates.get(), output.max_step.get())
 
 
-def upload_norms(gpu: Gpu, problem: Problem) -> Array:
-    return gpu.to_device(problem.norms, np.float32)
+def upload_diagonals(gpu: Gpu, problem: Problem) -> tuple[Array, Array]:
+    """Of G, and of the penalty."""
+    return gpu.to_device(problem.norms, np.float32), gpu.to_device(problem.ridge_scales, np.float32)
 
 
 def _as_step(share: float) -> np.float32:

@@ -41,7 +41,7 @@ def _check(gpu: Gpu) -> None:
     small = replace(limits.DEFAULT, working_set=16, newcomers=8, max_sweeps=2, small_k=4)
     backend = CudaBackend(gpu, 1, small)
     _check_gram(backend, ratings)
-    _check_solvers(backend, Problem.of(ratings))
+    _check_solvers(backend, Problem.of(ratings).normalized(0.5, 0.5))
     _check_ranking(backend, ratings)
 
 

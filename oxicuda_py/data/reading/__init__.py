@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from oxicuda_py.checks import whole_number
+from oxicuda_py.checks import DefaultText, whole_number
 from oxicuda_py.data.interactions import Interactions, events_of, from_matrix, reading_of
 from oxicuda_py.data.pruning import drop_rare
 from oxicuda_py.data.reading.files import read_file
@@ -22,11 +22,7 @@ from oxicuda_py.errors import InvalidConfig, InvalidData
 __all__ = ["read_interactions"]
 
 
-class _Default(str):
-    """Tells an argument that was left out from the same text given."""
-
-
-_LAST_OR_MAX = _Default("last")
+_LAST_OR_MAX = DefaultText("last")
 
 
 def read_interactions(

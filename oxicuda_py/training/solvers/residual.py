@@ -82,7 +82,7 @@ def _residual_work(bands: Bands, n_head: int, tile: int) -> ResidualWork:
     candidates: Doubles = (1 - (1 - bands.chances) ** tile) * bands.sizes
     heads, tails = candidates * in_head, candidates * ~in_head
     tiles = bands.sizes / tile
-    problem, in_lanes = bands.problem, bands.problem.binary and tile > 1
+    problem, in_lanes = bands.problem, bands.problem.flat and tile > 1
     screening = np.minimum(problem.reach, problem.n_entries // tile) if in_lanes else problem.reach
     is_cached = in_lanes and problem.n_users <= CACHED_USERS
     return ResidualWork(

@@ -64,3 +64,10 @@ def _pick_largest(items: Indices, scores: Indices, best: Indices) -> None:
             best[place] = best[place - 1]
             place -= 1
         best[place] = item
+
+
+def sample_of_tiles(problem: Problem, share: float) -> Indices:
+    """Whole tiles at even steps through the order, so items of every popularity are among them."""
+    order = tiled_order(problem)
+    tiles = np.arange(len(order)) // TILE
+    return order[np.floor(tiles * share + 0.5) < np.floor((tiles + 1) * share + 0.5)]

@@ -32,7 +32,7 @@ from oxicuda_py.backends.protocol import Settings, Solution
 from oxicuda_py.host.jit import ROUTINE_OPTIONS, entry_point, inlined, routine
 from oxicuda_py.host.threads import ScratchPool
 from oxicuda_py.sparse.access import index_at, row_length, span
-from oxicuda_py.sparse.rows import Floats, Indices, Rows
+from oxicuda_py.sparse.rows import Doubles, Floats, Indices, Rows
 
 # Picking an entry out of a row of G costs about as much as streaming this many.
 GATHER_COST = 8
@@ -78,12 +78,14 @@ class CpuGramLoops:
     ) -> Solution:
         problem = self._problem
         single = greedy.float32_suffices(problem, settings)
+        ridge = settings.lambda_l2 * problem.ridge_scales
         solution = allocate_solution(problem, columns)
         no_rows = Rows.empty(len(columns))
         with self._scratch.borrow() as (candidates, working):
             _solve_columns(
                 DenseGram.around(self._gram, np.float32 if single else np.float64),
-                (1 / (problem.norms + settings.lambda_l2)).astype(np.float32),
+                ridge,
+                (1 / (problem.norms + ridge)).astype(np.float32),
                 settings.lambda_l1 if problem.nonnegative else -np.inf,
                 columns,
                 settings,
@@ -100,6 +102,7 @@ class CpuGramLoops:
 @entry_point
 def _solve_columns(
     source: DenseGram,
+    ridge: Doubles,
     inverse_curvature: Floats,
     least_correlation: float,
     columns: Indices,
@@ -127,6 +130,7 @@ def _solve_columns(
             item = index_at(candidates.items, position)
             may_move = (correlations[item] > least_correlation) & (item != column)
             candidates.weights[position] = start_weights[item] * may_move
+            candidates.ridge[position] = ridge[item]
             candidates.inverse_curvature[position] = inverse_curvature[item] * may_move
             source.sums[position], source.applied[position] = correlations[item], 0
         source.applied[count : count + LANES] = 0
@@ -183,8 +187,9 @@ def _compute_gradient(
             change = _take_change(source, candidates, position)
             for other in range(count):
                 sums[other] -= change * real(row[index_at(candidates.items, other)])
-    l1, l2 = real(settings.lambda_l1), real(settings.lambda_l2)
+    l1 = real(settings.lambda_l1)
     for position in range(count):
+        l2 = real(candidates.ridge[position])
         candidates.gradient[position] = sums[position] - l1 - l2 * candidates.weights[position]
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from oxicuda_py.backends.cpu.greedy import has_short_flat_sums
 from oxicuda_py.backends.cpu.simd import LANES, aligned_zeros, load, multiply_add, splat, store
 from oxicuda_py.backends.problem import Problem
 from oxicuda_py.host.jit import entry_point, routine
@@ -51,7 +52,7 @@ def build_gram(problem: Problem, dtype: np.dtype, width: int, n_threads: int) ->
 
     def fill_panel(first: int) -> None:
         with panels.borrow() as panel:
-            _fill_panel(gram, by_item, first, panel)
+            _fill_panel(gram, by_item, problem.flat, first, panel)
 
     run_all(fill_panel, range(0, n_dense, PANEL), n_threads)
 
@@ -76,13 +77,14 @@ def _entries_from(rows: Rows, first_index: int) -> Rows:
 
 
 def _panel_dtype(problem: Problem) -> np.dtype:
-    return np.dtype(np.uint8 if problem.binary else np.float32)
+    return np.dtype(np.uint8 if problem.flat else np.float32)
 
 
 def _count_panel_items(problem: Problem) -> int:
     # Panels sum in float32, which is exact for whole and half ratings up to this size.
     halves = problem.binary or not np.any(np.modf(2 * problem.by_item.values)[0])
-    if not halves or 4 * problem.norms.max() > 2**24:
+    is_exact = halves and 4 * problem.norms.max() <= 2**24
+    if not (is_exact or has_short_flat_sums(problem)):
         return 0
     firsts = np.arange(0, problem.n_items, PANEL)
     cost = PANEL_ROW_COST * (problem.n_entries - problem.by_item.indptr[firsts])
@@ -103,19 +105,19 @@ def _sparse_work_by_panel(by_user: Rows, n_panels: int) -> Doubles:
 
 
 @entry_point
-def _fill_panel(gram: Any, by_item: Rows, first: int, panel: Any) -> None:
+def _fill_panel(gram: Any, by_item: Rows, flat: bool, first: int, panel: Any) -> None:
     """G[first:, first:first + 64] and its mirror image. Leaves the panel zero."""
     n_items = len(gram)
     width = min(PANEL, n_items - first)
     for offset in range(width):
         for entry in span(by_item, first + offset):
-            panel[by_item.indices[entry] * PANEL + offset] = by_item.values[entry]
+            panel[by_item.indices[entry] * PANEL + offset] = 1 if flat else by_item.values[entry]
 
     sums = np.empty((PANEL, PANEL), np.float32)
     for top in range(first, n_items, PANEL):
         height = min(PANEL, n_items - top)
         for row in range(height):
-            _sum_panel_rows(by_item, top + row, panel, sums[row])
+            _sum_panel_rows(by_item, flat, top + row, panel, sums[row])
         _copy_block(sums[:height, :width], gram, top, first)
         _copy_block(sums[:height, :width].T, gram, first, top)
 
@@ -125,10 +127,11 @@ def _fill_panel(gram: Any, by_item: Rows, first: int, panel: Any) -> None:
 
 
 @routine
-def _sum_panel_rows(by_item: Rows, item: int, panel: Any, sums: Floats) -> None:
+def _sum_panel_rows(by_item: Rows, flat: bool, item: int, panel: Any, sums: Floats) -> None:
     a = b = c = d = splat(0)
     for entry in span(by_item, item):
-        value = splat(by_item.values[entry])
+        own = by_item.values[entry]
+        value = splat(own * own if flat else own)  # a flat panel holds ones in place of `own`
         row = by_item.indices[entry] * PANEL
         a = multiply_add(value, load(panel, row), a)
         b = multiply_add(value, load(panel, row + LANES), b)

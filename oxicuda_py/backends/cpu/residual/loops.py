@@ -10,10 +10,12 @@ from oxicuda_py.backends.cpu.residual.sparse_source import SparseSource
 from oxicuda_py.backends.cpu.residual.sweeps import solve_tile
 from oxicuda_py.backends.cpu.residual.tile import (
     BARRED,
+    INVERSE,
     Tile,
     link_heads,
     release,
     scratch_bytes,
+    set_curvatures,
     set_start,
 )
 from oxicuda_py.backends.cpu.simd import LANES, lane
@@ -89,9 +91,11 @@ def _solve_tiles(
             allowed,
             first,
             restricted,
+            exact,
         )
         for row in rows:
             set_start(tile, row - first, start, row)
+        set_curvatures(problem, tile, count, settings.lambda_l2)
         n_heads = link_heads(tile, count)
         updates, steps, unconverged = solve_tile(
             problem, tile, count, n_heads, columns[first], exact, settings
@@ -137,6 +141,7 @@ def _take_lane(
             item = index_at(tile.items, position)
             candidates.items[taken] = item
             candidates.weights[taken] = tile.weights[position, lane_number]
-            candidates.inverse_curvature[taken] = 1 / (problem.norms[item] + settings.lambda_l2)
+            candidates.ridge[taken] = settings.lambda_l2 * problem.ridge_scales[item]
+            candidates.inverse_curvature[taken] = tile.curvatures[position, INVERSE]
             taken += 1
     return taken

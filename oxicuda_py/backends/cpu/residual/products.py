@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from oxicuda_py.backends.cpu.residual.tile import Tile
+from oxicuda_py.backends.cpu.residual.tile import INVERSE, RIDGE, Tile
 from oxicuda_py.backends.cpu.simd import (
     LANES,
     lanes_above,
@@ -25,7 +25,7 @@ LINES_AHEAD = 3  # of that list
 
 
 @inlined
-def raw_step(problem: Problem, tile: Tile, position: Any, weights: Any, lambda_l2: float) -> Any:
+def raw_step(problem: Problem, tile: Tile, position: Any, weights: Any) -> Any:
     """The candidate's best move, if its weights were free to go below zero."""
     item = index_at(tile.items, position)
     if item < len(tile.head_rank):
@@ -34,8 +34,9 @@ def raw_step(problem: Problem, tile: Tile, position: Any, weights: Any, lambda_l
         product = gather_users(problem, item, tile.fitted)
         if len(tile.head_rank):
             product = product + _gather(tile.with_heads, False, position, tile.head_weights)
-    gradient = load(tile.targets, position) - multiply_add(splat(lambda_l2), weights, product)
-    return gradient * splat(1 / (problem.norms[item] + lambda_l2))
+    ridge = splat(tile.curvatures[position, RIDGE])
+    gradient = load(tile.targets, position) - multiply_add(ridge, weights, product)
+    return gradient * splat(tile.curvatures[position, INVERSE])
 
 
 @inlined
@@ -61,7 +62,6 @@ def look_ahead(problem: Problem, tile: Tile, k: int, n_active: int) -> None:
         item = index_at(tile.items, position)
         prefetch(tile.weights, position)
         prefetch(tile.targets, position)
-        prefetch(problem.norms, item)
         prefetch(problem.by_item.indptr, item)
         first = problem.by_item.indptr[index_at(tile.items, index_at(tile.order, k + NEAR_AHEAD))]
         for line in range(LINES_AHEAD):
@@ -102,10 +102,10 @@ def clear_products(problem: Problem, tile: Tile, count: int) -> None:
                 store(tile.fitted, index_at(problem.by_item.indices, entry), splat(0))
 
 
-# Each branch is compiled to a loop of its own, and the one for binary data reads no values.
+# Each branch is compiled to a loop of its own, and the one for flat data reads no values.
 @inlined
 def gather_users(problem: Problem, item: Any, fitted: Floats) -> Any:
-    if problem.binary:
+    if problem.flat:
         return _gather(problem.by_item, True, item, fitted)
     return _gather(problem.by_item, False, item, fitted)
 
@@ -114,6 +114,10 @@ def gather_users(problem: Problem, item: Any, fitted: Floats) -> Any:
 def _scatter_users(problem: Problem, item: Any, change: Any, fitted: Floats) -> None:
     if problem.binary:
         _scatter(problem.by_item, True, item, change, fitted)
+    elif problem.flat:  # it brings the value that gathering leaves out
+        for entry in span(problem.by_item, item):
+            value = problem.by_item.values[entry]
+            _add_scaled(fitted, index_at(problem.by_item.indices, entry), value * value, change)
     else:
         _scatter(problem.by_item, False, item, change, fitted)
 

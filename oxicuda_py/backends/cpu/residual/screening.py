@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from oxicuda_py.backends.cpu.greedy import has_short_flat_sums
 from oxicuda_py.backends.cpu.residual.products import gather_users
 from oxicuda_py.backends.cpu.residual.tile import BARRED, Tile
 from oxicuda_py.backends.cpu.simd import lanes_above, splat, store, where_above
@@ -25,13 +26,15 @@ def enter_candidates(
     allowed: Rows,
     first_row: int,
     restricted: bool,
+    single: bool,
 ) -> int:
     """Give each column a lane of an empty tile. Returns the number of candidates."""
     reach = 0
     for column in columns:
         reach += problem.reach[column]
     counts_are_exact = problem.binary and len(tile.fitted) <= LARGEST_EXACT_COUNT
-    if counts_are_exact and not restricted and reach > len(problem.by_item.indices):
+    sums_suffice = counts_are_exact or (single and has_short_flat_sums(problem))
+    if sums_suffice and not restricted and reach > len(problem.by_item.indices):
         return _add_all_columns(problem, tile, columns, lambda_l1)
 
     count: Any = np.int64(0)
@@ -46,7 +49,7 @@ def enter_candidates(
 def _add_all_columns(problem: Problem, tile: Tile, columns: Indices, lambda_l1: float) -> int:
     """Where the columns reach most of X anyway, one pass over it counts for all the lanes."""
     _mark_users(problem, tile, columns, np.float32(1))
-    least, count = splat(np.floor(lambda_l1)), 0
+    least, count = splat(np.floor(lambda_l1) if problem.binary else lambda_l1), 0
     for item in range(len(problem.norms)):
         common = gather_users(problem, np.uint32(item), tile.fitted)
         if lanes_above(common, least):
@@ -66,7 +69,8 @@ def _add_all_columns(problem: Problem, tile: Tile, columns: Indices, lambda_l1: 
 def _mark_users(problem: Problem, tile: Tile, columns: Indices, mark: Any) -> None:
     for lane, column in enumerate(columns):
         for entry in span(problem.by_item, column):
-            tile.fitted[index_at(problem.by_item.indices, entry), lane] = mark
+            value = problem.by_item.values[entry]
+            tile.fitted[index_at(problem.by_item.indices, entry), lane] = mark * value * value
 
 
 @routine

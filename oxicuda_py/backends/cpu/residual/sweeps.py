@@ -61,19 +61,18 @@ def solve_tile(
     damping = 1.0 if is_warm else FIRST_DAMPING
     random, n_active, n_sweeps, n_updates = np.uint64(seed), count, 0, splat(0)
     floor, threshold = splat(-np.inf), _threshold(tile, count, settings.tol)
-    l2 = settings.lambda_l2
     while True:
         may_sweep = _within_budget(n_sweeps, n_updates, n_active, settings)
         if may_sweep:
             n_sweeps += 1
             random = _shuffle(tile.order[:n_active], random)
             n_active, largest, moves = _sweep(
-                problem, tile, n_active, n_heads, l2, damping, threshold, floor
+                problem, tile, n_active, n_heads, damping, threshold, floor
             )
             damping, floor, n_updates = 1.0, splat(RETIRE_BELOW) * largest, n_updates + moves
             if not _has_settled(largest, threshold):
                 random, n_updates = _sweep_hot(
-                    problem, tile, n_active, n_heads, l2, largest, threshold, random, n_updates
+                    problem, tile, n_active, n_heads, largest, threshold, random, n_updates
                 )
                 if not exact:
                     threshold = _threshold(tile, count, settings.tol)
@@ -82,7 +81,7 @@ def solve_tile(
         if not exact:
             _undo_drift(problem, tile, count, n_heads)
         threshold = _threshold(tile, count, settings.tol)
-        n_active, max_step = _check(problem, tile, count, l2, threshold)
+        n_active, max_step = _check(problem, tile, count, threshold)
         unconverged = lanes_above(max_step, splat(CONVERGED) * threshold)
         if not unconverged or not may_sweep:
             clear_products(problem, tile, count)
@@ -118,7 +117,6 @@ def _sweep_hot(
     tile: Tile,
     n_active: int,
     n_heads: int,
-    lambda_l2: float,
     largest: Any,
     threshold: Any,
     random: Any,
@@ -131,7 +129,7 @@ def _sweep_hot(
         n_hot = _bring_forward(tile, n_hot, heat)
         random = _shuffle(tile.order[:n_hot], random)
         undamped = np.float64(1)
-        _, _, moves = _sweep(problem, tile, n_hot, n_heads, lambda_l2, undamped, threshold, floor)
+        _, _, moves = _sweep(problem, tile, n_hot, n_heads, undamped, threshold, floor)
         n_updates = n_updates + moves
     return random, n_updates
 
@@ -142,7 +140,6 @@ def _sweep(
     tile: Tile,
     n_active: int,
     n_heads: int,
-    lambda_l2: float,
     damping: float,
     threshold: Any,
     floor: Any,
@@ -155,7 +152,7 @@ def _sweep(
         look_ahead(problem, tile, k, n_active)
         position = index_at(tile.order, k)
         weights = load(tile.weights, position)
-        raw = raw_step(problem, tile, position, weights, lambda_l2)
+        raw = raw_step(problem, tile, position, weights)
         size = abs(maximum(raw, -weights))
         store(tile.last_steps, position, size)
         largest = maximum(largest, size)
@@ -169,9 +166,7 @@ def _sweep(
 
 
 @routine
-def _check(
-    problem: Problem, tile: Tile, count: int, lambda_l2: float, threshold: Any
-) -> tuple[int, Any]:
+def _check(problem: Problem, tile: Tile, count: int, threshold: Any) -> tuple[int, Any]:
     """The largest steps of all candidates. Those that have a weight, or nearly, become active."""
     _activate_all(tile, count)
     largest = splat(0)
@@ -179,7 +174,7 @@ def _check(
     for k in range(count):
         look_ahead(problem, tile, k, count)
         weights = load(tile.weights, k)
-        raw = raw_step(problem, tile, np.uint32(k), weights, lambda_l2)
+        raw = raw_step(problem, tile, np.uint32(k), weights)
         largest = maximum(largest, abs(maximum(raw, -weights)))
         is_near = lanes_above(weights, splat(0)) | lanes_above(raw, -threshold)
         n_kept = _keep_if(is_near, tile, k, n_kept)

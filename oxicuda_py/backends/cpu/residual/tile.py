@@ -13,6 +13,7 @@ from oxicuda_py.sparse.rows import Floats, Indices, Rows
 
 # The target of an item in a lane where it is no candidate: its step can never be positive.
 BARRED = -np.inf
+RIDGE, INVERSE = 0, 1
 
 
 class Tile(NamedTuple):
@@ -24,7 +25,8 @@ class Tile(NamedTuple):
     targets: Floats  # G_ij − λ₁, or BARRED
     weights: Floats
     last_steps: Floats
-    fitted: Floats  # by user: Xw over the tail; zero between tiles
+    curvatures: Floats  # two wide: the item's own λ₂, and 1 / (G_ii + λ₂)
+    fitted: Floats  # by user: Xw over the tail, times √c if flat; zero between tiles
     heads: Indices  # the candidates that are in the head, as items
     head_rank: Indices  # by head item: its place in `heads`, or −1
     head_weights: Floats  # by place in `heads`
@@ -44,6 +46,7 @@ class Tile(NamedTuple):
             targets=aligned_zeros((n_items + 1, LANES)),
             weights=aligned_zeros((n_items + 1, LANES)),
             last_steps=aligned_zeros((n_items, LANES)),
+            curvatures=aligned_zeros((n_items, 2)),
             fitted=aligned_zeros((problem.by_user.n_rows, LANES)),
             heads=np.zeros(n_head, np.int32),
             head_rank=np.full(n_head, -1, np.int32),
@@ -61,7 +64,7 @@ class Tile(NamedTuple):
 
 def scratch_bytes(n_users: int, n_items: int, n_head: int, head_entries: int) -> int:
     vector = 4 * LANES
-    by_item = 3 * vector + 40
+    by_item = 3 * vector + 48
     return n_users * vector + n_items * by_item + n_head * (2 * vector + 8) + 8 * head_entries
 
 
@@ -71,6 +74,15 @@ def set_start(tile: Tile, lane: int, start: Rows, row: int) -> None:
         position = tile.position_of[start.indices[entry]]
         if position >= 0 and tile.targets[position, lane] != BARRED:
             tile.weights[position, lane] = start.values[entry]
+
+
+@routine
+def set_curvatures(problem: Problem, tile: Tile, count: int, lambda_l2: float) -> None:
+    for position in range(count):
+        item = index_at(tile.items, position)
+        ridge = lambda_l2 * problem.ridge_scales[item]
+        tile.curvatures[position, RIDGE] = ridge
+        tile.curvatures[position, INVERSE] = 1 / (problem.norms[item] + ridge)
 
 
 @routine

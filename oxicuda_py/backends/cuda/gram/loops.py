@@ -2,7 +2,13 @@
 
 import numpy as np
 
-from oxicuda_py.backends.cuda.batch import CANDIDATE_BYTES, REPORT_BYTES, Batch, Shape, upload_norms
+from oxicuda_py.backends.cuda.batch import (
+    CANDIDATE_BYTES,
+    REPORT_BYTES,
+    Batch,
+    Shape,
+    upload_diagonals,
+)
 from oxicuda_py.backends.cuda.device import Gpu
 from oxicuda_py.backends.cuda.gram.matrix import build_gram, gram_bytes, narrow_gram
 from oxicuda_py.backends.cuda.limits import Limits
@@ -21,7 +27,7 @@ class CudaGramLoops:
             if problem.binary and problem.norms.max() <= limits.largest_narrow_count:
                 self._kernel = "slim_gram.solve_columns_narrow"
                 narrow_gram(gpu, self._gram, limits)
-            self._norms = upload_norms(gpu, problem)
+            self._diagonals = upload_diagonals(gpu, problem)
 
     @staticmethod
     def footprint(gpu: Gpu, problem: Problem, limits: Limits) -> Footprint:
@@ -38,7 +44,9 @@ class CudaGramLoops:
     ) -> Solution:
         limits = self._limits
         with self._gpu.active():
-            batch = Batch(self._gpu, self._problem, self._norms, columns, settings, start, allowed)
+            batch = Batch(
+                self._gpu, self._problem, self._diagonals, columns, settings, start, allowed
+            )
             shape = Shape.of(limits.greedy_threads, batch.bounds.max(initial=0), limits)
             batch.launch(
                 self._kernel,

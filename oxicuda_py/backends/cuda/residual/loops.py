@@ -5,7 +5,13 @@ from math import ceil
 
 import numpy as np
 
-from oxicuda_py.backends.cuda.batch import CANDIDATE_BYTES, REPORT_BYTES, Batch, Shape, upload_norms
+from oxicuda_py.backends.cuda.batch import (
+    CANDIDATE_BYTES,
+    REPORT_BYTES,
+    Batch,
+    Shape,
+    upload_diagonals,
+)
 from oxicuda_py.backends.cuda.device import Array, Gpu
 from oxicuda_py.backends.cuda.interactions import DeviceInteractions, interactions_bytes
 from oxicuda_py.backends.cuda.limits import Limits
@@ -33,7 +39,7 @@ class CudaResidualLoops:
         self._pool_bytes = largest + n_workers * share
         with gpu.active():
             gpu.release_idle_memory()
-            self._norms = upload_norms(gpu, problem)
+            self._diagonals = upload_diagonals(gpu, problem)
             self._data = (
                 DeviceInteractions.of(gpu, problem),
                 problem.n_users,
@@ -66,7 +72,9 @@ class CudaResidualLoops:
         self, columns: Indices, settings: Settings, start: Rows | None, allowed: Rows | None
     ) -> Solution:
         with self._gpu.active():
-            batch = Batch(self._gpu, self._problem, self._norms, columns, settings, start, allowed)
+            batch = Batch(
+                self._gpu, self._problem, self._diagonals, columns, settings, start, allowed
+            )
             for tasks, shape in _tiers(batch.bounds, self._limits):
                 heaviest_first = np.argsort(-self._problem.reach[columns[tasks]], kind="stable")
                 self._launch(batch, tasks[heaviest_first], shape)

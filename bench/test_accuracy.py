@@ -1,0 +1,58 @@
+"""A default search on the training part alone, judged once on the test part."""
+
+import numpy as np
+import pytest
+
+import oxicuda_py as ox
+from bench import datasets
+from bench.measure import rounded, timed
+from oxicuda_py.evaluation.judging import held_out_for, measure_popularity
+
+PENALTIES_ALONE = {"user_normalization": 0, "item_normalization": 0, "rarity_shift": 0}
+NO_TIME = {"half_life": [None], "popularity_blend": 0}
+# Recall@20 and NDCG@20 that must be reached. Elsewhere it is what the penalties alone reach.
+TARGETS = {"gowalla": (0.190, 0.158), "movietweetings": (0, 0.160)}
+
+
+def parts(name):
+    """Train and test, and how to validate."""
+    if not (paths := datasets.paths(name)):
+        pytest.skip(f"OXICUDA_DATA does not name a folder with {name}/ in it")
+    if name == "ml-1m":
+        return *ox.split(datasets.load(name)), {}
+    data = ox.read_interactions(paths[0], binary=True)
+    if data.times is None:
+        return data, ox.read_interactions(paths[0].with_stem("test"), binary=True), {}
+    train, test = ox.split(data, "time", test_fraction=0.1)
+    has_history = np.diff(train.matrix.indptr) > 0
+    return (
+        train,
+        ox.Interactions(test.matrix[has_history], test.user_ids[has_history], test.item_ids),
+        {"validation": "time"},
+    )
+
+
+@pytest.mark.filterwarnings("ignore:The best lambda")
+@pytest.mark.parametrize("name", ["gowalla", "movietweetings", "ml-100k", "ml-1m", "citeulike-a"])
+def test_a_default_search(record, n_threads, name):
+    train, test, validation = parts(name)
+    model = ox.SLIM(backend="cpu", n_threads=n_threads)
+    for solver in ("gram", "residual"):  # loads the compiled code
+        ox.SLIM(backend="cpu", solver=solver).fit(train.matrix[:50, :2000])
+    plain = ox.tune(model, train, **validation, **PENALTIES_ALONE | NO_TIME).model
+    result, seconds = timed(lambda: ox.tune(model, train, **validation))
+    before, after = (ox.evaluate(each, train, test) for each in (plain, result.model))
+    popular = measure_popularity(plain, held_out_for(plain, train, test, 20), 20)
+    row = {"data": datasets.title(name), "split": result.validation, "trials": len(result.trials)}
+    row |= {"seconds": rounded(seconds), "best": result.best_params}
+    scores = {"popular": popular, "plain": before, "tuned": after}
+    row |= {key: [round(each[m], 4) for m in ("recall", "ndcg")] for key, each in scores.items()}
+    if name == "gowalla":
+        for pruning in ("row_top_k", "top_k"):
+            pruned = ox.SLIM(**result.model.get_params() | {pruning: 100}).fit(train)
+            kept = {"pruning": f"`{pruning}=100`", "weights": pruned.weights_.nnz}
+            kept |= {"of": result.model.weights_.nnz, "whole": round(after["ndcg"], 4)}
+            record("pruning", kept | {"ndcg": round(ox.evaluate(pruned, train, test)["ndcg"], 4)})
+    record("accuracy", row)
+    least_recall, least_ndcg = TARGETS.get(name, (0, before["ndcg"]))
+    assert after["recall"] >= least_recall and after["ndcg"] >= least_ndcg

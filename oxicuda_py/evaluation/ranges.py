@@ -1,0 +1,128 @@
+"""The values among which each parameter is searched."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from oxicuda_py import checks
+from oxicuda_py.data.interactions import Interactions
+from oxicuda_py.errors import InvalidConfig
+from oxicuda_py.models.trend import timed_events
+from oxicuda_py.parameters import Declaration
+
+# The shortest half-life still holds this many events.
+FEWEST_RECENT_EVENTS = 100
+
+
+class Axis(NamedTuple):
+    """The values of one parameter, in ascending order. None, for no half-life, comes last."""
+
+    name: str
+    values: Sequence[Any]
+    start: int
+    first_step: int  # the usual way up, and how many positions make a step worth trying
+    exhaustive: bool = False  # the user listed the values, so each is tried
+    is_open: bool = False  # a best value at either end may not be the best there is
+
+    @classmethod
+    def given(cls, name: str, values: Any, declared: Declaration) -> "Axis":
+        listed = values if np.iterable(values) and not isinstance(values, str) else [values]
+        checked = {declared.check(name, value) for value in listed}
+        if not checked:
+            raise InvalidConfig(f"{name} must list at least one value, or be None.")
+        ascending = sorted(checked, key=lambda value: math.inf if value is None else value)
+        return cls(name, ascending, len(checked) // 2, -1, True, declared.is_penalty)
+
+    @classmethod
+    def derived(cls, name: str, data: Interactions, declared: Declaration) -> "Axis":
+        if not declared.search:
+            return _FROM_DATA[name](data)
+        return cls(name, [float(value) for value in declared.search], len(declared.search) // 2, 1)
+
+    def edge(self, position: int) -> str | None:
+        """Which end this is, if it is one that could be extended."""
+        if not self.is_open or len(self.values) == 1:
+            return None
+        if position == len(self.values) - 1:
+            return "largest"
+        return "smallest" if position == 0 and self.values[0] > 0 else None
+
+
+def scales_of_gram(matrix: sp.csr_array) -> tuple[float, float]:
+    """The diagonal of a typical entry's item, and a typical product of two values.
+
+    Ranges on the scale of G = XᵀX suit binary values, ratings and counts alike. Geometric means
+    ignore a few huge counts.
+    """
+    squares = np.square(matrix.data, dtype=np.float64)
+    diagonals = np.bincount(matrix.indices, squares)[matrix.indices]
+    return _geometric_mean(diagonals), _geometric_mean(squares)
+
+
+def _lambda_l1(data: Interactions) -> Axis:
+    """It starts near the noise in an entry of G, where W is sparse and a fit is cheap."""
+    diagonal, unit = scales_of_gram(data.matrix)
+    noise = max(1, math.sqrt(diagonal / unit) / 2)
+    # Below half a unit λ₁ rules out almost nothing, so it ranks and costs much as 0 does.
+    multiples = _round_numbers((1, 2, 5), 0.5, 100 * noise)
+    values = [0.0, *(_in_range(multiple * unit) for multiple in multiples)]
+    return Axis("lambda_l1", values, sum(m <= noise for m in multiples), -1, is_open=True)
+
+
+def _lambda_l2(data: Interactions) -> Axis:
+    """It is added to G's diagonal, and starts there."""
+    diagonal, _ = scales_of_gram(data.matrix)
+    ladder = _round_numbers((1, 1.5, 2, 3, 5, 7), diagonal / 300, diagonal * 300)
+    values = [_in_range(value) for value in ladder]
+    return Axis("lambda_l2", values, _nearest(values, diagonal), 2, is_open=True)
+
+
+def _half_life(data: Interactions) -> Axis:
+    """From the age of the last few events to that of the whole log, and then none at all."""
+    _, times = timed_events(data, data.rule)
+    ages = np.sort((times.max() - times) / np.timedelta64(1, "D")) if len(times) else np.zeros(1)
+    if ages[-1] == 0:
+        return Axis("half_life", [None], 0, -1)
+    shortest = max(ages[min(FEWEST_RECENT_EVENTS, len(ages) - 1)], ages[ages > 0][0] / 2, 1e-5)
+    values = _round_numbers((1, 2, 5), min(shortest, ages[-1] / 10), ages[-1])
+    start = _nearest(values, max(ages[len(ages) // 10], shortest))
+    return Axis("half_life", [*values, None], start, -1)
+
+
+def _popularity_blend(data: Interactions) -> Axis:
+    """It starts where the best-seller gains about as much as one item of a history can give."""
+    unit = math.sqrt(scales_of_gram(data.matrix)[1])
+    top_share = np.bincount(data.matrix.indices).max() / data.matrix.nnz
+    typical = 0.1 * unit / top_share
+    values = _round_numbers((1, 3), typical / 100, typical * 100)
+    return Axis("popularity_blend", [0.0, *values], 1 + _nearest(values, typical), 1)
+
+
+_FROM_DATA: dict[str, Callable[[Interactions], Axis]] = {
+    "lambda_l1": _lambda_l1,
+    "lambda_l2": _lambda_l2,
+    "half_life": _half_life,
+    "popularity_blend": _popularity_blend,
+}
+
+
+def _nearest(values: Sequence[float], wanted: float) -> int:
+    return int(np.abs(np.log(np.array(values) / wanted)).argmin())
+
+
+def _geometric_mean(values: np.ndarray) -> float:
+    return float(np.exp(np.log(values).mean()))
+
+
+def _round_numbers(digits: Sequence[float], low: float, high: float) -> list[float]:
+    powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
+    numbers = (float(f"{digit}e{power}") for power in powers for digit in digits)
+    return [number for number in numbers if low <= number <= high]
+
+
+def _in_range(penalty: float) -> float:
+    smallest, largest = checks.PENALTY_RANGE
+    return min(max(float(f"{penalty:.2g}"), smallest), largest)
