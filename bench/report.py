@@ -2,15 +2,15 @@
 
 import json
 import re
+from collections import defaultdict
 from itertools import pairwise
 from pathlib import Path
 
-from bench.test_scaling import MOST_FIT_GROWTH, MOST_RANKING_GROWTH
 from oxicuda_py.host.memory import format_bytes
 
 ROOT = Path(__file__).resolve().parent.parent
 RESULTS = ROOT / "bench" / "results" / "cpu.json"
-PAGES = (ROOT / "README.md", ROOT / "docs" / "performance.md")
+PAGES = (ROOT / "README.md", ROOT / "docs" / "performance.md", ROOT / "docs" / "accuracy.md")
 CHART = ROOT / "docs" / "images" / "performance.png"
 SLOT = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 NAMES = {"irspack": "irspack", "lenskit": "LensKit", "scikit-learn": "scikit-learn"}
@@ -32,15 +32,6 @@ def speedup(row):
     return "not the same answer" if row["speedup"] is None else f"{row['speedup']:.3g}×"
 
 
-def verdict(row):
-    must, aim, reached = row.get("must", row.get("target")), row.get("aim"), row["speedup"] or 0
-    if reached < must:
-        return f"**misses {must:g}×**"
-    if aim is None or reached >= aim:
-        return f"meets {aim or must:g}×"
-    return f"meets {must:g}×, not {aim:g}×"
-
-
 def of_peer(name, show):
     return lambda row: show(row["peers"][name]) if name in row["peers"] else "not run"
 
@@ -54,12 +45,20 @@ def fastest_peer(row):
     return f"{row['peers'][name]['seconds']:g} s, {NAMES[name]}"
 
 
-def growth(key, most):
-    def show(pair):
-        ratio = pair[1][key] / pair[0][key]
-        return f"{ratio:.1f}×, " + (f"within {most}×" if ratio <= most else f"**over {most}×**")
+def growth(key):
+    return lambda pair: f"{pair[1][key] / pair[0][key]:.1f}×"
 
-    return show
+
+def ratio(key, over):
+    return lambda row: f"{row[key] / row[over]:.2f}"
+
+
+def recall_and_ndcg(key):
+    return lambda row: "{:.4f} / {:.4f}".format(*row[key])
+
+
+def chosen(*names):
+    return lambda row: ", ".join(f"{row['best'][n]:g}" if n in row["best"] else "–" for n in names)
 
 
 def field(key, pattern=""):
@@ -68,7 +67,7 @@ def field(key, pattern=""):
 
 WORK = {"Data (λ₁, λ₂)": work}
 OURS = {"oxicuda_py": seconds("seconds")}
-OUTCOME = {"Speed-up": speedup, "Target": verdict}
+OUTCOME = {"Speed-up": speedup}
 # For each table: its section of the results, and its columns.
 TABLES = {
     "headline": ("fits", WORK | OURS | {"Fastest peer": fastest_peer, "Speed-up": speedup}),
@@ -88,7 +87,7 @@ TABLES = {
         | {"oxicuda_py": peak}
         | {NAMES[name]: of_peer(name, peak) for name in ("irspack", "lenskit")},
     ),
-    "threads": ("threads", WORK | {"One": seconds("one"), "Two": seconds("two")} | OUTCOME),
+    "threads": ("threads", WORK | OUTCOME),
     "ranking": (
         "ranking",
         WORK
@@ -99,8 +98,7 @@ TABLES = {
     ),
     "solvers": (
         "solvers",
-        WORK
-        | {"`gram`": seconds("gram"), "`residual`": seconds("residual"), "`auto`": field("auto")},
+        WORK | {"Time of `gram` ÷ `residual`": ratio("gram", "residual"), "`auto`": field("auto")},
     ),
     "stages": (
         "stages",
@@ -121,26 +119,40 @@ TABLES = {
     "growth": (
         "scaling",
         {"Ten times the size": lambda pair: pair[0]["catalogue"]}
-        | {"Fit": growth("seconds", MOST_FIT_GROWTH)}
-        | {"Top 10 of all": growth("ranking_seconds", MOST_RANKING_GROWTH)},
+        | {"Fit": growth("seconds")}
+        | {"Top 10 of all": growth("ranking_seconds")},
     ),
     "warm": (
         "warm",
         WORK
-        | {"Cold": seconds("cold_seconds"), "Warm": seconds("seconds")}
+        | {"Warm time ÷ cold": ratio("seconds", "cold_seconds")}
         | {"Share of the updates": field("updates", ".0%"), "Objective against cold": excess},
     ),
-    "tuning": (
-        "tuning",
-        {"Data": field("data"), "Trials": field("trials"), "In the search": seconds("seconds")}
-        | {"From cold": seconds("cold_seconds")}
-        | OUTCOME,
+    "costs": (
+        "costs",
+        {"Work": field("work"), "Time": lambda row: f"{row['ratio']:g} {row['unit']}"},
     ),
-    "tuned": (
-        "tuned",
-        {"Data": field("data"), "Trials": field("trials"), "With the refit": seconds("seconds")}
-        | {"λ₁": field("lambda_l1", "g"), "λ₂": field("lambda_l2", "g")}
-        | {"Recall@20": field("recall"), "NDCG@20": field("ndcg")},
+    "accuracy": (
+        "accuracy",
+        {"Recall / NDCG@20": field("data"), "Popularity": recall_and_ndcg("popular")}
+        | {"SLIM, penalties tuned": recall_and_ndcg("plain")}
+        | {"SLIM, default search": recall_and_ndcg("tuned")},
+    ),
+    "chosen": (
+        "accuracy",
+        {"Data": field("data"), "Validation": field("split")}
+        | {"λ₁, λ₂": chosen("lambda_l1", "lambda_l2")}
+        | {"β, γ, α": chosen("user_normalization", "item_normalization", "rarity_shift")}
+        | {"Half-life, blend": chosen("half_life", "popularity_blend")}
+        | {"Trials": field("trials"), "With the refit": seconds("seconds")},
+    ),
+    "pruning": (
+        "pruning",
+        {
+            "Pruning": field("pruning"),
+            "Weights kept": lambda row: f"{row['weights'] / row['of']:.0%}",
+        }
+        | {"Change in NDCG@20": lambda row: f"{row['ndcg'] / row['whole'] - 1:+.1%}"},
     ),
     "reading": (
         "reading",
@@ -166,10 +178,10 @@ TABLES = {
 
 def table(name, results):
     if name == "machine":
-        versions = ", ".join(
-            f"{package} {number}" for package, number in results["versions"].items()
-        )
-        return "{processor}, {threads} threads. ".format(**results["machine"]) + f"{versions}.\n"
+        sections = defaultdict(list)
+        for each in results["machines"]:
+            sections[each["machine"]].append(each["section"].replace("_", " "))
+        return "".join(f"- {machine}: {', '.join(names)}.\n" for machine, names in sections.items())
     section, columns = TABLES[name]
     if section not in results:
         return "Not measured.\n"
@@ -185,7 +197,7 @@ def filled(page, results):
     return SLOT.sub(lambda slot: slot[1] + table(slot[2], results) + slot[3], text)
 
 
-def draw_chart(fits, n_threads):
+def draw_chart(fits):
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(8, 1.2 + 0.5 * len(fits)), layout="constrained")
@@ -195,7 +207,7 @@ def draw_chart(fits, n_threads):
     for (name, title), marker in zip(NAMES.items(), "s^x", strict=True):
         times = [row["peers"].get(name, {}).get("seconds") for row in fits]
         panel.plot(times, labels, marker, label=title + " (from a sample)" * (marker == "x"))
-    panel.set(xscale="log", xlabel=f"Seconds for a whole fit on {n_threads} threads")
+    panel.set(xscale="log", xlabel="Seconds for a whole fit")
     panel.xaxis.set_major_formatter("{x:,g}")
     panel.invert_yaxis()
     panel.grid(alpha=0.25)
@@ -209,7 +221,7 @@ def main():
     for page in PAGES:
         page.write_text(filled(page, results), "utf-8")
     if "fits" in results:
-        draw_chart(results["fits"], results["machine"]["threads"])
+        draw_chart(results["fits"])
 
 
 if __name__ == "__main__":

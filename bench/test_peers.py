@@ -13,21 +13,24 @@ from bench.objective import SAME_ANSWER, objective
 
 # The data, λ₁, λ₂, and the speed-ups that must be reached and that are aimed for.
 WORK = [
+    ("gowalla", 0.000149, 149.29, 4, 10),
+    ("citeulike-a", 0.00619, 147.1, 3, 10),
+    ("ml-1m", 0.00566, 475.9, 12, 20),
     ("ml-1m", 1, 10, 20, 50),
-    ("ml-1m", 0.00566, 475.9, 7, 20),
     ("ml-100k", 0.01, 1, 8, 20),
     ("gowalla", 1, 10, 4, 10),
     ("citeulike-a", 1, 10, 4, 10),
-    ("gowalla", 0.000149, 149.29, 2, 10),
 ]
+# On the first of those: a weighted fit in plain ones, and a whole search in fits of LensKit.
+MOST_COST_OF_WEIGHTING, MOST_COST_OF_A_SEARCH = 1.2, 1.5
 RANKING_TARGETS, THREAD_TARGETS = (1.5, 5), (1.7, 1.95)
 # irspack is far behind LensKit on sparse data of half this size already.
 MOST_ITEMS_FOR_IRSPACK = 30_000
 SAMPLED_COLUMNS = 64
 
 
-def fit_oxicuda(X, l1, l2, n_threads):
-    model = ox.SLIM(lambda_l1=l1, lambda_l2=l2, backend="cpu", n_threads=n_threads)
+def fit_oxicuda(X, l1, l2, n_threads, **others):
+    model = ox.SLIM(lambda_l1=l1, lambda_l2=l2, backend="cpu", n_threads=n_threads, **others)
     _, seconds = timed(model.fit, X)
     return model.weights_, seconds
 
@@ -95,6 +98,30 @@ def test_two_threads_against_one(benchmark, record, name, l1, l2):
         "threads", row | {"one": rounded(one), "two": rounded(two), "speedup": rounded(one / two)}
     )
     assert one / two >= must
+
+
+def test_the_cost_of_weighting(record, n_threads):
+    name, l1, l2, *_ = WORK[0]
+    fit = partial(fit_oxicuda, datasets.load(name), l1, l2, n_threads)
+    weighting = {"user_normalization": 0.5, "item_normalization": 0.6}
+    plain, weighted = in_turns([fit, partial(fit, **weighting)], budget_seconds=50)
+    row = {"work": "A fit with β = 0.5 and γ = 0.6", "unit": "plain fits"}
+    record("costs", row | {"ratio": rounded(weighted / plain)})
+    assert weighted / plain <= MOST_COST_OF_WEIGHTING
+
+
+@pytest.mark.skipif(not find_spec("lenskit"), reason="LensKit is not installed")
+def test_the_cost_of_a_search(record, n_threads):
+    name, l1, l2, *_ = WORK[0]
+    if not (paths := datasets.paths(name)):
+        pytest.skip(f"OXICUDA_DATA does not name a folder with {name}/ in it")
+    data = ox.read_interactions(paths[0], binary=True)
+    fit_oxicuda(data.matrix[:100], l1, l2, n_threads, solver="residual")  # loads the compiled code
+    _, seconds = timed(ox.tune, ox.SLIM(backend="cpu", n_threads=n_threads), data)
+    (theirs, *_), _ = peak_memory(measure, "lenskit", data.matrix, l1, l2, n_threads)
+    row = {"work": "The default search, with its refit", "unit": "fits of LensKit"}
+    record("costs", row | {"ratio": rounded(seconds / theirs)})
+    assert seconds / theirs <= MOST_COST_OF_A_SEARCH
 
 
 @pytest.mark.skipif(not find_spec("implicit"), reason="implicit is not installed")
