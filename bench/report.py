@@ -154,6 +154,23 @@ TABLES = {
         }
         | {"Change in NDCG@20": lambda row: f"{row['ndcg'] / row['whole'] - 1:+.1%}"},
     ),
+    "request": (
+        "request",
+        {
+            "Model": field("model"),
+            "Candidates": field("candidates"),
+            "oxicuda_py": lambda row: f"{row['microseconds']:g} µs",
+            "Speed-up": speedup,
+        },
+    ),
+    "filters": (
+        "filters",
+        {
+            "Pairs": field("pairs", ","),
+            "Time": seconds("seconds"),
+            "Bytes for each pair": field("bytes_per_pair"),
+        },
+    ),
     "reading": (
         "reading",
         {"Rows": field("rows", ",")}

@@ -6,7 +6,6 @@ import pytest
 import oxicuda_py as ox
 from bench import datasets
 from bench.measure import rounded, timed
-from oxicuda_py.evaluation.judging import held_out_for, measure_popularity
 
 PENALTIES_ALONE = {"user_normalization": 0, "item_normalization": 0, "rarity_shift": 0}
 NO_TIME = {"half_life": [None], "popularity_blend": 0}
@@ -24,12 +23,8 @@ def parts(name):
     if data.times is None:
         return data, ox.read_interactions(paths[0].with_stem("test"), binary=True), {}
     train, test = ox.split(data, "time", test_fraction=0.1)
-    has_history = np.diff(train.matrix.indptr) > 0
-    return (
-        train,
-        ox.Interactions(test.matrix[has_history], test.user_ids[has_history], test.item_ids),
-        {"validation": "time"},
-    )
+    with_history = train.user_ids[np.diff(train.matrix.indptr) > 0]
+    return train, test.select(users=with_history), {"validation": "time"}
 
 
 @pytest.mark.filterwarnings("ignore:The best lambda")
@@ -42,7 +37,7 @@ def test_a_default_search(record, n_threads, name):
     plain = ox.tune(model, train, **validation, **PENALTIES_ALONE | NO_TIME).model
     result, seconds = timed(lambda: ox.tune(model, train, **validation))
     before, after = (ox.evaluate(each, train, test) for each in (plain, result.model))
-    popular = measure_popularity(plain, held_out_for(plain, train, test, 20), 20)
+    popular = ox.evaluate("popular", train, test)
     row = {"data": datasets.title(name), "split": result.validation, "trials": len(result.trials)}
     row |= {"seconds": rounded(seconds), "best": result.best_params}
     scores = {"popular": popular, "plain": before, "tuned": after}

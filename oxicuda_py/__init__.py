@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from oxicuda_py.data.splits import split
     from oxicuda_py.evaluation.judging import evaluate
     from oxicuda_py.evaluation.tuning import TuningResult, tune
+    from oxicuda_py.metrics.evaluation import Evaluation
     from oxicuda_py.models.ease import EASE
     from oxicuda_py.models.loading import load
     from oxicuda_py.models.recommendations import Recommendations
@@ -43,6 +44,7 @@ __all__ = [
     "BackendUnavailable",
     "ConvergenceWarning",
     "DimensionMismatch",
+    "Evaluation",
     "InsufficientMemory",
     "Interactions",
     "InvalidConfig",
@@ -72,6 +74,7 @@ __all__ = [
 # Imported on first use, so that `oxicuda --help` loads no numerical library.
 _HOME_MODULES = {
     "EASE": "models.ease",
+    "Evaluation": "metrics.evaluation",
     "Interactions": "data.interactions",
     "NotFitted": "models.recommender",
     "Plan": "training.plan",

@@ -115,3 +115,9 @@ def days(name: str, value: Any) -> float | None:
             f"{name} must be a number of days above 0, or a period such as '36h', not {value!r}."
         )
     return float(count)
+
+
+def share(name: str, value: Any) -> float:
+    if not is_finite_number(value) or not 0 < value < 1:
+        raise InvalidConfig(f"{name} must lie between 0 and 1, not {value!r}.")
+    return float(value)

@@ -59,7 +59,9 @@ def test_the_links_lead_to_files_and_headings(page):
         assert target.exists(), file
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+            assert anchor in [
+                re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings
+            ]
 
 
 @pytest.mark.parametrize("page", report.PAGES, ids=lambda page: page.name)

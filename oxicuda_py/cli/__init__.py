@@ -22,6 +22,7 @@ _COMMANDS = (
     training.update,
     serving.recommend,
     assessing.evaluate,
+    serving.score,
     serving.similar,
     serving.explain,
     serving.export,

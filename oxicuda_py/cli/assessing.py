@@ -16,9 +16,10 @@ from oxicuda_py.cli.inputs import (
     read_and_show,
     read_data,
     read_histories,
+    read_pairs,
     show_reading,
 )
-from oxicuda_py.cli.messages import counted, note, progress_bar
+from oxicuda_py.cli.messages import note
 from oxicuda_py.cli.options import (
     AsJson,
     FileLayout,
@@ -26,15 +27,15 @@ from oxicuda_py.cli.options import (
     Machine,
     Method,
     ModelOptions,
+    TableOutput,
     Tunables,
     Values,
     option,
 )
-from oxicuda_py.cli.outputs import print_json, print_table
+from oxicuda_py.cli.outputs import check_table_output, write_frames
+from oxicuda_py.cli.report import Report
 from oxicuda_py.cli.training import name_of, timed_fit
 from oxicuda_py.errors import InvalidConfig, InvalidModelFile
-
-Scores = dict[str, dict[str, float]]
 
 _split = partial(option, panel="Split (without --test)")
 
@@ -45,13 +46,17 @@ class SplitOptions:
         Method | None,
         _split(
             "--split",
-            help="At random (the default), each user's last, by time, or by the order of rows.",
+            help="At random (the default), each user's last, by time, by order, or whole users.",
         ),
     ] = None
     test_fraction: Annotated[float | None, _split(help="The share held out. Default: 0.2.")] = None
     n_test: Annotated[int | None, _split(help="Entries held out per user, instead.")] = None
     at: Annotated[
         str | None, _split(metavar="TIME", help="Where a split by time falls, such as 2024-01-31.")
+    ] = None
+    history_fraction: Annotated[
+        float | None,
+        _split(help="Of a held-out user's entries, the share that is given. Default: 0.8."),
     ] = None
     seed: Annotated[int | None, _split(help="Default: 0.")] = None
 
@@ -67,7 +72,19 @@ def evaluate(
     test: Annotated[
         Path | None, option(metavar="FILE", help="Held-out interactions. Default: split FILE.")
     ] = None,
+    k: Annotated[
+        list[int], option("-k", min=1, help="The length of the lists. Repeat it for several.")
+    ] = [20],  # noqa: B006
     judging: Judging,
+    against: Annotated[
+        Path | None,
+        option(
+            metavar="FILE", help="Another system's lists to compare with: user,item,rank or score."
+        ),
+    ] = None,
+    per_user: Annotated[
+        Path | None, option(metavar="FILE", help="Write each user's metrics to this table.")
+    ] = None,
     as_json: AsJson = False,
     split: SplitOptions,
     tunables: Tunables,
@@ -76,7 +93,7 @@ def evaluate(
     layout: FileLayout,
     machine: Machine,
 ) -> None:
-    """Measure a model's accuracy beside that of recommending the most popular items.
+    """Measure a model's accuracy beside that of recommending what is popular.
 
     With MODEL and --test, the model is judged as it is, with FILE as the histories. Otherwise a
     model is fitted on the training part: with the settings of MODEL, if that is given.
@@ -86,6 +103,9 @@ def evaluate(
         raise InvalidConfig("Too many files. Give [MODEL] FILE, and held-out data with --test.")
     if test and given(split):
         raise InvalidConfig("--test is held out already. Leave out the options of the split.")
+    per_user_table = TableOutput(per_user)
+    check_table_output(per_user_table, *files, test, against)
+    rival = _read_rival(against, layout) if against else None
     parameters = given(settings) | given(tunables)
     if saved and test:
         if parameters or values != Values(threshold=values.threshold):
@@ -94,7 +114,7 @@ def evaluate(
                 "Leave out MODEL, or the options that shape a fit."
             )
         model = _load(saved[0], machine)
-        train = read_histories(file, layout, model)
+        train = histories = read_histories(file, layout, model)
         held_out = (
             read_data(test, layout, values, model)
             if given(values)
@@ -108,21 +128,29 @@ def evaluate(
         model = (
             _like(origin, parameters, machine) if saved else new_model(settings, machine, tunables)
         )
-        train = read_and_show(file, layout, values, origin)
+        train = histories = read_and_show(file, layout, values, origin)
         if test:
             held_out = read_and_show(test, layout, values.for_held_out())
         else:
-            train, held_out = ox.split(train, **given(split), keep_repeats=judging.allow_seen)
+            parts = ox.split(train, **given(split), keep_repeats=judging.allow_seen)
+            train, histories, held_out = parts[0], parts[-2], parts[-1]
             note(f"Held out {held_out.matrix.nnz:,} entries.")
         if saved:
             note(f"{saved[0]} may have seen them, so a model with its settings is fitted anew.")
         del origin
         note(f"Fitted {timed_fit(model, train)}.")
-    scores = beside_popularity(model, train, held_out, judging)
-    if as_json:
-        print_json({"k": judging.k, **scores})
-    else:
-        print_scores(scores, type(model).__name__, judging.k)
+    report = Report.of(
+        model, train, histories, held_out, k[0] if len(k) == 1 else k, judging, rival
+    )
+    if per_user:
+        write_frames([report.results["model"].per_user.reset_index()], per_user_table)
+    (report.print_json if as_json else report.print_table)()
+
+
+def _read_rival(path: Path, layout: FileLayout) -> Any:
+    from oxicuda_py.evaluation.foreign import ForeignLists
+
+    return ForeignLists.read(partial(read_pairs, path, layout))
 
 
 def _load(path: Path, machine: Machine) -> Any:
@@ -140,38 +168,3 @@ def _like(origin: Any, parameters: dict[str, Any], machine: Machine) -> Any:
     if parameters.pop("model", kind.lower()) != kind.lower():
         raise InvalidConfig(f"The saved model is {kind}. Leave out --model, or MODEL.")
     return configure(clone(origin), parameters, machine)
-
-
-def beside_popularity(model: Any, train: Any, test: Any, judging: Judging) -> Scores:
-    from oxicuda_py.evaluation.judging import held_out_for, measure_popularity
-
-    k, allow_seen = judging.k, judging.allow_seen
-    held_out = held_out_for(model, train, test, k, allow_seen)
-    unreachable = held_out.count_unreachable(model.item_popularity_, allow_seen)
-    counts = {
-        "users": len(held_out.n_relevant),
-        "new_users": int(held_out.is_new.sum()),
-        "pairs": int(held_out.n_relevant.sum()),
-        "unreachable_pairs": sum(unreachable.values()),
-    }
-    note(
-        f"{counts['new_users']:,} of {counted(counts['users'], 'test user')} are new, with no "
-        "history."
-    )
-    note(
-        f"{counts['unreachable_pairs']:,} of {counted(counts['pairs'], 'test pair')} are out of "
-        f"any model's reach: {unreachable['untrained_items']:,} of items with no training entry, "
-        f"and {unreachable['repeats']:,} that the user has seen."
-    )
-    with progress_bar("Evaluating") as progress:
-        scores = model._measure(held_out, k, allow_seen, judging.no_signal.value, progress)
-        popularity = measure_popularity(model, held_out, k, allow_seen)
-    return {"model": scores, "popularity": popularity, "test": dict(counts)}
-
-
-def print_scores(scores: Scores, model_name: str, k: int) -> None:
-    rows = [
-        [f"{metric}@{k}", f"{value:.4f}", f"{scores['popularity'][metric]:.4f}"]
-        for metric, value in scores["model"].items()
-    ]
-    print_table([["", model_name, "Popularity"], *rows])

@@ -116,6 +116,24 @@ def read_filter(typed: list[str] | None, path: Path | None, layout: FileLayout, 
     return [*ids, *from_file] if ids else from_file
 
 
+def read_users(
+    typed: list[str] | None, path: Path | None, layout: FileLayout, data: ox.Interactions
+) -> list[str] | None:
+    from oxicuda_py.data.interactions import user_index
+    from oxicuda_py.data.reading.filters import read_user_list
+
+    ids = typed_ids(typed, data.user_ids)
+    if path is None:
+        return ids
+    return [*(ids or ()), *read_user_list(path, user_index(data), layout.encoding or "utf-8")]
+
+
+def read_pairs(path: Path, layout: FileLayout, **options: Any) -> ox.Interactions:
+    """A second table, which shares the first one's encoding and not its layout."""
+    plain: dict[str, Any] = {"rating_column": False, "time_column": False, "format": "table"}
+    return ox.read_interactions(path, encoding=layout.encoding or "utf-8", **plain | options)
+
+
 def new_model(
     settings: ModelOptions,
     machine: Machine,

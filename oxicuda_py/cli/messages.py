@@ -11,7 +11,13 @@ from oxicuda_py.cli.options import FileLayout, Machine, ModelOptions, Tunables, 
 _GROUPS = (Values, FileLayout, ModelOptions, Tunables, Machine)
 _NAMES = [field.name for group in _GROUPS for field in fields(group)]
 _NAMES += ["raw_ids", "min_score", "no_signal", "test_fraction", "n_test", "allow_seen"]
-_NAMES += ["include_validation", "validation_fraction"]
+_NAMES += [
+    "include_validation",
+    "validation_fraction",
+    "unknown_users",
+    "titles_encoding",
+    "history_fraction",
+]
 _FLAGS = {name: flag_of(name) for name in _NAMES} | {
     "method": "--split",
     "keep_repeats": "--allow-seen",

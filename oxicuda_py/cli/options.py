@@ -13,8 +13,9 @@ from oxicuda_py.parameters import Declaration, SlimParameters, Stage, declaratio
 
 ModelKind = StrEnum("ModelKind", "slim ease")
 Duplicates = StrEnum("Duplicates", "last first max sum mean")
-Method = StrEnum("Method", "random last time order")
+Method = StrEnum("Method", "random last time order users")
 NoSignal = StrEnum("NoSignal", "keep drop popular")
+UnknownUsers = StrEnum("UnknownUsers", "error new")
 Format = StrEnum("Format", "auto table lists")
 
 
@@ -147,7 +148,6 @@ class ModelOptions(_Fixed):
 
 @dataclass
 class Judging:
-    k: Annotated[int, option("-k", min=1, help="The length of the lists that are judged.")] = 20
     allow_seen: Annotated[
         bool, option("--allow-seen", help="Predict repeats too: a user's own items may be listed.")
     ] = False
@@ -166,6 +166,11 @@ class TableOutput:
             help="A .csv, .tsv, .csv.gz or .parquet file. Default: CSV on standard output.",
         ),
     ] = None
+    titles: Annotated[
+        Path | None,
+        option(metavar="FILE", help="A table that describes the items. Adds its columns."),
+    ] = None
+    titles_encoding: Annotated[str, option(help="Of that file, such as cp1252.")] = "utf-8"
     raw_ids: Annotated[
         bool, option("--raw-ids", help="Put no apostrophe before ids that look like formulas.")
     ] = False

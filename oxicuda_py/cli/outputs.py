@@ -6,7 +6,7 @@ import json
 import os
 import sys
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -63,7 +63,7 @@ def check_table_output(destination: TableOutput, *inputs: Path | None) -> None:
     from oxicuda_py.data.writing import check_table_path
 
     if path := table_path(destination):
-        check_output(path, *inputs)
+        check_output(path, *inputs, destination.titles)
         check_table_path(path)
 
 
@@ -75,7 +75,7 @@ def write_frames(frames: Iterable[pd.DataFrame], destination: TableOutput) -> No
     from oxicuda_py.data.writing import csv_chunks, write_table
 
     # The first batch may compile or fail, which should happen before a file is opened.
-    remaining = iter(frames)
+    remaining = iter(frames) if destination.titles is None else _with_titles(frames, destination)
     frames = chain([next(remaining)], remaining)
     if path := table_path(destination):
         with tidy_on_signal():
@@ -89,11 +89,36 @@ def write_frames(frames: Iterable[pd.DataFrame], destination: TableOutput) -> No
     sys.stdout.flush()
 
 
+def _with_titles(
+    frames: Iterable[pd.DataFrame], destination: TableOutput
+) -> Iterator[pd.DataFrame]:
+    """The details are those of the neighbor in a table that has one, and otherwise of the item."""
+    from oxicuda_py.data.reading.descriptions import read_descriptions
+
+    details = read_descriptions(Path(str(destination.titles)), destination.titles_encoding)
+    n_rows = n_undescribed = 0
+    for frame in frames:
+        ids = frame["neighbor" if "neighbor" in frame else "item"].astype("string")
+        rows = details.index.get_indexer(ids.astype(object))
+        n_rows, n_undescribed = n_rows + len(ids), n_undescribed + ((rows < 0) & ids.notna()).sum()
+        frame = frame.copy(deep=False)
+        for name, column in details.items():
+            while name in frame or not name:
+                name = f"item_{name}"
+            frame[name] = column.array.take(rows, allow_fill=True)
+        yield frame
+    if n_undescribed:
+        note(
+            f"{destination.titles} does not describe the item of {n_undescribed:,} of {n_rows:,} "
+            "rows."
+        )
+
+
 def _with_printable_ids(frame: pd.DataFrame) -> pd.DataFrame:
     text = frame.select_dtypes(exclude="number")
     return frame.assign(
         **{name: text[name].map(printable, na_action="ignore") for name in text.columns}
-    )
+    ).rename(columns=printable)
 
 
 def save_model(model: Any, path: Path) -> None:

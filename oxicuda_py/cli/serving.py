@@ -1,22 +1,32 @@
-"""The commands that use a saved model: `recommend`, `similar`, `explain` and `export`."""
+"""The commands that use a saved model: `recommend`, `score`, `similar`, `explain` and `export`."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from oxicuda_py.cli.inputs import load_model, read_filter, read_histories, typed_ids
+from oxicuda_py.cli.inputs import (
+    load_model,
+    read_filter,
+    read_histories,
+    read_pairs,
+    read_users,
+    typed_ids,
+)
 from oxicuda_py.cli.messages import counted, note, progress_bar
 from oxicuda_py.cli.options import (
     DATA_HELP,
+    DataFile,
     FileLayout,
     Machine,
     ModelFile,
     NoSignal,
     TableOutput,
+    UnknownUsers,
     option,
 )
 from oxicuda_py.cli.outputs import check_table_output, shows_on_terminal, table_path, write_frames
@@ -34,6 +44,27 @@ _filter = partial(option, panel="Filters")
 _id_file = partial(
     _filter, metavar="FILE", help="From a file: an id a line, or the columns user and item."
 )
+OnUnknownUsers = Annotated[
+    UnknownUsers, option(help="Fail on a user whom FILE lacks, or serve them as new.")
+]
+
+
+@dataclass
+class Filters:
+    candidate: Annotated[
+        list[str] | None, _filter(metavar="ITEM", help="Rank only these items. Repeat it.")
+    ] = None
+    candidates_from: Annotated[Path | None, _id_file()] = None
+    exclude: Annotated[
+        list[str] | None, _filter(metavar="ITEM", help="Never list these items. Repeat it.")
+    ] = None
+    exclude_from: Annotated[Path | None, _id_file()] = None
+
+    def read(self, layout: FileLayout, model: Any) -> dict[str, Any]:
+        return {
+            "candidates": read_filter(self.candidate, self.candidates_from, layout, model),
+            "exclude": read_filter(self.exclude, self.exclude_from, layout, model),
+        }
 
 
 def recommend(
@@ -46,14 +77,11 @@ def recommend(
         list[str] | None, option(metavar="ID", help="Only this user of FILE. Repeat it for more.")
     ] = None,
     history: History = None,
-    candidate: Annotated[
-        list[str] | None, _filter(metavar="ITEM", help="Rank only these items. Repeat it.")
+    unknown_users: OnUnknownUsers = UnknownUsers["error"],
+    users_from: Annotated[
+        Path | None, option(metavar="FILE", help="Only these users: an id on each line.")
     ] = None,
-    candidates_from: Annotated[Path | None, _id_file()] = None,
-    exclude: Annotated[
-        list[str] | None, _filter(metavar="ITEM", help="Never recommend these items. Repeat it.")
-    ] = None,
-    exclude_from: Annotated[Path | None, _id_file()] = None,
+    filters: Filters,
     allow_seen: Annotated[
         bool, _filter("--allow-seen", help="Recommend items of the history too.")
     ] = False,
@@ -66,21 +94,22 @@ def recommend(
     machine: Machine,
 ) -> None:
     """Write the best items for each user, as user,rank,item,score."""
-    _require_one_source(file, user, history)
-    check_table_output(destination, model_file, file, candidates_from, exclude_from)
+    _require_one_source(file, user or users_from, history)
+    check_table_output(
+        destination, model_file, file, users_from, filters.candidates_from, filters.exclude_from
+    )
     model = load_model(model_file, machine)
-    candidates = read_filter(candidate, candidates_from, layout, model)
-    excluded = read_filter(exclude, exclude_from, layout, model)
+    eligible = filters.read(layout, model)
     histories = read_histories(file, layout, model) if file else None
     counts: Counter[str] = Counter()
     with progress_bar("Recommending", wanted=not shows_on_terminal(destination)) as progress:
         batches = model.recommend_batches(
             histories,
             k,
-            users=None if histories is None else typed_ids(user, histories.user_ids),
+            users=None if histories is None else read_users(user, users_from, layout, histories),
             items=typed_ids(history, model.item_ids_),
-            candidates=candidates,
-            exclude=excluded,
+            **eligible,
+            unknown_users=unknown_users.value,
             allow_seen=allow_seen,
             min_score=min_score,
             no_signal=no_signal.value,
@@ -133,19 +162,53 @@ def _note_unknown(n_items: int) -> None:
         note(f"Skipped {counted(n_items, 'item')} that the model does not know.")
 
 
+def score(
+    model_file: ModelFile,
+    file: DataFile,
+    *,
+    pairs: Annotated[Path, option(metavar="FILE", help="A user and an item on each line.")],
+    unknown_users: OnUnknownUsers = UnknownUsers["error"],
+    destination: TableOutput,
+    layout: FileLayout,
+) -> None:
+    """Write the score of each given pair, in their order, as user,item,score."""
+    from oxicuda_py.models.pairs import given_order
+
+    check_table_output(destination, model_file, file, pairs)
+    model, asked = load_model(model_file), read_pairs(pairs, layout)
+    histories = read_histories(file, layout, model)
+    table = asked.to_frame(events=True).iloc[given_order(asked)].reset_index(drop=True)
+    table["score"] = model.predict(histories, pairs=asked, unknown_users=unknown_users.value)
+    write_frames([table], destination)
+    if n_unknown := int(table["score"].isna().sum()):
+        note(
+            f"The score is empty for {counted(n_unknown, 'pair')} whose item the model does not "
+            "know."
+        )
+
+
 def similar(
     model_file: ModelFile,
-    item: Annotated[str, typer.Argument(metavar="ITEM", help="An item's id.")],
+    item: Annotated[
+        list[str] | None, typer.Argument(metavar="[ITEM]...", help="Ids. Default: every item.")
+    ] = None,
     *,
     k: Annotated[int, option("-k", min=1, help="How many items at most.")] = 10,
+    filters: Filters,
     destination: TableOutput,
 ) -> None:
-    """Write the items whose scores an item raises most, as item,score."""
-    check_table_output(destination, model_file)
-    neighbors = load_model(model_file).similar_items(item, k)
+    """Write the items whose scores an item raises most.
+
+    For one item as item,score, and for several as item,rank,neighbor,score.
+    """
+    check_table_output(destination, model_file, filters.candidates_from, filters.exclude_from)
+    model = load_model(model_file)
+    items = typed_ids(item, model.item_ids_)
+    asked = items[0] if items and len(items) == 1 else items
+    neighbors = model.similar_items(asked, k, **filters.read(FileLayout(), model))
     write_frames([neighbors], destination)
-    if neighbors.empty:
-        note(f"{item!r} raises the score of no other item.")
+    if neighbors.empty and isinstance(asked, str):
+        note(f"{asked!r} raises the score of no other item.")
 
 
 def explain(

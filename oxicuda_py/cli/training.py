@@ -131,6 +131,7 @@ def tune(
     output: ModelOutput = None,
     *,
     metric: Annotated[Metric, option(help="What to maximise.")] = Metric["ndcg"],
+    k: Annotated[int, option("-k", min=1, help="The length of the lists that are judged.")] = 20,
     judging: Judging,
     listed: TunableLists,
     validation: Annotated[
@@ -174,7 +175,7 @@ def tune(
     if validation:
         held_out["validation"] = read_and_show(validation, layout, values.for_held_out())
     search: dict[str, Any] = {name: values for name, values in given(listed).items() if values}
-    search |= {"metric": metric.value, **held_out, "seed": seed, "at": at} | given(judging)
+    search |= {"metric": metric.value, **held_out, "k": k, "seed": seed, "at": at} | given(judging)
     search |= {"validation_fraction": validation_fraction, "include_validation": include_validation}
     started = time.perf_counter()
     with progress_bar("Tuning") as progress:

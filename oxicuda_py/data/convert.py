@@ -8,7 +8,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 from oxicuda_py.data.events import Events
-from oxicuda_py.data.ids import IdIndex, Ids, listed
+from oxicuda_py.data.ids import IdIndex, Ids, as_ids, listed
 from oxicuda_py.data.interactions import (
     Interactions,
     events_of,
@@ -50,17 +50,21 @@ def with_ids(source: Any, rule: ValueRule, **options: Any) -> Interactions | Non
     return None if frame is None else read_frame(frame, Options.under(rule, **options)).under(rule)
 
 
-def as_histories(source: Any, item_ids: IdIndex, rule: ValueRule, users: Any = None) -> Histories:
-    """Histories over `item_ids`, with values read by `rule`. `users` picks rows by id."""
+def as_histories(
+    source: Any, item_ids: IdIndex, rule: ValueRule, users: Any = None, may_be_new: bool = False
+) -> Histories:
+    """Histories over `item_ids`, with values read by `rule`. `users` picks rows by id.
+
+    With `may_be_new`, a user who is not there has an empty history.
+    """
     data = with_ids(source, rule)
     if data is None:
-        return _matrix_histories(source, len(item_ids), for_values(rule), users)
+        return _matrix_histories(source, len(item_ids), for_values(rule), users, may_be_new)
     source = data
     require_same_kinds(source, rule)
     events, user_ids = events_of(source), source.user_ids
     if users is not None:
-        rows = user_index(source).require(users, "user")
-        events, user_ids = events.take_users(rows), user_ids[rows]
+        events, user_ids = _pick(events, user_index(source), users, may_be_new)
     unknown = source.item_ids[:0]
     if source.item_ids is not item_ids.ids:
         events, unknown = _match_items(events, source.item_ids, item_ids)
@@ -96,6 +100,16 @@ def warn_if_counted_from_one(ids: Ids, catalogue: IdIndex) -> None:
         )
 
 
+def _pick(events: Events, index: IdIndex, users: Any, may_be_new: bool) -> tuple[Events, Ids]:
+    wanted = as_ids(users, "user ids")
+    rows = index.find(wanted)
+    if (rows >= 0).all():
+        return events.take_users(rows), index.ids[rows]
+    if not may_be_new:
+        index.require(wanted, "user", " To serve them as new users, pass unknown_users='new'.")
+    return events.take_users(rows), wanted
+
+
 def _match_items(events: Events, own_ids: Ids, item_ids: IdIndex) -> tuple[Events, Ids]:
     # Only the items in use are looked up, so that one user costs little in a large catalogue.
     codes, in_use = pd.factorize(events.items)
@@ -103,7 +117,9 @@ def _match_items(events: Events, own_ids: Ids, item_ids: IdIndex) -> tuple[Event
     return events.with_items(found[codes], len(item_ids)), own_ids[in_use[found < 0]]
 
 
-def _matrix_histories(source: Any, n_items: int, rule: ValueRule, users: Any) -> Histories:
+def _matrix_histories(
+    source: Any, n_items: int, rule: ValueRule, users: Any, may_be_new: bool
+) -> Histories:
     matrix = on_host(source)
     if matrix.ndim not in (1, 2) or matrix.shape[-1] != n_items:
         raise DimensionMismatch(
@@ -117,6 +133,5 @@ def _matrix_histories(source: Any, n_items: int, rule: ValueRule, users: Any) ->
         rule = replace(rule, threshold=None)
     user_ids = np.arange(events.shape[0], dtype=np.int64)
     if users is not None:
-        user_ids = IdIndex(user_ids).require(users, "user")
-        events, single = events.take_users(user_ids), False
+        (events, user_ids), single = _pick(events, IdIndex(user_ids), users, may_be_new), False
     return Histories(events.under(rule).to_csr(), events.pattern(), user_ids, user_ids[:0], single)

@@ -1,6 +1,8 @@
 """The rows of a file as they were read, and the values of X that a rule makes of them."""
 
+import copy
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -91,7 +93,8 @@ class Events:
         return by_pair[np.cumsum(self.opens_pair) - 1]
 
     def take_users(self, rows: NDArray[np.integer]) -> "Events":
-        lengths = self.indptr[rows + 1] - self.indptr[rows]
+        """These users' events, and none for the row −1."""
+        lengths = np.maximum(self.indptr[rows + 1] - self.indptr[rows], 0)
         indptr = offsets_of(lengths)
         order = np.repeat(self.indptr[rows] - indptr[:-1], lengths) + np.arange(indptr[-1])
         return self._taken(indptr.astype(np.int32), order)
@@ -154,13 +157,22 @@ class Events:
     def to_csr(self) -> sp.csr_array:
         """These merged events as a matrix."""
         values = np.ones(len(self), np.float32) if self.ratings is None else self.ratings
-        matrix = sp.csr_array((values, self.items, self.indptr), shape=self.shape)
+        if len(self.indptr) == 2:  # SciPy's constructor takes longer than ranking one history
+            matrix = copy.copy(_empty_row(self.n_items))
+            matrix.data, matrix.indices, matrix.indptr = values, self.items, self.indptr
+        else:
+            matrix = sp.csr_array((values, self.items, self.indptr), shape=self.shape)
         matrix.has_canonical_format = True
         return matrix
 
     def pattern(self) -> sp.csr_array:
         """A 1 for every pair, whatever its rating."""
         return Events(self.indptr, self.items, self.n_items).select(self.opens_pair).to_csr()
+
+
+@lru_cache(maxsize=16)
+def _empty_row(width: int) -> sp.csr_array:
+    return sp.csr_array((1, width), dtype=np.float32)
 
 
 def _take(values: NDArray[Any] | None, which: NDArray[Any]) -> NDArray[Any] | None:

@@ -6,6 +6,7 @@ same thing, and "07" names another.
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from numbers import Integral
 from typing import Any
 
@@ -22,10 +23,18 @@ Ids = NDArray[Any]
 _INT64 = np.iinfo(np.int64)
 _PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
 _IDS_SHOWN = 5
+_FEW_IDS = 100
 
 
 def as_ids(ids: Any, what: str = "ids") -> Ids:
     """One id or a collection of them, as a vector of int64 or of text."""
+    if type(ids) is list and set(map(type, ids)) == {str}:
+        return np.array(ids, dtype=object)
+    if type(ids) is np.ndarray and ids.dtype == np.int64 and ids.ndim == 1:
+        return ids
+    if type(ids) is list and set(map(type, ids)) == {int}:
+        with suppress(OverflowError):
+            return np.array(ids, np.int64)
     if hasattr(ids, "__cuda_array_interface__"):
         ids = ids.get()
     if isinstance(ids, Mapping) or hasattr(ids, "columns") or hasattr(ids, "item_ids"):
@@ -126,7 +135,10 @@ class IdIndex:
 
     def find(self, ids: Any) -> NDArray[np.int64]:
         """The position of each id, or −1 where it is unknown."""
-        wanted = as_ids(ids)
+        return self.positions_of(as_ids(ids))
+
+    def positions_of(self, wanted: Ids) -> NDArray[np.int64]:
+        """The same, for what `as_ids` has returned."""
         if wanted.dtype == self.ids.dtype:
             return self._look_up(wanted)
         if self.ids.dtype == object:
@@ -136,18 +148,21 @@ class IdIndex:
         positions[is_integer] = self._look_up(wanted[is_integer].astype(np.int64))
         return positions
 
-    def require(self, ids: Any, what: str) -> NDArray[np.int64]:
+    def require(self, ids: Any, what: str, remedy: str = "") -> NDArray[np.int64]:
         """The position of each id. `what`, such as "item", names them if any is unknown."""
         wanted = as_ids(ids, f"{what} ids")
         positions = self.find(wanted)
         if (positions < 0).any():
             raise UnknownId(
                 f"Unknown {what}: {listed(wanted[positions < 0])}. Ids must be spelled as in the "
-                f"data, which has {listed(self.ids)}."
+                f"data, which has {listed(self.ids)}.{remedy}"
             )
         return positions
 
     def _look_up(self, ids: Ids) -> NDArray[np.int64]:
+        if len(ids) <= _FEW_IDS:  # an Index of them would take longer to make than to look up
+            with suppress(KeyError):
+                return np.array(list(map(self._table.get_loc, ids.tolist())), np.int64)
         found = self._table.get_indexer(pd.Index(ids, dtype=ids.dtype))
         return found.astype(np.int64, copy=False)
 

@@ -3,13 +3,16 @@
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
+import pandas as pd
 import scipy.sparse as sp
 
+from oxicuda_py.checks import flag
 from oxicuda_py.data.events import Events, Times
 from oxicuda_py.data.ids import IdIndex, Ids, axis_ids
-from oxicuda_py.data.matrices import canonical_csr
+from oxicuda_py.data.matrices import canonical_csr, check_shape
 from oxicuda_py.data.rule import ValueRule
-from oxicuda_py.errors import InvalidConfig
+from oxicuda_py.data.tables.times import parse_moment
+from oxicuda_py.errors import InvalidConfig, InvalidData
 from oxicuda_py.host.lazy import cached_property
 
 
@@ -100,6 +103,38 @@ class Interactions:
     def _user_index(self) -> IdIndex:
         return IdIndex(self.user_ids)
 
+    def to_frame(self, *, events: bool = False) -> pd.DataFrame:
+        """A row for each entry of `matrix`: `user`, `item`, `rating` and, if known, `time`.
+
+        With ``events=True``, a row for each event as it was read, before the rule was applied.
+        """
+        rows = self._events if flag("events", events) else self._events.under(self.rule)
+        ratings = np.ones(len(rows), np.float32) if rows.ratings is None else rows.ratings
+        columns = {"user": self.user_ids[rows.users], "item": self.item_ids[rows.items]}
+        columns |= {} if events and rows.ratings is None else {"rating": ratings}
+        return pd.DataFrame(columns | ({} if rows.times is None else {"time": rows.times}))
+
+    def select(self, *, users: Any = None, start: Any = None, end: Any = None) -> "Interactions":
+        """The events of some users, or of a period. Every item keeps its column.
+
+        Parameters
+        ----------
+        users : id or list of ids, optional
+        start, end : str, datetime or Unix time, optional
+            From `start` on, and before `end`. They are UTC unless they name a zone.
+        """
+        events, user_ids = self._events, self.user_ids
+        if users is not None:
+            rows = pd.unique(self._user_index.require(users, "user"))
+            check_shape(len(rows), self.shape[1])
+            events, user_ids = events.take_users(rows), user_ids[rows]
+        for name, moment, keeps in (("start", start, np.greater_equal), ("end", end, np.less)):
+            if moment is not None and events.times is None:
+                raise InvalidData(f"{name} needs times, and the data has none. Name a time_column.")
+            if moment is not None:
+                events = events.select(keeps(np.asarray(events.times), parse_moment(name, moment)))
+        return from_events(events, user_ids, self.item_ids, self.rule)
+
     def __getitem__(self, _key: Any) -> NoReturn:
         raise InvalidConfig(
             "Interactions cannot be cut by position, as scikit-learn's cross-validation would. "
@@ -130,6 +165,12 @@ def from_matrix(source: Any) -> Interactions:
 
 def events_of(data: Interactions) -> Events:
     return data._events
+
+
+def under_rule(data: Interactions, rule: ValueRule) -> Interactions:
+    return (
+        data if rule == data.rule else from_events(data._events, data.user_ids, data.item_ids, rule)
+    )
 
 
 def reading_of(data: Interactions) -> Reading:

@@ -5,15 +5,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from oxicuda_py.checks import flag, is_finite_number, one_of, whole_number
+from oxicuda_py.checks import flag, one_of, share, whole_number
 from oxicuda_py.data.convert import as_interactions
 from oxicuda_py.data.events import Events, Mask, Times
 from oxicuda_py.data.interactions import Interactions, events_of, from_events
 from oxicuda_py.data.tables.times import parse_moment
 from oxicuda_py.errors import InvalidConfig, InvalidData
 
-METHODS = ("random", "last", "time", "order")
+METHODS = ("random", "last", "time", "order", "users")
 DEFAULT_TEST_FRACTION = 0.2
+DEFAULT_HISTORY_FRACTION = 0.8
 _EVENTS_SAMPLED = 200_000
 _LOPSIDED = 0.5  # rises less falls, as a share of both
 
@@ -27,7 +28,8 @@ def split(
     at: Any = None,
     seed: int = 0,
     keep_repeats: bool = False,
-) -> tuple[Interactions, Interactions]:
+    history_fraction: float | None = None,
+) -> tuple[Interactions, ...]:
     """Split interactions into a training part and a test part.
 
     By time, the training part is the log as it stood at the cut: nothing later changes it. A pair
@@ -36,10 +38,11 @@ def split(
     Parameters
     ----------
     data : Interactions, DataFrame or matrix
-    method : {"random", "last", "time", "order"}, default "random"
+    method : {"random", "last", "time", "order", "users"}, default "random"
         Hold out random entries of each user, each user's latest entries, or everything from one
         moment on. "order" is "last" for a log without times: each user's last rows, as the file
-        lists them. Except by "time", every user keeps at least one entry for training.
+        lists them. Except by "time", every user keeps at least one entry for training. "users"
+        holds out whole users, and `test_fraction` and `n_test` then count users.
     test_fraction : float, optional
         The share to hold out: of each user's entries, or with "time" of all events. The default
         is 0.2, except that "last" holds out one entry.
@@ -52,20 +55,29 @@ def split(
     keep_repeats : bool, default False
         Whether the test part keeps later events of pairs that are in training, to be judged with
         ``allow_seen=True``. "last" then holds out each user's latest events, repeats or not.
+    history_fraction : float, optional
+        With "users", the random share of each held-out user's entries that is given as their
+        history. The default is 0.8.
 
     Returns
     -------
     train, test : Interactions
+        With "users" there are three: `train` to fit on, and the `histories` and `test` of the
+        held-out users to evaluate with.
     """
     one_of("method", method, METHODS)
     test_fraction, n_test = _check_size(method, test_fraction, n_test, at)
     random = np.random.default_rng(whole_number("seed", seed, 0))
-    if flag("keep_repeats", keep_repeats) and method == "random":
+    if flag("keep_repeats", keep_repeats) and method in ("random", "users"):
         raise InvalidConfig(
             "A random split holds out whole pairs, so it has no repeats to predict. Split with "
             "method='time' or method='last'."
         )
     data = as_interactions(data)
+    if method == "users":
+        return _split_users(data, test_fraction, n_test, history_fraction, random)
+    if history_fraction is not None:
+        raise InvalidConfig("history_fraction needs method='users'.")
     events = events_of(data).read_by(data.rule)
     is_entry = events.by_event(events.merged(data.rule.duplicates).counts(data.rule))
     if not is_entry.any():
@@ -105,6 +117,31 @@ def split(
     return train, test
 
 
+def _split_users(
+    data: Interactions,
+    test_fraction: float,
+    n_test: int | None,
+    history_fraction: Any,
+    random: np.random.Generator,
+) -> tuple[Interactions, ...]:
+    given = DEFAULT_HISTORY_FRACTION if history_fraction is None else history_fraction
+    given = share("history_fraction", given)
+    eligible = np.flatnonzero(np.diff(data.matrix.indptr) > 1)
+    n_users = n_test or max(1, round(test_fraction * len(eligible)))
+    if n_users >= len(eligible):
+        raise InvalidData(
+            f"Only {len(eligible):,} users have two entries, too few to hold out {n_users:,} and "
+            "train on the rest. Hold out fewer."
+        )
+    events = events_of(data)
+    is_held_out = np.isin(events.users, random.choice(eligible, n_users, replace=False))
+    train, rest = (
+        from_events(events.select(part), data.user_ids, data.item_ids, data.rule)
+        for part in (~is_held_out, is_held_out)
+    )
+    return train, *split(rest, test_fraction=1 - given, seed=int(random.integers(2**32)))
+
+
 def has_own_order(data: Interactions) -> bool:
     """Whether each user's rows may be in the order in which they happened, or in none.
 
@@ -138,9 +175,7 @@ def _check_size(method: str, test_fraction: Any, n_test: Any, at: Any) -> tuple[
     if test_fraction is None:
         n_test = 1 if n_test is None and method == "last" else n_test
         return DEFAULT_TEST_FRACTION, None if n_test is None else whole_number("n_test", n_test)
-    if not is_finite_number(test_fraction) or not 0 < test_fraction < 1:
-        raise InvalidConfig(f"test_fraction must lie between 0 and 1, not {test_fraction!r}.")
-    return float(test_fraction), None
+    return share("test_fraction", test_fraction), None
 
 
 def _hold_out_per_user(
@@ -173,10 +208,10 @@ def _hold_out_per_user(
 
 
 def _share_of(
-    lengths: NDArray[np.int64], share: float, random: np.random.Generator
+    lengths: NDArray[np.int64], fraction: float, random: np.random.Generator
 ) -> NDArray[np.int64]:
     """Rounds up or down at random, so that light users are neither left out nor over-counted."""
-    counts = np.floor(lengths * share + random.random(len(lengths))).astype(np.int64)
+    counts = np.floor(lengths * fraction + random.random(len(lengths))).astype(np.int64)
     if not counts[lengths > 1].any():
         counts[lengths.argmax()] = 1
     return counts

@@ -26,6 +26,7 @@ _COMPRESSORS: dict[str, Any] = {
 }
 # Ctrl-C waits for a write, and xz takes about a second for a megabyte.
 _WRITE_BYTES = 1 << 18
+_ID_COLUMNS = ("user", "item", "neighbor")
 _PARQUET = (".parquet", ".pq")
 _NOT_WRITTEN = (".xlsx", ".xls", ".ods", ".json", ".jsonl", ".npz", ".npy", ".zip", ".zst", ".lz4")
 # A spreadsheet runs a cell that starts like this, unless it is a plain number.
@@ -72,16 +73,20 @@ def csv_chunks(
     has_warned = False
     for number, table in enumerate(map(_as_arrow, frames)):
         if number == 0:
-            yield (separator.join(table.column_names) + "\n").encode()
+            names = pa.array(table.column_names, _TEXT)
+            names = _quoted(pc.if_else(_formulas(names), _join("", "'", names), names))
+            yield (separator.join(names.to_pylist()) + "\n").encode()
         cells = []
-        for column in table.columns:
+        for name, column in zip(table.column_names, table.columns, strict=True):
             text = column.combine_chunks().cast(_TEXT).fill_null("")
             if column.type == _TEXT:
                 formulas = _formulas(text)
-                if not raw_ids and pc.any(formulas).as_py():
-                    if not has_warned:
+                is_id = name in _ID_COLUMNS
+                if not (raw_ids and is_id) and pc.any(formulas).as_py():
+                    if is_id and not has_warned:
                         _warn_of_formula(text.filter(formulas)[0].as_py())
-                    text, has_warned = pc.if_else(formulas, _join("", "'", text), text), True
+                        has_warned = True
+                    text = pc.if_else(formulas, _join("", "'", text), text)
                 text = _quoted(text)
             cells.append(text)
         if len(table):

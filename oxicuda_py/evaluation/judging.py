@@ -1,29 +1,36 @@
 """Judging a model, by ranking the whole catalogue for each user."""
 
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from oxicuda_py import checks
-from oxicuda_py.backends.selection import select_backend
+from oxicuda_py.data.convert import as_interactions, with_ids
+from oxicuda_py.data.ids import IdIndex
+from oxicuda_py.data.tables.frames import as_frame
 from oxicuda_py.errors import InvalidConfig
+from oxicuda_py.evaluation.baselines import BASELINES, popular_lists, popularity_of
+from oxicuda_py.evaluation.foreign import ForeignLists
+from oxicuda_py.metrics.evaluation import Evaluation
 from oxicuda_py.metrics.held_out import HeldOut
 from oxicuda_py.metrics.lists import measure
-from oxicuda_py.models.popularity import PopularityRanker
-from oxicuda_py.models.ranking import Progress, Ranking, RankingEngine
-from oxicuda_py.models.recommender import Recommender
-from oxicuda_py.models.scoring import Scoring
-from oxicuda_py.parameters import ScoringParameters
+from oxicuda_py.models.ranking import Progress
+from oxicuda_py.models.recommendations import Recommendations
+from oxicuda_py.models.recommender import NO_SIGNAL, Recommender
 
 
 def evaluate(
-    model: Recommender,
+    model: Any,
     train: Any,
     test: Any,
-    k: int = 20,
+    k: int | Sequence[int] = 20,
     *,
     allow_seen: bool = False,
     no_signal: str = "popular",
+    details: bool = False,
     progress: Progress = None,
-) -> dict[str, float]:
+) -> Any:
     """How well the model's top k, from each user's `train` history, predict their `test` items.
 
     The whole catalogue is ranked, less the items that the user has seen. Each metric is averaged
@@ -32,54 +39,83 @@ def evaluate(
 
     Parameters
     ----------
-    model : fitted SLIM or EASE
+    model : fitted SLIM or EASE, "popular", "recent", or a table of recommendations
+        The baselines recommend the most popular unseen items of `train`: of all time, or fading at
+        the half-life that predicts its last fifth best. A table has the columns user, item, and
+        rank or score, and its lists are judged as they are.
     train, test : Interactions, DataFrame or matrix
         Users and items are matched by id. A test item that the model does not know is a miss, and
         a test user who is not in `train` has an empty history.
-    k : int, default 20
+    k : int or list of int, default 20
+        With a list, the metrics are named as in "ndcg@20".
     allow_seen : bool, default False
         Whether a user's own items may be recommended, as for repeat purchases. Split with
         ``keep_repeats=True``, so that the test part has them.
     no_signal : {"popular", "drop", "keep"}, default "popular"
         What takes the places for which the model has no positive score, as in `recommend`. With
         "keep" they go to the items that sort first, so the metrics depend on the items' names.
+    details : bool, default False
+        Whether to return an `Evaluation`, with each user's metrics and confidence intervals.
     progress : callable, optional
         Called with the fraction done.
 
     Returns
     -------
-    dict
+    dict or Evaluation
         "recall", "ndcg", "precision", "map", "mrr", "hit_rate" and "coverage", each from 0 to 1.
     """
-    held_out = held_out_for(model, train, test, k, allow_seen)
-    return model._measure(held_out, k, allow_seen, no_signal, progress)
+    details, allow_seen = checks.flag("details", details), checks.flag("allow_seen", allow_seen)
+    checks.one_of("no_signal", no_signal, NO_SIGNAL)
+    ks = checked_lengths(k)
+    if isinstance(model, Recommender):
+        held_out = held_out_for(model, train, test, allow_seen)
+        lists = model._lists(held_out, longest(ks), allow_seen, no_signal, progress)
+        result = measure(lists, held_out, ks)
+    else:
+        result = _judge_without_model(model, train, test, ks, allow_seen)
+    return result if details else result.metrics
 
 
-def measure_popularity(
-    model: Recommender, held_out: HeldOut, k: int, allow_seen: bool = False
-) -> dict[str, float]:
-    """The metrics of recommending the model's most popular training items instead."""
-    popularity, ids = model.item_popularity_, model.item_ids_
-    ranker = PopularityRanker(popularity, held_out.in_order_of(popularity))
-    plain = Scoring(model._weights, popularity, None, ScoringParameters())
-    engine = RankingEngine(select_backend("numpy"), ranker, None, plain)
-    ranking = Ranking(engine, held_out.histories, ids, min(k, len(ids)), allow_seen=allow_seen)
-    return measure((block.indices for block in ranking.blocks()), held_out, k)
+def checked_lengths(k: Any) -> int | list[int]:
+    if not np.iterable(k) or isinstance(k, str):
+        return checks.whole_number("k", k)
+    return [checks.whole_number("k", each) for each in list(k) or [k]]
 
 
-def require_recommender(model: Any) -> None:
-    if not isinstance(model, Recommender):
-        given = f"the class {model.__name__}" if isinstance(model, type) else type(model).__name__
-        raise InvalidConfig(f"model must be a SLIM or an EASE, such as SLIM(), not {given}.")
+def longest(k: int | list[int]) -> int:
+    return k if isinstance(k, int) else max(k)
 
 
-def held_out_for(
-    model: Recommender, train: Any, test: Any, k: int, allow_seen: bool = False
-) -> HeldOut:
-    require_recommender(model)
-    checks.whole_number("k", k)
-    model._require_fitted()
+def _judge_without_model(
+    source: Any, train: Any, test: Any, k: int | list[int], allow_seen: bool
+) -> Evaluation:
+    source = source.to_frame() if isinstance(source, Recommendations) else source
+    is_baseline = isinstance(source, str) and source in BASELINES
+    if not (is_baseline or isinstance(source, ForeignLists) or as_frame(source) is not None):
+        raise InvalidConfig(
+            "model must be a fitted SLIM or an EASE, 'popular', 'recent', or a table of "
+            f"recommendations, not {source!r:.40}."
+        )
+    data = as_interactions(train)
+    catalogue, named_test = IdIndex(data.item_ids), with_ids(test, data.rule, needs_kinds=False)
+    if (
+        named_test is not None and not is_baseline
+    ):  # another system may know items that `train` lacks
+        new = named_test.item_ids[catalogue.find(named_test.item_ids) < 0]
+        catalogue = IdIndex([*data.item_ids.tolist(), *new.tolist()])
+    held_out = HeldOut.of(
+        catalogue, data.rule, train if named_test is None else data, named_test or test
+    )
+    if is_baseline:
+        popularity = popularity_of(source, data, longest(k), allow_seen)
+        return measure(popular_lists(popularity, held_out, longest(k), allow_seen), held_out, k)
+    lists = source if isinstance(source, ForeignLists) else ForeignLists.of(source)
+    return measure(lists.blocks(held_out, catalogue, longest(k)), held_out, k, data.shape[1])
+
+
+def held_out_for(model: Recommender, train: Any, test: Any, allow_seen: bool) -> HeldOut:
+    weights = model._scoring().weights
     held_out = HeldOut.of(model._items, model.rule_, train, test)
-    model._scoring().weights.require_finite_scores(held_out.histories.values)
-    held_out.warn_if_mostly_unreachable(checks.flag("allow_seen", allow_seen))
+    weights.require_finite_scores(held_out.histories.values)
+    held_out.warn_if_mostly_unreachable(allow_seen)
     return held_out

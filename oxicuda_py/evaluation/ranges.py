@@ -80,7 +80,7 @@ def _lambda_l2(data: Interactions) -> Axis:
     return Axis("lambda_l2", values, _nearest(values, diagonal), 2, is_open=True)
 
 
-def _half_life(data: Interactions) -> Axis:
+def half_lives(data: Interactions) -> Axis:
     """From the age of the last few events to that of the whole log, and then none at all."""
     _, times = timed_events(data, data.rule)
     ages = np.sort((times.max() - times) / np.timedelta64(1, "D")) if len(times) else np.zeros(1)
@@ -104,7 +104,7 @@ def _popularity_blend(data: Interactions) -> Axis:
 _FROM_DATA: dict[str, Callable[[Interactions], Axis]] = {
     "lambda_l1": _lambda_l1,
     "lambda_l2": _lambda_l2,
-    "half_life": _half_life,
+    "half_life": half_lives,
     "popularity_blend": _popularity_blend,
 }
 

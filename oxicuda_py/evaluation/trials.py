@@ -13,7 +13,7 @@ from oxicuda_py.evaluation.search import Point
 from oxicuda_py.evaluation.validation import Validation
 from oxicuda_py.host.lazy import cached_property
 from oxicuda_py.metrics.held_out import HeldOut
-from oxicuda_py.metrics.lists import METRICS
+from oxicuda_py.metrics.lists import METRICS, measure
 from oxicuda_py.models.recommender import Recommender
 from oxicuda_py.parameters import is_set
 from oxicuda_py.sparse.rows import Indices, Rows
@@ -133,12 +133,16 @@ class Trials:
 
     def _measure(self, model: Recommender) -> dict[str, float]:
         _, k, allow_seen, no_signal = self._goal
-        if self._sample is None:
-            return model._measure(self._held_out, k, allow_seen, no_signal)
-        columns, share, held_out = self._sample
-        return model._measure(
-            held_out, math.ceil(k * share), allow_seen, no_signal, pool=np.sort(columns)
-        )
+        held_out, pool = self._held_out, None
+        if (sample := self._sample) is not None:
+            held_out, pool, k = (
+                sample.held_out,
+                np.sort(sample.columns),
+                math.ceil(k * sample.share),
+            )
+        return measure(
+            model._lists(held_out, k, allow_seen, no_signal, pool=pool), held_out, k
+        ).metrics
 
 
 def described(parameters: dict[str, Any]) -> str:

@@ -18,7 +18,6 @@ from oxicuda_py.errors import (
     warn,
 )
 from oxicuda_py.evaluation import plot
-from oxicuda_py.evaluation.judging import require_recommender
 from oxicuda_py.evaluation.ranges import Axis
 from oxicuda_py.evaluation.search import Climb, Point, expected_trials, grid
 from oxicuda_py.evaluation.trials import Goal, Trials, described
@@ -116,7 +115,7 @@ def tune(
     k : int, default 20
     lambda_l1, lambda_l2 : float or list of float, optional
         Values to try, all of them, in place of the derived range. EASE has no `lambda_l1`.
-    validation : {"random", "last", "time", "order"} or held-out data, optional
+    validation : {"random", "last", "time", "order", "users"} or held-out data, optional
         The method by which `split` holds out part of `train` during the search: "time" for a log
         that has times. Data given here is used as the test part. The default is "random" or,
         for a search on rows that have no times and were not sorted, "order".
@@ -139,7 +138,7 @@ def tune(
     -------
     TuningResult
     """
-    require_recommender(model)
+    _require_recommender(model)
     model._checked()
     checks.one_of("metric", metric, OBJECTIVES)
     goal = Goal(
@@ -175,6 +174,12 @@ def tune(
     return TuningResult(
         tuned, table, best_params, best_score, metric, goal.k, fitted_on, held.method or "given"
     )
+
+
+def _require_recommender(model: Any) -> None:
+    if not isinstance(model, Recommender):
+        given = f"the class {model.__name__}" if isinstance(model, type) else type(model).__name__
+        raise InvalidConfig(f"model must be a SLIM or an EASE, such as SLIM(), not {given}.")
 
 
 def _given_axes(model: Recommender, listed: dict[str, Any]) -> dict[str, Axis]:

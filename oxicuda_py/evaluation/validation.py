@@ -26,16 +26,17 @@ def hold_out(
     data: Interactions, validation: Any, fraction: Any, at: Any, allow_seen: bool, seed: int
 ) -> Validation:
     allow_seen, method, given = checks.flag("allow_seen", allow_seen), None, None
+    histories = data
     if isinstance(validation, str | None) or np.isscalar(validation):
         method = str(checks.one_of("validation", validation, METHODS))
         method = "time" if method == "random" and at is not None else method
-        if fraction is not None and (at is not None or not _is_share(fraction)):
-            raise InvalidConfig(
-                "validation_fraction must lie between 0 and 1 and cannot go with a moment to "
-                f"split at, unlike {fraction!r}."
-            )
-        size = {"test_fraction": fraction, "at": at}
-        data, validation = split(data, method, **size, seed=seed, keep_repeats=allow_seen)
+        if fraction is not None and at is not None:
+            raise InvalidConfig("Give only one of validation_fraction and the moment to split at.")
+        fraction = None if fraction is None else checks.share("validation_fraction", fraction)
+        parts = split(
+            data, method, test_fraction=fraction, at=at, seed=seed, keep_repeats=allow_seen
+        )
+        data, histories, validation = parts[0], parts[-2], parts[-1]
     elif fraction is not None or at is not None:
         raise InvalidConfig(
             "The validation data is held out already. Leave out the split's options."
@@ -45,7 +46,7 @@ def hold_out(
     if not data.matrix.nnz:
         raise InvalidData("The data has no entries to fit on: all its values are zero.")
     held_out = HeldOut.of(
-        IdIndex(data.item_ids), data.rule, data, validation if given is None else given
+        IdIndex(data.item_ids), data.rule, histories, validation if given is None else given
     )
     held_out.warn_if_mostly_unreachable(allow_seen)
     if method is None and given is None:
@@ -61,10 +62,6 @@ def final_data(
         return data, "train"
     require_same_kinds(validation.given, data.rule)
     return join(data, validation.given), "train and validation"
-
-
-def _is_share(value: Any) -> bool:
-    return checks.is_finite_number(value) and 0 < value < 1
 
 
 def _named_like(matrix: Any, data: Interactions) -> Interactions:

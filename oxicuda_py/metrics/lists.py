@@ -1,11 +1,15 @@
 """The metrics of ranked lists. docs/evaluation.md has the formulas."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
+from oxicuda_py.metrics.evaluation import Evaluation
 from oxicuda_py.metrics.held_out import HeldOut
 from oxicuda_py.sparse.keys import among, pair_keys
 from oxicuda_py.sparse.rows import Indices, Offsets
@@ -13,18 +17,37 @@ from oxicuda_py.sparse.rows import Indices, Offsets
 METRICS = ("recall", "ndcg", "precision", "map", "mrr", "hit_rate", "coverage")
 
 
-def measure(blocks: Iterable[Indices], held_out: HeldOut, k: int) -> dict[str, float]:
-    """`blocks` have a list for each user of `held_out` in turn, padded with −1."""
-    totals = np.zeros(len(METRICS) - 1)
-    recommended = np.zeros(held_out.relevant.shape[1], bool)
+def measure(
+    blocks: Iterable[Indices],
+    held_out: HeldOut,
+    k: int | Sequence[int],
+    n_trained: int | None = None,
+) -> Evaluation:
+    """`blocks` have a list for each user of `held_out` in turn, padded with −1.
+
+    Coverage is of the first `n_trained` items, or of all.
+    """
+    suffixes = {k: ""} if isinstance(k, int) else {each: f"@{each}" for each in k}
+    n_users, n_items = held_out.relevant.shape
+    values = {each: np.empty((len(METRICS) - 1, n_users)) for each in suffixes}
+    recommended = {each: np.zeros(n_items + 1, bool) for each in suffixes}  # the last is padding
     first = 0
     for lists in blocks:
-        users = slice(first, first + len(lists))
-        totals += _sums(_hits(lists, held_out.relevant[users]), held_out.n_relevant[users], int(k))
-        recommended[lists[lists >= 0]] = True
-        first = users.stop
-    values = [*(totals / first), recommended.mean()]
-    return {name: float(value) for name, value in zip(METRICS, values, strict=True)}
+        users = slice(first, first := first + len(lists))
+        hits = _hits(lists, held_out.relevant[users])
+        for each in suffixes:
+            values[each][:, users] = _by_user(hits[:, :each], held_out.n_relevant[users], each)
+            recommended[each][lists[:, :each]] = True
+    metrics: dict[str, float] = {}
+    columns: dict[str, Any] = {}
+    for each, suffix in suffixes.items():
+        named = dict(zip((name + suffix for name in METRICS), values[each], strict=False))
+        metrics |= {name: float(column.mean()) for name, column in named.items()}
+        metrics[f"coverage{suffix}"] = float(recommended[each][: n_trained or n_items].mean())
+        columns |= named
+    return Evaluation(
+        metrics, pd.DataFrame(columns, pd.Index(held_out.histories.user_ids, name="user"))
+    )
 
 
 def _hits(lists: Indices, relevant: sp.csr_array) -> NDArray[np.bool_]:
@@ -33,19 +56,20 @@ def _hits(lists: Indices, relevant: sp.csr_array) -> NDArray[np.bool_]:
     return among(pairs, pair_keys(relevant, n_items)) & (lists >= 0)
 
 
-def _sums(hits: NDArray[np.bool_], n_relevant: Offsets, k: int) -> list[float]:
-    """Each metric but coverage, in the order of METRICS, summed over these users."""
+def _by_user(hits: NDArray[np.bool_], n_relevant: Offsets, k: int) -> list[Any]:
+    """Each metric but coverage, in the order of METRICS."""
     users, places = np.nonzero(hits)
     ranks = places + 1
     hits_so_far = np.cumsum(hits, axis=1, dtype=np.int32)[hits]
     most_hits = np.minimum(n_relevant, min(k, int(n_relevant.max())))
     ideal_dcg = np.cumsum(1 / np.log2(np.arange(most_hits.max()) + 2))[most_hits - 1]
-    first_ranks = ranks[hits_so_far == 1]
+    summed = partial(np.bincount, users, minlength=len(hits))
+    n_hits = summed()
     return [
-        np.sum(1 / n_relevant[users]),
-        np.sum(1 / np.log2(ranks + 1) / ideal_dcg[users]),
-        len(ranks) / k,
-        np.sum(hits_so_far / ranks / most_hits[users]),
-        np.sum(1 / first_ranks),
-        len(first_ranks),
+        n_hits / n_relevant,
+        summed(1 / np.log2(ranks + 1)) / ideal_dcg,
+        n_hits / float(k),
+        summed(hits_so_far / ranks) / most_hits,
+        summed((hits_so_far == 1) / ranks),
+        n_hits > 0,
     ]

@@ -64,9 +64,10 @@ def _read(
     except RecsysError as error:
         raise type(error)(f"{name}: {error}") from None
     if not isinstance(named, Interactions):
-        positions = items.find(named)
-        _report_unknown(name, named[positions < 0], bool((positions >= 0).any()), items)
-        return np.unique(positions[positions >= 0]).astype(np.int32), None
+        positions = items.positions_of(named).astype(np.int32)
+        known = np.sort(positions[positions >= 0])
+        _report_unknown(name, named[positions < 0], len(known) > 0, items)
+        return known[np.append(True, known[1:] != known[:-1])[: len(known)]], None
     if users is None:
         raise InvalidConfig(f"{name} is given for each user, and items=[…] has none. Give a list.")
     pairs = as_histories(named, items, PAIRS_ONLY)

@@ -8,6 +8,7 @@ import pandas as pd
 import scipy.sparse as sp
 from pandas.api.types import is_numeric_dtype
 
+from oxicuda_py import checks
 from oxicuda_py.data.convert import (
     Histories,
     as_histories,
@@ -22,10 +23,18 @@ from oxicuda_py.data.rule import ValueRule, for_values, kind_name
 from oxicuda_py.data.tables.columns import usual_columns
 from oxicuda_py.errors import InvalidConfig, InvalidData, RecsysError
 
+UNKNOWN_USERS = ("error", "new")
+
 
 def requested_histories(
-    catalogue: IdIndex, rule: ValueRule, source: Any, users: Any, items: Any
+    catalogue: IdIndex,
+    rule: ValueRule,
+    source: Any,
+    users: Any,
+    items: Any,
+    unknown_users: str = "error",
 ) -> Histories:
+    may_be_new = checks.one_of("unknown_users", unknown_users, UNKNOWN_USERS) == "new"
     if (source is None) == (items is None):
         raise InvalidConfig(
             "Give either histories (a vector, a matrix, Interactions or a DataFrame) or "
@@ -42,7 +51,9 @@ def requested_histories(
         histories = _history_of_items(catalogue, rule, _by_label(items) if is_series else items)
     else:
         data = with_ids(source, rule)
-        histories = as_histories(source if data is None else data, catalogue, rule, users)
+        histories = as_histories(
+            source if data is None else data, catalogue, rule, users, may_be_new
+        )
         if data is not None:
             warn_if_counted_from_one(data.item_ids, catalogue)
         if users is not None and is_one_id(users):
@@ -86,14 +97,18 @@ def _history_of_items(catalogue: IdIndex, rule: ValueRule, items: Any) -> Histor
     """A list of ids is read like a file without ratings, and a mapping like one with them."""
     is_rated = isinstance(items, Mapping)
     ids = as_ids(list(items) if is_rated else items, "items")
-    positions = catalogue.find(ids)
+    positions = catalogue.positions_of(ids)
+    no_user: Any = None
+    if not is_rated and rule.duplicates != "sum" and positions.min(initial=0) >= 0:
+        distinct = np.array(sorted(set(positions.tolist())), np.int32)
+        ones = Events(np.array([0, len(distinct)], np.int32), distinct, len(catalogue)).to_csr()
+        return Histories(ones, ones, no_user, ids[:0], True)
     known = np.flatnonzero(positions >= 0)
     order = known[np.argsort(positions[known], kind="stable")]
     ratings = _ratings(items, rule)[order] if is_rated else None
     indptr = np.array([0, len(order)], np.int32)
     events = Events(indptr, positions[order].astype(np.int32), len(catalogue), ratings)
     unknown = pd.unique(ids[positions < 0]) if len(known) < len(ids) else ids[:0]
-    no_user: Any = None
     values = events.under(for_values(rule)).to_csr()
     return Histories(values, events.pattern(), no_user, unknown, True)
 

@@ -7,7 +7,7 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from oxicuda_py.sparse.keys import among, owners, pair_keys, places_in_rows
-from oxicuda_py.sparse.rows import Floats, Indices, Offsets, Rows
+from oxicuda_py.sparse.rows import Indices, Offsets, Rows
 
 
 def item_popularity(matrix: sp.csr_array) -> Offsets:
@@ -21,21 +21,6 @@ def by_popularity(popularity: NDArray[Any], pool: Indices | None = None) -> Indi
     if pool is None:
         return np.argsort(-popularity, kind="stable").astype(np.int32)
     return pool[np.argsort(-popularity[pool], kind="stable")]
-
-
-class PopularityRanker:
-    """Ranks as a backend's ranker does, by popularity alone."""
-
-    def __init__(self, popularity: Offsets, order: Indices) -> None:
-        self._popularity, self._order = popularity, order
-
-    def top_k(
-        self, histories: Rows, hidden: Rows, pool: Indices | None, k: int
-    ) -> tuple[Indices, Floats]:
-        order = self._order if pool is None else self._order[np.isin(self._order, pool)]
-        lists = np.full((hidden.n_rows, k), -1, np.int32)
-        fill_in_order(lists, order, hidden.to_csr(len(self._popularity)))
-        return lists, np.where(lists < 0, -np.inf, self._popularity[lists]).astype(np.float32)
 
 
 def fill_in_order(lists: Indices, order: Indices, hidden: sp.csr_array) -> None:

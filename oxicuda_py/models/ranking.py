@@ -58,6 +58,7 @@ class Ranking:
     min_score: float = -math.inf  # lower scores are dropped
     fill_order: Indices | None = None  # the items that fill the places left empty
     fills_zeros: bool = False  # they fill the places of zero scores instead
+    adds_bonus: bool = True
 
     @property
     def n_users(self) -> int:
@@ -134,9 +135,8 @@ class Ranking:
         if shortlists is None:
             self._rank_pool(histories, hidden, indices, scores)
         else:
-            scored = shortlists._replace(
-                values=self.engine.scoring.scores_at(histories, shortlists)
-            )
+            scorer = self.engine.scoring if self.adds_bonus else self.engine.scoring.weights
+            scored = shortlists._replace(values=scorer.scores_at(histories, shortlists))
             _write_best(scored, indices, scores)
         if self.min_score > -np.inf:
             dropped = scores < self.min_score
@@ -164,7 +164,8 @@ class Ranking:
 
     def _rank_pool(self, histories: Rows, hidden: Rows, indices: Indices, scores: Floats) -> None:
         pool = self.eligible.pool
-        histories, hidden = map(self.engine.scoring.with_bonus_item, (histories, hidden))
+        hidden = self.engine.scoring.with_bonus_item(hidden)
+        histories = self.engine.scoring.with_bonus_item(histories) if self.adds_bonus else histories
         k = self.width if pool is None else min(self.width, len(pool))
         indices[:, k:], scores[:, k:] = -1, -np.inf
         if k > 0:

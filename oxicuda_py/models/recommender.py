@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain
+from functools import partial
 from operator import attrgetter
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
-from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
@@ -32,9 +31,11 @@ from oxicuda_py.host.archive import File
 from oxicuda_py.host.memory import require_memory
 from oxicuda_py.metrics.held_out import HeldOut
 from oxicuda_py.metrics.lists import measure
+from oxicuda_py.models import inspection
 from oxicuda_py.models.filters import Eligible
 from oxicuda_py.models.fitter import Fitter
 from oxicuda_py.models.histories import requested_histories
+from oxicuda_py.models.pairs import as_pairs, pair_scores
 from oxicuda_py.models.popularity import by_popularity, item_popularity
 from oxicuda_py.models.ranking import Progress, Ranking, RankingEngine
 from oxicuda_py.models.recommendations import Recommendations
@@ -57,7 +58,6 @@ from oxicuda_py.sparse.rows import Floats, Indices, Offsets
 NO_SIGNAL = ("keep", "drop", "popular")
 
 _SMALLEST_POSITIVE = float(np.finfo(np.float32).smallest_subnormal)
-_WEIGHTS_PER_FRAME = 1 << 20
 _MANY_UNKNOWN = 0.25  # as a share of the events
 _scoring_settings = attrgetter(*values_at(ScoringParameters, Stage.SCORES))
 
@@ -114,20 +114,39 @@ class Recommender(SharedParameters, BaseEstimator):
         self._require_fitted()
         return self._popularity
 
-    def predict(self, histories: Any = None, *, users: Any = None, items: Any = None) -> Floats:
+    def predict(
+        self,
+        histories: Any = None,
+        *,
+        users: Any = None,
+        items: Any = None,
+        pairs: Any = None,
+        unknown_users: str = "error",
+    ) -> Floats:
         """The score of every item, seen or not: histories @ W, and the blend if there is one.
 
         Parameters
         ----------
-        histories, users, items
+        histories, users, items, unknown_users
             As in `recommend`.
+        pairs : table or list of (user, item), optional
+            Score only these, each user's from their row of `histories`.
 
         Returns
         -------
         ndarray of float32
-            A vector for one history, and users × items for a batch.
+            A vector for one history, and users × items for a batch. For `pairs`, a score for each
+            in the order given: NaN if the model does not know the item.
         """
-        given = self._histories(histories, users, items)
+        if pairs is not None:
+            if histories is None or users is not None or items is not None:
+                raise InvalidConfig("pairs names its own users, so give it with histories alone.")
+            scoring, asked = self._scoring(), as_pairs(pairs)
+            histories_of = partial(self._histories, histories, unknown_users=unknown_users)
+            if asked is None:
+                return np.empty(0, np.float32)
+            return pair_scores(asked, scoring, self._items, histories_of)
+        given = self._histories(histories, users, items, unknown_users)
         n_users, n_items = given.values.shape
         require_memory(
             4 * n_users * n_items,
@@ -149,6 +168,7 @@ class Recommender(SharedParameters, BaseEstimator):
         allow_seen: bool = False,
         min_score: float | None = None,
         no_signal: str = "keep",
+        unknown_users: str = "error",
         progress: Progress = None,
     ) -> Recommendations:
         """The k best items for each history, by descending score and then ascending index.
@@ -175,6 +195,8 @@ class Recommender(SharedParameters, BaseEstimator):
         no_signal : {"keep", "drop", "popular"}, default "keep"
             What becomes of results that score 0 or less. "popular" gives their places, and those
             that `min_score` emptied, to the most popular eligible items, with a score of 0.
+        unknown_users : {"error", "new"}, default "error"
+            What becomes of `users` that `histories` lacks. A new one has an empty history.
         progress : callable, optional
             Called with the fraction done.
 
@@ -182,7 +204,7 @@ class Recommender(SharedParameters, BaseEstimator):
         -------
         Recommendations
         """
-        given = self._histories(histories, users, items)
+        given = self._histories(histories, users, items, unknown_users)
         ranking = self._ranking(given, k, candidates, exclude, allow_seen, min_score, no_signal)
         return ranking.whole(progress)
 
@@ -198,6 +220,7 @@ class Recommender(SharedParameters, BaseEstimator):
         allow_seen: bool = False,
         min_score: float | None = None,
         no_signal: str = "keep",
+        unknown_users: str = "error",
         progress: Progress = None,
     ) -> Iterator[Recommendations]:
         """The results of `recommend`, for consecutive users, about a million at a time.
@@ -205,29 +228,35 @@ class Recommender(SharedParameters, BaseEstimator):
         The arguments are those of `recommend`, and are checked before this returns. Each batch
         counts its own `n_weak_users`, and repeats the `n_unknown_items` of the whole.
         """
-        given = self._histories(histories, users, items)
+        given = self._histories(histories, users, items, unknown_users)
         ranking = self._ranking(given, k, candidates, exclude, allow_seen, min_score, no_signal)
         return ranking.blocks(progress)
 
-    def similar_items(self, item: Any, k: int = 10) -> pd.DataFrame:
-        """The items whose scores `item` raises most.
+    def similar_items(
+        self, item: Any = None, k: int = 10, *, candidates: Any = None, exclude: Any = None
+    ) -> pd.DataFrame:
+        """The items whose scores an item raises most.
 
         Parameters
         ----------
-        item : id
+        item : id or list of ids, optional
+            By default, every item.
         k : int, default 10
+        candidates, exclude
+            As in `recommend`, with the item in the place of the user.
 
         Returns
         -------
         DataFrame
-            `item` and `score`, best first. The scores are the positive weights in the item's row
-            of `weights_`, so there may be fewer than k.
+            For one id, `item` and `score`. For several, `item`, `rank`, `neighbor` and `score`. The
+            scores are the positive weights in the item's row of `weights_`, best first, so there
+            may be fewer than k.
         """
-        position, k = self._position(item), checks.whole_number("k", k)
-        _, neighbors, weights = self._scoring().weights.rows(position, position + 1)
-        raised = np.flatnonzero((weights > 0) & (neighbors != position))
-        best = raised[np.argsort(-weights[raised], kind="stable")[:k]]
-        return pd.DataFrame({"item": self.item_ids_[neighbors[best]], "score": weights[best]})
+        ids = self.item_ids_
+        positions = np.arange(len(ids)) if item is None else self._items.require(item, "item")
+        alone = inspection.each_item_alone(ids, positions)
+        ranking = self._ranking(alone, k, candidates, exclude, no_signal="drop")
+        return inspection.neighbors(ranking, of_one=item is not None and is_one_id(item))
 
     def explain(
         self, history: Any = None, item: Any = None, *, user: Any = None, items: Any = None
@@ -257,23 +286,7 @@ class Recommender(SharedParameters, BaseEstimator):
             raise DimensionMismatch(
                 f"explain takes one history, not {values.shape[0]:,}. Pick one with user=…."
             )
-        scoring, sources, amounts = self._scoring(), values.indices, values.data
-        weights = scoring.weights.into(target, sources)
-        if scoring.bonus is not None:
-            sources, amounts = np.append(sources, -1), np.append(amounts, np.float32(1))
-            weights = np.append(weights, scoring.bonus[target])
-        parts = amounts * weights
-        order = np.argsort(-parts, kind="stable")
-        order = order[parts[order] != 0]
-        ids, sources = self.item_ids_, sources[order]
-        return pd.DataFrame(
-            {
-                "item": ids[sources] if scoring.bonus is None else _ids_or_none(ids, sources),
-                "value": amounts[order],
-                "weight": weights[order],
-                "contribution": parts[order],
-            }
-        )
+        return inspection.explanation(self._scoring(), self.item_ids_, values, target)
 
     def weight_batches(self, *, progress: Progress = None) -> Iterator[pd.DataFrame]:
         """Every weight other than zero, in frames of about a million rows.
@@ -285,16 +298,7 @@ class Recommender(SharedParameters, BaseEstimator):
             neighbor. Rows come in the order of `item_ids_`. With a blend, rows with no item follow:
             what every history adds to that neighbor.
         """
-        scoring, ids = self._scoring(), self.item_ids_
-        frames = scoring.weights.frames(ids, _WEIGHTS_PER_FRAME, progress)
-        if scoring.bonus is None:
-            return frames
-        blended = np.flatnonzero(scoring.bonus)
-        nothing = _ids_or_none(ids, np.full(len(blended), -1))
-        last = pd.DataFrame(
-            {"item": nothing, "neighbor": ids[blended], "weight": scoring.bonus[blended]}
-        )
-        return (frame.astype({"item": nothing.dtype}) for frame in chain(frames, [last]))
+        return inspection.weight_frames(self._scoring(), self.item_ids_, progress)
 
     def update(self, X: Any) -> Self:
         """Bring what is trending up to date, with no new fit. It needs a `half_life`.
@@ -336,7 +340,7 @@ class Recommender(SharedParameters, BaseEstimator):
         """
         self._require_fitted()
         held_out = HeldOut.of(self._items, self.rule_, *split(X))
-        return self._measure(held_out, 20)["ndcg"]
+        return measure(self._lists(held_out, 20), held_out, 20).metrics["ndcg"]
 
     def save(self, path: File) -> None:
         """Write the model as .npz, at exactly this path or into a binary file, for `load`.
@@ -449,9 +453,13 @@ class Recommender(SharedParameters, BaseEstimator):
             raise InvalidConfig(f"item must be the id of one item, not {item!r}.")
         return int(self._items.require(item, "item")[0])
 
-    def _histories(self, source: Any, users: Any = None, items: Any = None) -> Histories:
+    def _histories(
+        self, source: Any, users: Any = None, items: Any = None, unknown_users: str = "error"
+    ) -> Histories:
         self._require_fitted()
-        histories = requested_histories(self._items, self.rule_, source, users, items)
+        histories = requested_histories(
+            self._items, self.rule_, source, users, items, unknown_users
+        )
         self._scoring().weights.require_finite_scores(histories.values)
         return histories
 
@@ -483,7 +491,7 @@ class Recommender(SharedParameters, BaseEstimator):
         filters = (eligible, allow_seen, float(floor), fill, fills_zeros)
         return Ranking(engine, histories, self.item_ids_, width, *filters)
 
-    def _measure(
+    def _lists(
         self,
         held_out: HeldOut,
         k: int,
@@ -491,7 +499,8 @@ class Recommender(SharedParameters, BaseEstimator):
         no_signal: str = "popular",
         progress: Progress = None,
         pool: Indices | None = None,
-    ) -> dict[str, float]:
+    ) -> Iterator[Indices]:
+        """The lists by which the model is judged."""
         ranking = self._ranking(held_out.histories, k, allow_seen=allow_seen, no_signal=no_signal)
         ranking = replace(ranking, eligible=Eligible(pool))
         if ranking.fill_order is not None:
@@ -499,10 +508,4 @@ class Recommender(SharedParameters, BaseEstimator):
             ranking = replace(
                 ranking, fill_order=order if pool is None else order[np.isin(order, pool)]
             )
-        return measure((block.indices for block in ranking.blocks(progress)), held_out, k)
-
-
-def _ids_or_none(ids: Ids, positions: NDArray[np.integer]) -> pd.Series:
-    """Missing for the position −1. Whole numbers stay whole."""
-    chosen = pd.Series(ids[positions], dtype=object if ids.dtype == object else "Int64")
-    return chosen.mask(positions < 0, None)
+        return (block.indices for block in ranking.blocks(progress))

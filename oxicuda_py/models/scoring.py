@@ -1,7 +1,5 @@
 """What a model scores with: the fitted W, shifted and lifted, and a bonus for popular items."""
 
-from typing import Any
-
 import numpy as np
 import scipy.sparse as sp
 
@@ -9,7 +7,7 @@ from oxicuda_py.errors import InvalidConfig
 from oxicuda_py.host.lazy import cached_property
 from oxicuda_py.host.memory import require_memory
 from oxicuda_py.models.popularity import by_popularity
-from oxicuda_py.models.trend import Trend
+from oxicuda_py.models.trend import Trend, current_popularity
 from oxicuda_py.models.weights import Weights
 from oxicuda_py.parameters import ScoringParameters
 from oxicuda_py.sparse.rows import Doubles, Floats, Indices, Offsets, Rows
@@ -34,9 +32,7 @@ class Scoring:
             )
         self.fills_popular = parameters.fill_popular
         self._fitted = fitted
-        self.popularity: Any = popularity
-        if trend is not None:  # the fraction of an event orders items that have faded to nothing
-            self.popularity = trend.recent + 1e-9 * popularity / max(popularity.max(), 1)
+        self.popularity = current_popularity(popularity, trend)
 
         self._scales: tuple[Doubles, Doubles] | None = None  # of the rows, and of the columns
         if parameters.rarity_shift or trend is not None:

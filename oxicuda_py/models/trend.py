@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from oxicuda_py import checks
 from oxicuda_py.data.events import Times
@@ -52,6 +53,13 @@ class Trend(NamedTuple):
                 f"Almost no event lies within half_life={self.half_life:g} days of the latest, at "
                 f"{self.as_of.astype('datetime64[s]')}. If that date is a mistake, remove its row."
             )
+
+
+def current_popularity(popularity: Offsets, trend: Trend | None) -> NDArray[Any]:
+    if trend is None:
+        return popularity
+    # The fraction of an event orders the items that have faded to nothing.
+    return trend.recent + 1e-9 * popularity / max(popularity.max(), 1)
 
 
 def timed_events(data: Interactions, rule: ValueRule) -> tuple[Indices, Times]:

@@ -151,3 +151,60 @@ def test_a_file_with_several_ids_on_a_line_and_no_header_is_refused(oxicuda, mod
     Path("ids.csv").write_text(text)
     outcome = oxicuda("recommend m.npz ratings.csv --exclude-from ids.csv", status=1)
     assert "holds more than one id" in outcome.err
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'Catalogue\n\nTitle;Product ID;score\n"=CMD(); \x1b[2J";001;x\nBook;002;y\n',
+        "001::=CMD(); \x1b[2J::x\n002::Book::y\n",
+    ],
+)
+def test_titles_are_added_and_stay_text(oxicuda, model, text):
+    Path("titles.dat").write_text(text)
+    title = "'=CMD(); \x1b[2J"
+    for command in ("recommend m.npz --history 003", "similar m.npz 003", "similar m.npz 003 003"):
+        outcome = oxicuda(f"{command} --candidate 001,002,004 --raw-ids --titles titles.dat")
+        assert len(set(outcome.rows[0])) == len(outcome.rows[0])
+        assert {tuple(row[-2:]) for row in outcome.rows[1:]} <= {
+            (title, "x"),
+            ("Book", "y"),
+            ("", ""),
+        }
+        assert title in [row[-2] for row in outcome.rows]
+    assert "does not describe" in oxicuda("export m.npz --titles titles.dat -o w.parquet").err
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("item,title\n001,a\n001,b\n", "'001' in two ways"),
+        ("item,title\n001,a, b\n", "Line 2 has 3 fields"),
+        ("001\n002\n", "an item's id and then its details"),
+        ("item,title\n001,é\n", "--titles-encoding 'cp1252'"),
+    ],
+)
+def test_a_bad_file_of_titles(oxicuda, model, text, message):
+    Path("titles.csv").write_bytes(text.encode("cp1252"))
+    assert message in oxicuda("similar m.npz 003 --titles titles.csv", status=1).err
+
+
+def test_scores_of_pairs_and_users_from_files(oxicuda, model, data):
+    Path("pairs.csv").write_text("item,user\n009,u3\n001,zed\nnone,u0\n009,u3\n")
+    rows = oxicuda("score m.npz ratings.csv --pairs pairs.csv --unknown-users new").rows
+    assert [row[:2] for row in rows[1:]] == [
+        ["u3", "009"],
+        ["zed", "001"],
+        ["u0", "none"],
+        ["u3", "009"],
+    ]
+    assert float(rows[1][2]) == pytest.approx(model.predict(data, users="u3")[9])
+    assert [row[2] for row in rows[2:4]] == ["0", ""]
+    Path("users.csv").write_text("user\nzed\nu3\n")
+    command = "recommend m.npz ratings.csv -k 1 --users-from users.csv"
+    assert "--unknown-users 'new'" in oxicuda(command, status=1).err
+    assert [row[0] for row in oxicuda(command, "--unknown-users", "new").rows] == [
+        "user",
+        "zed",
+        "u3",
+    ]

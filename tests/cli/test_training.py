@@ -1,15 +1,16 @@
 """fit, tune, evaluate, demo and doctor give what the library gives."""
 
 import io
+import re
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import oxicuda_py as ox
 from oxicuda_py.backends.cuda import gpu_present
 from oxicuda_py.cli import demo, options, serving, training
-from oxicuda_py.evaluation.judging import held_out_for, measure_popularity
 
 
 def same_weights(path, model):
@@ -120,12 +121,12 @@ def test_evaluate_fits_on_the_training_part_only(oxicuda, data, model, flags, sp
     model.fit(train)
     scores, baseline = (
         ox.evaluate(model, train, test, 5),
-        measure_popularity(model, held_out_for(model, train, test, 5), 5),
+        ox.evaluate("popular", train, test, 5),
     )
     for source in ("ratings.csv --l1 1 --l2 20", "m.npz ratings.csv"):
         report = oxicuda(f"evaluate {source} {flags} -k 5 --json").json
         assert report.pop("test")["pairs"] == test.matrix.nnz
-        assert report == {"k": 5, "model": scores, "popularity": baseline}
+        assert (report["k"], report["model"], report["popularity"]) == (5, scores, baseline)
     assert scores["recall"] > 2 * baseline["recall"]
 
 
@@ -247,3 +248,20 @@ def test_tune_by_time_reports_every_parameter(oxicuda):
     held_out = "tune ratings.csv --l1 1 --l2 9 --validation ratings.csv --allow-seen"
     assert "pass --include-validation" in oxicuda(held_out).err
     assert "fitted on all of ratings.csv and" in oxicuda(held_out, "--include-validation").err
+
+
+def test_evaluate_says_whether_each_lead_is_beyond_noise(oxicuda, data):
+    train, test = ox.split(data, "time", at="2023-11-19")
+    model = ox.SLIM(lambda_l2=20).fit(train)
+    model.recommend(train, 5, no_signal="drop").to_frame().to_csv("lists.csv", index=False)
+    command = "evaluate ratings.csv --l2 20 --split time --at 2023-11-19 -k 2 -k 5 --no-signal drop"
+    outcome = oxicuda(f"{command} --against lists.csv --per-user users.csv")
+    assert re.search(r"Against popular recently, ndcg@5 is \+.*a lead beyond noise", outcome.err)
+    assert re.search(r"Against the other lists, ndcg@5 is \+0.0000.*within noise", outcome.err)
+    report = oxicuda(command, "--json").json
+    assert report["recent"] == ox.evaluate("recent", train, test, [2, 5])
+    assert report["leads"]["popularity"]["ndcg@2"]["beyond_noise"] is True
+    assert pd.read_csv("users.csv")["ndcg@5"].mean() == pytest.approx(report["model"]["ndcg@5"])
+    assert (
+        oxicuda("evaluate ratings.csv --split users --n-test 9 --json").json["test"]["users"] == 9
+    )

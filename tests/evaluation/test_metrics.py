@@ -6,7 +6,6 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 
 import oxicuda_py as ox
 from bench.datasets import shaped_like
-from oxicuda_py.evaluation.judging import held_out_for, measure_popularity
 from oxicuda_py.models import ranking
 from tests.handmade import model_with, random_sparse
 
@@ -99,9 +98,8 @@ def test_ndcg_matches_scikit_learn_across_blocks(monkeypatch):
 
 def test_the_popularity_baseline():
     train = frame(u="ad", v="cd", w="bcd")
-    model = alphabetical("abcd", ox.read_interactions(train))
     # By popularity d, c, a, b: u gets c and b, and v gets a and b.
-    metrics = measure_popularity(model, held_out_for(model, train, frame(u="c", v="b"), 2), 2)
+    metrics = ox.evaluate("popular", train, frame(u="c", v="b"), 2)
     assert (metrics["mrr"], metrics["recall"], metrics["coverage"]) == (0.75, 1, 0.75)
 
 
@@ -156,7 +154,7 @@ def test_no_metric_depends_on_the_names_of_the_items(seed):
     def metrics(order):
         data, held_out = (ox.Interactions(part[:, order]) for part in (train, test * (train == 0)))
         model = model_with(weights[np.ix_(order, order)], data=data)
-        baseline = measure_popularity(model, held_out_for(model, data, held_out, 7), 7)
+        baseline = ox.evaluate("popular", data, held_out, 7)
         return [*ox.evaluate(model, data, held_out, k=7).values(), *baseline.values()]
 
     assert metrics(rng.permutation(60)) == pytest.approx(metrics(np.arange(60)), rel=1e-12)

@@ -15,6 +15,7 @@ from oxicuda_py.metrics.lists import METRICS
 from oxicuda_py.parameters import declarations
 from oxicuda_py.training.engine import Engine
 from tests.data.views import seen
+from tests.evaluation.logs import drifting_log
 
 PENALTIES = ["lambda_l1", "lambda_l2"]
 SEARCHED = [*PENALTIES, "user_normalization", "item_normalization", "rarity_shift"]
@@ -293,17 +294,6 @@ def test_what_the_user_set_or_listed_holds():
     assert found.model.get_params() == model.get_params() | found.best_params
     exact = ox.tune(ox.SLIM(), DATA, k=5, lambda_l1=1, lambda_l2=9)
     assert (exact.best_params, len(exact.trials)) == ({"lambda_l1": 1, "lambda_l2": 9}, 1)
-
-
-def drifting_log(n=6000):
-    """Each item sells for about a week."""
-    rng = np.random.default_rng(0)
-    days = rng.uniform(0, 60, n)
-    items = np.where(rng.random(n) < 0.6, days + rng.normal(10, 4, n), rng.uniform(0, 80, n))
-    times = np.datetime64("2024-01-01") + (1440 * days).astype("timedelta64[m]")
-    return pd.DataFrame(
-        {"user": rng.integers(900, size=n), "item": items.astype(int), "time": times}
-    )
 
 
 @pytest.mark.filterwarnings("ignore:The best")

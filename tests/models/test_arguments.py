@@ -189,3 +189,52 @@ def test_ratings_left_out_in_training_are_left_out_of_histories(duplicates, tmp_
         np.testing.assert_array_equal(
             model.predict(histories), data.matrix @ model.weights_.toarray()
         )
+
+
+@pytest.mark.parametrize("kind", [ox.SLIM, ox.EASE])
+def test_the_scores_of_pairs_come_in_the_order_given(backend, kind):
+    X, rng = random_sparse((30, 12), 0.3, 0, values=(1, 2.5)), np.random.default_rng(0)
+    model = kind(backend=backend, rarity_shift=0.2, popularity_blend=1).fit(X)
+    pairs = np.c_[rng.integers(30, size=200), rng.integers(12, size=200)]
+    expected = model.predict(X)[tuple(pairs.T)]
+    for form in (
+        pairs,
+        pairs.tolist(),
+        pd.DataFrame(pairs, columns=["user", "item"])[["item", "user"]],
+    ):
+        np.testing.assert_array_equal(model.predict(X, pairs=form), expected, strict=True)
+    assert model.predict(X, pairs=[]).shape == (0,)
+
+
+def test_unknown_users_and_items_in_a_batch(model):
+    pairs = [("zed", "tea"), ("dan", "gin"), ("dan", "scone")]
+    scores = model.predict(LOG, pairs=pairs, unknown_users="new")
+    np.testing.assert_array_equal(
+        scores, [0, np.nan, model.recommend(LOG, 1, users="dan").scores[0]]
+    )
+    options = {"users": ["zed", "dan"], "no_signal": "popular"}
+    served = lists(model.recommend(LOG, 1, unknown_users="new", **options))
+    assert served == {"zed": ["tea"], "dan": ["scone"]}
+    for call in (lambda: model.predict(LOG, pairs=pairs), lambda: model.recommend(LOG, **options)):
+        with pytest.raises(ox.UnknownId, match=r"'zed'.*unknown_users='new'"):
+            call()
+    for bad in (["dan", "tea"], [(1, 2, 3)], [(1, 2), (3,)], {"dan": "tea"}):
+        with pytest.raises(ox.InvalidData, match="pairs"):
+            model.predict(LOG, pairs=bad)
+
+
+def test_similar_items_for_many_are_those_for_each(backend):
+    model = ox.SLIM(backend=backend, popularity_blend=5).fit(LOG)
+    weights, ids = model.weights_.toarray(), model.item_ids_
+    for item, rows in model.similar_items(k=2).groupby("item"):
+        row = weights[ids.tolist().index(item)]
+        best = plain_ranking(row, np.flatnonzero(row), 2)
+        assert (rows["neighbor"].tolist(), rows["score"].tolist()) == (
+            ids[best].tolist(),
+            row[best].tolist(),
+        )
+        assert model.similar_items(item, 2)["item"].tolist() == ids[best].tolist()
+    some = model.similar_items(
+        ["tea", "jam"], candidates={"tea": ["jam", "milk"]}, exclude=["milk"]
+    )
+    assert some[["item", "rank", "neighbor"]].to_numpy().tolist() == [["tea", 1, "jam"]]

@@ -12,7 +12,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
 import oxicuda_py as ox
-from oxicuda_py.models import ranking, recommender
+from oxicuda_py.models import inspection, ranking
 from tests.contract.test_ranking import TRAINING, WEIGHTS, items_of
 from tests.handmade import model_with, random_sparse
 
@@ -226,7 +226,7 @@ def test_similar_items_are_the_largest_positive_weights_of_a_row(model):
     with pytest.raises(ox.UnknownId):
         model.similar_items("zz")
     with pytest.raises(ox.InvalidConfig, match="one item"):
-        model.similar_items(["a", "b"])
+        model.explain(items=["c"], item=["a", "b"])
 
 
 def test_explain_lists_the_history_items_behind_a_score(model):
@@ -251,7 +251,7 @@ def test_the_parts_of_an_explanation_add_up_to_the_score(dense):
 
 @pytest.mark.parametrize("n_at_once", [1, 4, 1000])
 def test_weight_batches_hold_every_weight_once(model, monkeypatch, n_at_once):
-    monkeypatch.setattr(recommender, "_WEIGHTS_PER_FRAME", n_at_once)
+    monkeypatch.setattr(inspection, "WEIGHTS_PER_FRAME", n_at_once)
     frames = list(model.weight_batches())
     assert (len(frames) > 1) == (n_at_once < 1000)
     assert pd.concat(frames).to_dict("list") == {

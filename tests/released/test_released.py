@@ -20,11 +20,32 @@ def release(request):
     return request.param
 
 
+def keeps(name, promise, today):
+    """What was required may become optional, and what was given once may repeat."""
+    if name.endswith(" requires"):
+        return set(today) <= set(promise)
+    if name.endswith(" arguments"):
+        return len(today) == len(promise) and all(
+            new[1] in (old[1], -1) and new[2] <= old[2]
+            for old, new in zip(promise, today, strict=True)
+        )
+    if isinstance(promise, list) and promise[1] is None:
+        return today[0] == promise[0]
+    if isinstance(promise, dict) and today == promise | {"default": [promise["default"]]}:
+        return True
+    return today == promise
+
+
 def test_the_surface_has_only_grown(release):
     released = json.loads((release / "surface.json").read_text())
     today = json.loads(json.dumps(surface.describe()))
     assert len(released) > 500
-    assert {name: today.get(name) for name in released} == released
+    changed = {
+        name: (promise, today.get(name))
+        for name, promise in released.items()
+        if name not in today or not keeps(name, promise, today[name])
+    }
+    assert not changed
 
 
 @pytest.mark.parametrize("name", MODELS)

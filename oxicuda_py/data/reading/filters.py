@@ -34,9 +34,16 @@ def read_filter(path: Path, catalogue: IdIndex, options: Options) -> Any:
         for reading in (replace(options, **names), options):
             if (table := _under_header(source, text, reading)) is not None:
                 return table
-        return _one_id_a_line(text, catalogue)
+        return _one_id_a_line(text, catalogue, "item")
     except InvalidData as error:
         raise InvalidData(f"{path}: {str(error).removeprefix(f'{source.name}: ')}") from None
+
+
+def read_user_list(path: Path, users: IdIndex, encoding: str) -> list[str]:
+    try:
+        return _one_id_a_line("".join(Source.of(path).blocks(encoding)), users, "user")
+    except InvalidData as error:
+        raise InvalidData(f"{path}: {error}") from None
 
 
 def _under_header(source: Source, text: str, options: Options) -> Any:
@@ -62,7 +69,7 @@ def _item_column(names: list[str], rows: list[list[str]], options: Options) -> l
     return [cells[column] for cells in rows if any(cells[column : column + 1])]
 
 
-def _one_id_a_line(text: str, catalogue: IdIndex) -> list[str]:
+def _one_id_a_line(text: str, catalogue: IdIndex, role: str) -> list[str]:
     lines = list(filter(None, map(str.strip, text.split("\n"))))
     for number in (catalogue.find(lines) < 0).nonzero()[0].tolist():
         line = lines[number].rstrip(",;\t")
@@ -77,8 +84,12 @@ def _one_id_a_line(text: str, catalogue: IdIndex) -> list[str]:
             " " in line and (catalogue.find(line.split()) >= 0).all()
         ):
             raise InvalidData(
-                f"The line {line[:60]!r} holds more than one id. Put one on each line, or add a "
-                "header that names the column item, and the column user if it has one."
+                f"The line {line[:60]!r} holds more than one id. Put one on each line"
+                + (
+                    ", or add a header that names its columns item and user."
+                    if role == "item"
+                    else "."
+                )
             )
-    has_header = unknown[:1] == lines[:1] and usual_columns(lines[:1], "item")
+    has_header = unknown[:1] == lines[:1] and usual_columns(lines[:1], role)
     return list(filter(None, lines[1:] if has_header else lines))
