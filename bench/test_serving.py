@@ -1,5 +1,6 @@
 """One request beside plain NumPy, filters for a million users, and the metrics beside ranx's."""
 
+import json
 import tracemalloc
 from functools import partial
 
@@ -43,6 +44,9 @@ def test_one_request(record, l1, l2, n_candidates):
         )
         for user in rng.choice(X.shape[0], N_REQUESTS)
     ]
+    requests = json.loads(
+        json.dumps(requests)
+    )  # as a server gets them: equal ids, not the same objects
     loop = partial(plain_numpy, model.weights_, {item: n for n, item in enumerate(ids)})
 
     def ours():

@@ -1,6 +1,5 @@
 """The rows of a file as they were read, and the values of X that a rule makes of them."""
 
-import copy
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
@@ -158,7 +157,8 @@ class Events:
         """These merged events as a matrix."""
         values = np.ones(len(self), np.float32) if self.ratings is None else self.ratings
         if len(self.indptr) == 2:  # SciPy's constructor takes longer than ranking one history
-            matrix = copy.copy(_empty_row(self.n_items))
+            matrix = sp.csr_array.__new__(sp.csr_array)
+            vars(matrix).update(vars(_empty_row(self.n_items)))
             matrix.data, matrix.indices, matrix.indptr = values, self.items, self.indptr
         else:
             matrix = sp.csr_array((values, self.items, self.indptr), shape=self.shape)

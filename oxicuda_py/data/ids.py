@@ -15,6 +15,7 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from oxicuda_py.data.lookup import NumberLookup, TextLookup
 from oxicuda_py.errors import DimensionMismatch, InvalidData, UnknownId
 from oxicuda_py.host.lazy import cached_property
 
@@ -23,13 +24,10 @@ Ids = NDArray[Any]
 _INT64 = np.iinfo(np.int64)
 _PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
 _IDS_SHOWN = 5
-_FEW_IDS = 100
 
 
 def as_ids(ids: Any, what: str = "ids") -> Ids:
     """One id or a collection of them, as a vector of int64 or of text."""
-    if type(ids) is list and set(map(type, ids)) == {str}:
-        return np.array(ids, dtype=object)
     if type(ids) is np.ndarray and ids.dtype == np.int64 and ids.ndim == 1:
         return ids
     if type(ids) is list and set(map(type, ids)) == {int}:
@@ -135,10 +133,7 @@ class IdIndex:
 
     def find(self, ids: Any) -> NDArray[np.int64]:
         """The position of each id, or −1 where it is unknown."""
-        return self.positions_of(as_ids(ids))
-
-    def positions_of(self, wanted: Ids) -> NDArray[np.int64]:
-        """The same, for what `as_ids` has returned."""
+        wanted = as_ids(ids)
         if wanted.dtype == self.ids.dtype:
             return self._look_up(wanted)
         if self.ids.dtype == object:
@@ -147,6 +142,27 @@ class IdIndex:
         positions = np.full(len(wanted), -1, np.int64)
         positions[is_integer] = self._look_up(wanted[is_integer].astype(np.int64))
         return positions
+
+    def find_plain(self, ids: Any) -> NDArray[np.int32] | None:
+        """A shortcut for one request: the distinct positions, ascending, of a list of known ids.
+
+        None for anything else, which `find` then takes.
+        """
+        if type(ids) is not list or not ids or self._lookup is None:
+            return None
+        if (positions := self._lookup.find_all(ids)) is None:
+            return None
+        positions.sort()
+        is_repeat = positions[1:] == positions[:-1]
+        return np.unique(positions) if np.count_nonzero(is_repeat) else positions
+
+    @cached_property
+    def _lookup(self) -> TextLookup | NumberLookup | None:
+        return (
+            TextLookup.of(self.ids.tolist())
+            if self.ids.dtype == object
+            else NumberLookup.of(self.ids)
+        )
 
     def require(self, ids: Any, what: str, remedy: str = "") -> NDArray[np.int64]:
         """The position of each id. `what`, such as "item", names them if any is unknown."""
@@ -160,9 +176,6 @@ class IdIndex:
         return positions
 
     def _look_up(self, ids: Ids) -> NDArray[np.int64]:
-        if len(ids) <= _FEW_IDS:  # an Index of them would take longer to make than to look up
-            with suppress(KeyError):
-                return np.array(list(map(self._table.get_loc, ids.tolist())), np.int64)
         found = self._table.get_indexer(pd.Index(ids, dtype=ids.dtype))
         return found.astype(np.int64, copy=False)
 

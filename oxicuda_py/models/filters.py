@@ -59,15 +59,17 @@ def _read(
     """The items that a filter names: for everyone, or for each user."""
     if source is None:
         return None, None
+    if (plain := items.find_plain(source)) is not None:
+        return plain, None
     try:
         named = _ids_or_pairs(source, items)
     except RecsysError as error:
         raise type(error)(f"{name}: {error}") from None
     if not isinstance(named, Interactions):
-        positions = items.positions_of(named).astype(np.int32)
-        known = np.sort(positions[positions >= 0])
+        positions = items.find(named)
+        known = np.unique(positions[positions >= 0]).astype(np.int32)
         _report_unknown(name, named[positions < 0], len(known) > 0, items)
-        return known[np.append(True, known[1:] != known[:-1])[: len(known)]], None
+        return known, None
     if users is None:
         raise InvalidConfig(f"{name} is given for each user, and items=[…] has none. Give a list.")
     pairs = as_histories(named, items, PAIRS_ONLY)

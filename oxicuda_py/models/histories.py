@@ -95,14 +95,13 @@ def _by_label(series: pd.Series) -> dict[Any, Any]:
 
 def _history_of_items(catalogue: IdIndex, rule: ValueRule, items: Any) -> Histories:
     """A list of ids is read like a file without ratings, and a mapping like one with them."""
+    no_user: Any = None
+    if rule.duplicates != "sum" and (plain := catalogue.find_plain(items)) is not None:
+        ones = Events(np.array([0, len(plain)], np.int32), plain, len(catalogue)).to_csr()
+        return Histories(ones, ones, no_user, catalogue.ids[:0], True)
     is_rated = isinstance(items, Mapping)
     ids = as_ids(list(items) if is_rated else items, "items")
-    positions = catalogue.positions_of(ids)
-    no_user: Any = None
-    if not is_rated and rule.duplicates != "sum" and positions.min(initial=0) >= 0:
-        distinct = np.array(sorted(set(positions.tolist())), np.int32)
-        ones = Events(np.array([0, len(distinct)], np.int32), distinct, len(catalogue)).to_csr()
-        return Histories(ones, ones, no_user, ids[:0], True)
+    positions = catalogue.find(ids)
     known = np.flatnonzero(positions >= 0)
     order = known[np.argsort(positions[known], kind="stable")]
     ratings = _ratings(items, rule)[order] if is_rated else None

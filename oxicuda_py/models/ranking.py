@@ -65,11 +65,10 @@ class Ranking:
         return self.histories.values.shape[0]
 
     def whole(self, progress: Progress = None) -> Recommendations:
-        require_memory(
-            8 * self.n_users * self.width,
-            f"Holding {self.width:,} recommendations for each of {self.n_users:,} users",
-            "Lower k, or stream them with recommend_batches.",
-        )
+        if self.n_users > 1:
+            what = f"Holding {self.width:,} recommendations for each of {self.n_users:,} users"
+            remedy = "Lower k, or stream them with recommend_batches."
+            require_memory(8 * self.n_users * self.width, what, remedy)
         return self._block(0, self.n_users, progress)
 
     def blocks(self, progress: Progress = None) -> Iterator[Recommendations]:
@@ -130,7 +129,12 @@ class Ranking:
 
     def _rank(self, start: int, stop: int, indices: Indices, scores: Floats) -> int:
         """Write the lists of these users, and count those that are short of positive scores."""
-        histories, hidden = _rows(self.histories.values, start, stop), self._hidden(start, stop)
+        histories, seen = _rows(self.histories.values, start, stop), self.histories.seen
+        if self.allow_seen:
+            hidden = Rows.empty(stop - start)
+        else:
+            hidden = histories if seen is self.histories.values else _rows(seen, start, stop)
+        hidden = self._with_excluded(hidden, start, stop)
         shortlists = self._shortlists(start, stop, hidden)
         if shortlists is None:
             self._rank_pool(histories, hidden, indices, scores)
@@ -167,7 +171,8 @@ class Ranking:
         hidden = self.engine.scoring.with_bonus_item(hidden)
         histories = self.engine.scoring.with_bonus_item(histories) if self.adds_bonus else histories
         k = self.width if pool is None else min(self.width, len(pool))
-        indices[:, k:], scores[:, k:] = -1, -np.inf
+        if k < self.width:
+            indices[:, k:], scores[:, k:] = -1, -np.inf
         if k > 0:
             indices[:, :k], scores[:, :k] = self.engine.ranker.top_k(histories, hidden, pool, k)
 
@@ -183,11 +188,9 @@ class Ranking:
     def _fill_ranks(self) -> Offsets:
         return np.argsort(np.asarray(self.fill_order))
 
-    def _hidden(self, start: int, stop: int) -> Rows:
+    def _with_excluded(self, hidden: Rows, start: int, stop: int) -> Rows:
         n_users, excluded = stop - start, self.eligible.excluded
-        parts = [
-            Rows.empty(n_users) if self.allow_seen else _rows(self.histories.seen, start, stop)
-        ]
+        parts = [hidden]
         if len(excluded):
             indptr = np.arange(n_users + 1, dtype=np.int64) * len(excluded)
             parts.append(Rows(indptr, np.tile(excluded, n_users), np.ones(indptr[-1], np.float32)))
@@ -218,9 +221,8 @@ def part_of(progress: Progress, start: float, stop: float, total: float) -> Prog
 def _rows(matrix: sp.csr_array, start: int, stop: int) -> Rows:
     """These rows, sharing the matrix's entries."""
     indptr = matrix.indptr[start : stop + 1].astype(np.int64)
-    entries = slice(indptr[0], indptr[-1])
-    return Rows(
-        indptr - indptr[0],
-        np.require(matrix.indices[entries], np.int32, ["C", "W"]),
-        np.require(matrix.data[entries], np.float32, ["C", "W"]),
-    )
+    entries = slice(indptr.item(0), indptr.item(-1))
+    indices, values = matrix.indices[entries], matrix.data[entries]
+    if not (indices.dtype == np.int32 and indices.flags.carray and values.flags.carray):
+        indices, values = indices.astype(np.int32), values.copy()  # or Numba would compile again
+    return Rows(indptr - entries.start, indices, values.astype(np.float32, copy=False))

@@ -153,4 +153,4 @@ def _locked(array: NDArray[Any]) -> NDArray[Any]:
 
 
 def _largest_magnitude(values: Floats) -> float:
-    return float(np.maximum(values.max(initial=0), -values.min(initial=0)))
+    return max(float(values.max(initial=0)), -float(values.min(initial=0)))

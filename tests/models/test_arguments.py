@@ -5,8 +5,11 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import oxicuda_py as ox
+from oxicuda_py.data.ids import IdIndex
 from tests.handmade import model_with, plain_ranking, random_sparse
 
 BASKETS = {
@@ -238,3 +241,17 @@ def test_similar_items_for_many_are_those_for_each(backend):
         ["tea", "jam"], candidates={"tea": ["jam", "milk"]}, exclude=["milk"]
     )
     assert some[["item", "rank", "neighbor"]].to_numpy().tolist() == [["tea", 1, "jam"]]
+
+
+@settings(max_examples=150, derandomize=True, deadline=None)
+@given(st.sampled_from([st.text("ab\0é\ud800", max_size=3), st.integers(-9, 9)]), st.data())
+def test_the_shortcut_for_one_request_finds_what_the_general_lookup_does(one_id, data):
+    catalogue = data.draw(st.lists(one_id, min_size=1, max_size=20, unique=True))
+    wanted = data.draw(st.lists(st.sampled_from(catalogue) | one_id, min_size=1, max_size=4))
+    index = IdIndex(catalogue)
+    found = index.find_plain(wanted)
+    if set(wanted) <= set(catalogue) and "\0" not in "".join(map(str, catalogue)):
+        assert found.tolist() == sorted(set(map(catalogue.index, wanted)))
+    else:
+        assert found is None
+    assert index.find_plain([*wanted, True]) is index.find_plain([*wanted, 2**70]) is None

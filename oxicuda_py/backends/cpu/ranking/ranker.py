@@ -37,6 +37,7 @@ STRONG_ENTRIES = 128
 # Covers the rounding of float32 sums, per term, in the comparison with a bound.
 ROUNDING = 2.0**-22
 HIDDEN = -np.inf
+_NO_POOL = np.empty(0, np.int32), np.empty(0, np.bool_)
 
 
 class SparseWeights(NamedTuple):
@@ -78,10 +79,11 @@ class CpuRanker:
     def top_k(
         self, histories: Rows, hidden: Rows, pool: Indices | None, k: int
     ) -> tuple[Indices, Floats]:
-        listed = np.empty(0, np.int32) if pool is None else pool
-        in_pool = np.zeros(0 if pool is None else self._n_items, np.bool_)
-        in_pool[listed] = True
-        query = Query(histories, hidden, pool is not None, listed, in_pool)
+        query = Query(histories, hidden, False, *_NO_POOL)
+        if pool is not None:
+            in_pool = np.zeros(self._n_items, np.bool_)
+            in_pool[pool] = True
+            query = Query(histories, hidden, True, pool, in_pool)
         indices = np.empty((histories.n_rows, k), np.int32)
         top_scores = np.empty((histories.n_rows, k), np.float32)
         with self._scratch.borrow() as (scores, touched):
