@@ -49,18 +49,21 @@ class Candidates(NamedTuple):
 
     items: Indices
     weights: Floats
-    ridge: Doubles  # the item's own λ₂
     inverse_curvature: Floats  # 1 / (G_ii + λ₂), or 0 for an item that must stay at zero
     gradient: Floats  # G_ij − λ₁ − (Gw)_i − λ₂w_i
     priority: Floats
     outside: Floats  # 1 until admitted to the working set, then 0
     support: Indices  # the positions of the positive weights
+    ridge_scales: Doubles  # by item: the problem's own array
 
     @classmethod
-    def allocate(cls, n_items: int) -> "Candidates":
+    def allocate(cls, problem: Problem) -> "Candidates":
+        n_items = problem.n_items
         items, support = (np.zeros(padded(n_items) + 1, np.int32) for _ in range(2))
         weights, inverse, gradient, priority, outside = aligned_zeros((5, padded(n_items)))
-        return cls(items, weights, np.zeros(n_items), inverse, gradient, priority, outside, support)
+        return cls(
+            items, weights, inverse, gradient, priority, outside, support, problem.ridge_scales
+        )
 
 
 class WorkingSet(NamedTuple):
@@ -86,7 +89,7 @@ class WorkingSet(NamedTuple):
 
 
 def scratch_bytes(n_items: int) -> int:
-    return 36 * padded(n_items) + 4 * (min(n_items, WORKING_SET_CAPACITY) + 2 * LANES) ** 2
+    return 28 * padded(n_items) + 4 * (min(n_items, WORKING_SET_CAPACITY) + 2 * LANES) ** 2
 
 
 def float32_suffices(problem: Problem, settings: Settings) -> bool:
@@ -124,6 +127,12 @@ def implements(operation: Callable[..., None], source_class: type) -> Callable[.
 
 
 @inlined
+def ridge_of(candidates: Candidates, item: Any, settings: Settings) -> Any:
+    """The item's own λ₂."""
+    return settings.lambda_l2 * candidates.ridge_scales[np.uintp(item)]
+
+
+@inlined
 def best_step(gradient: Any, inverse_curvature: Any, weights: Any) -> Any:
     return maximum(gradient * inverse_curvature, -weights)
 
@@ -140,7 +149,7 @@ def solve_column(
 ) -> tuple[int, float, int]:
     """Descend from `candidates.weights`. Returns the updates, the last step and the support size.
 
-    The first `count` candidates need their items, weights, ridges and inverse curvatures set.
+    The first `count` candidates need their items, weights and inverse curvatures set.
     """
     for position in range(count, (count + LANES - 1) // LANES * LANES):
         candidates.weights[position] = candidates.inverse_curvature[position] = 0
@@ -172,7 +181,9 @@ def solve_column(
         _copy_in(candidates, working, n_slots)
         goal = max(AIM * threshold, EARLY_STOP * waiting_step)
         budget = settings.max_updates - n_updates
-        made, n_rows = _descend(source, working, n_slots, n_rows, candidates.ridge, goal, budget)
+        made, n_rows = _descend(
+            source, working, n_slots, n_rows, candidates, settings, goal, budget
+        )
         n_updates += made
         for slot in range(n_slots):
             candidates.weights[index_at(working.positions, slot)] = working.weights[slot]
@@ -305,7 +316,8 @@ def _descend(
     working: WorkingSet,
     n_slots: int,
     n_rows: int,
-    ridge: Doubles,
+    candidates: Candidates,
+    settings: Settings,
     goal: float,
     budget: int,
 ) -> tuple[int, int]:
@@ -331,7 +343,7 @@ def _descend(
             item = working.items[slot]
             fetch_row(source, item, working.items[fetched:n_slots], row[fetched:n_slots])
             if fetched == 0:
-                row[slot] += ridge[index_at(working.positions, slot)]
+                row[slot] += ridge_of(candidates, item, settings)
             working.row_length[slot] = n_slots
         slot, size = _move_and_choose(working, n_slots, row, change)
     return n_updates, n_rows

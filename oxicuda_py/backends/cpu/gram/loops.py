@@ -32,7 +32,7 @@ from oxicuda_py.backends.protocol import Settings, Solution
 from oxicuda_py.host.jit import ROUTINE_OPTIONS, entry_point, inlined, routine
 from oxicuda_py.host.threads import ScratchPool
 from oxicuda_py.sparse.access import index_at, row_length, span
-from oxicuda_py.sparse.rows import Doubles, Floats, Indices, Rows
+from oxicuda_py.sparse.rows import Floats, Indices, Rows
 
 # Picking an entry out of a row of G costs about as much as streaming this many.
 GATHER_COST = 8
@@ -61,7 +61,7 @@ class CpuGramLoops:
         self._gram = build_gram(problem, compact_dtype(problem), padded(n_items), n_threads)
         self._scratch = ScratchPool(
             lambda: (
-                Candidates.allocate(n_items),
+                Candidates.allocate(problem),
                 WorkingSet.allocate(n_items, greedy.WORKING_SET_CAPACITY),
             )
         )
@@ -84,7 +84,6 @@ class CpuGramLoops:
         with self._scratch.borrow() as (candidates, working):
             _solve_columns(
                 DenseGram.around(self._gram, np.float32 if single else np.float64),
-                ridge,
                 (1 / (problem.norms + ridge)).astype(np.float32),
                 settings.lambda_l1 if problem.nonnegative else -np.inf,
                 columns,
@@ -102,7 +101,6 @@ class CpuGramLoops:
 @entry_point
 def _solve_columns(
     source: DenseGram,
-    ridge: Doubles,
     inverse_curvature: Floats,
     least_correlation: float,
     columns: Indices,
@@ -130,7 +128,6 @@ def _solve_columns(
             item = index_at(candidates.items, position)
             may_move = (correlations[item] > least_correlation) & (item != column)
             candidates.weights[position] = start_weights[item] * may_move
-            candidates.ridge[position] = ridge[item]
             candidates.inverse_curvature[position] = inverse_curvature[item] * may_move
             source.sums[position], source.applied[position] = correlations[item], 0
         source.applied[count : count + LANES] = 0
@@ -189,7 +186,9 @@ def _compute_gradient(
                 sums[other] -= change * real(row[index_at(candidates.items, other)])
     l1 = real(settings.lambda_l1)
     for position in range(count):
-        l2 = real(candidates.ridge[position])
+        candidates.gradient[position] = sums[position] - l1
+    for position in candidates.support[:n_support]:
+        l2 = real(greedy.ridge_of(candidates, candidates.items[position], settings))
         candidates.gradient[position] = sums[position] - l1 - l2 * candidates.weights[position]
 
 

@@ -35,7 +35,7 @@ class CpuResidualLoops:
             lambda: (
                 SparseSource.allocate(problem, head),
                 Tile.allocate(problem, head),
-                Candidates.allocate(problem.n_items),
+                Candidates.allocate(problem),
                 WorkingSet.allocate(problem.n_items, greedy.WORKING_SET_CAPACITY),
             )
         )
@@ -107,7 +107,7 @@ def _solve_tiles(
             if not unconverged >> (row - first) & 1:
                 _append_lane(solution.weights, row, tile, count, row - first)
             else:
-                n_candidates = _take_lane(problem, tile, count, row - first, settings, candidates)
+                n_candidates = _take_lane(tile, count, row - first, candidates)
                 n_updates, max_step, n_support = solve_column(
                     source, columns[row], candidates, n_candidates, working, settings, n_updates
                 )
@@ -127,21 +127,13 @@ def _append_lane(weights: Rows, row: int, tile: Tile, count: int, lane_number: i
 
 
 @routine
-def _take_lane(
-    problem: Problem,
-    tile: Tile,
-    count: int,
-    lane_number: int,
-    settings: Settings,
-    candidates: Candidates,
-) -> int:
+def _take_lane(tile: Tile, count: int, lane_number: int, candidates: Candidates) -> int:
     taken = 0
     for position in range(count):
         if tile.targets[position, lane_number] != BARRED:
             item = index_at(tile.items, position)
             candidates.items[taken] = item
             candidates.weights[taken] = tile.weights[position, lane_number]
-            candidates.ridge[taken] = settings.lambda_l2 * problem.ridge_scales[item]
-            candidates.inverse_curvature[taken] = tile.curvatures[position, INVERSE]
+            candidates.inverse_curvature[taken] = tile.curvatures[2 * position + INVERSE]
             taken += 1
     return taken

@@ -34,9 +34,9 @@ def raw_step(problem: Problem, tile: Tile, position: Any, weights: Any) -> Any:
         product = gather_users(problem, item, tile.fitted)
         if len(tile.head_rank):
             product = product + _gather(tile.with_heads, False, position, tile.head_weights)
-    ridge = splat(tile.curvatures[position, RIDGE])
+    ridge = splat(tile.curvatures[np.uintp(2 * position + RIDGE)])
     gradient = load(tile.targets, position) - multiply_add(ridge, weights, product)
-    return gradient * splat(tile.curvatures[position, INVERSE])
+    return gradient * splat(tile.curvatures[np.uintp(2 * position + INVERSE)])
 
 
 @inlined
@@ -62,6 +62,7 @@ def look_ahead(problem: Problem, tile: Tile, k: int, n_active: int) -> None:
         item = index_at(tile.items, position)
         prefetch(tile.weights, position)
         prefetch(tile.targets, position)
+        prefetch(tile.curvatures, 2 * position)
         prefetch(problem.by_item.indptr, item)
         first = problem.by_item.indptr[index_at(tile.items, index_at(tile.order, k + NEAR_AHEAD))]
         for line in range(LINES_AHEAD):

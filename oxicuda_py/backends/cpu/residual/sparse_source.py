@@ -60,7 +60,8 @@ def _compute_gradient(
             for entry in span(source.head.with_tail, item):
                 head = index_at(source.head.with_tail.indices, entry)
                 total -= source.head.with_tail.values[entry] * source.head_weights[head]
-        penalty = settings.lambda_l1 + candidates.ridge[position] * candidates.weights[position]
+        ridge = greedy.ridge_of(candidates, item, settings)
+        penalty = settings.lambda_l1 + ridge * candidates.weights[position]
         candidates.gradient[position] = total - penalty
 
     _clear_item(source, column)

@@ -25,7 +25,7 @@ class Tile(NamedTuple):
     targets: Floats  # G_ij − λ₁, or BARRED
     weights: Floats
     last_steps: Floats
-    curvatures: Floats  # two wide: the item's own λ₂, and 1 / (G_ii + λ₂)
+    curvatures: Floats  # in pairs: the item's own λ₂, and 1 / (G_ii + λ₂)
     fitted: Floats  # by user: Xw over the tail, times √c if flat; zero between tiles
     heads: Indices  # the candidates that are in the head, as items
     head_rank: Indices  # by head item: its place in `heads`, or −1
@@ -46,7 +46,7 @@ class Tile(NamedTuple):
             targets=aligned_zeros((n_items + 1, LANES)),
             weights=aligned_zeros((n_items + 1, LANES)),
             last_steps=aligned_zeros((n_items, LANES)),
-            curvatures=aligned_zeros((n_items, 2)),
+            curvatures=aligned_zeros(2 * n_items),
             fitted=aligned_zeros((problem.by_user.n_rows, LANES)),
             heads=np.zeros(n_head, np.int32),
             head_rank=np.full(n_head, -1, np.int32),
@@ -81,8 +81,8 @@ def set_curvatures(problem: Problem, tile: Tile, count: int, lambda_l2: float) -
     for position in range(count):
         item = index_at(tile.items, position)
         ridge = lambda_l2 * problem.ridge_scales[item]
-        tile.curvatures[position, RIDGE] = ridge
-        tile.curvatures[position, INVERSE] = 1 / (problem.norms[item] + ridge)
+        tile.curvatures[2 * position + RIDGE] = ridge
+        tile.curvatures[2 * position + INVERSE] = 1 / (problem.norms[item] + ridge)
 
 
 @routine
