@@ -145,6 +145,8 @@ def evaluate(
     if per_user:
         write_frames([report.results["model"].per_user.reset_index()], per_user_table)
     (report.print_json if as_json else report.print_table)()
+    if not saved and not given(tunables):
+        note("These are the default penalties, which overfit. Judge a model from `oxicuda tune`.")
 
 
 def _read_rival(path: Path, layout: FileLayout) -> Any:

@@ -131,7 +131,7 @@ else:
     Tunables = _declared_options("Tunables", "Model", _is_searched)
     TunableLists = _declared_options(
         "TunableLists",
-        "Search (one value holds a parameter fixed; repeat the option to try several)",
+        "Search (one value holds it fixed; repeat to try several)",
         _is_searched,
         repeated=True,
     )
