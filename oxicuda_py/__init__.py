@@ -29,9 +29,10 @@ if TYPE_CHECKING:
     from oxicuda_py.evaluation.tuning import TuningResult, tune
     from oxicuda_py.metrics.evaluation import Evaluation
     from oxicuda_py.models.ease import EASE
+    from oxicuda_py.models.fitted import NotFitted
     from oxicuda_py.models.loading import load
     from oxicuda_py.models.recommendations import Recommendations
-    from oxicuda_py.models.recommender import NotFitted, Recommender
+    from oxicuda_py.models.recommender import Recommender
     from oxicuda_py.models.ridge import Ridge2FoldCV
     from oxicuda_py.models.slim import SLIM
     from oxicuda_py.training.plan import Plan
@@ -76,7 +77,7 @@ _HOME_MODULES = {
     "EASE": "models.ease",
     "Evaluation": "metrics.evaluation",
     "Interactions": "data.interactions",
-    "NotFitted": "models.recommender",
+    "NotFitted": "models.fitted",
     "Plan": "training.plan",
     "Recommendations": "models.recommendations",
     "Recommender": "models.recommender",

@@ -3,28 +3,18 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from operator import attrgetter
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-import scipy.sparse as sp
-from sklearn.base import BaseEstimator
-from sklearn.exceptions import NotFittedError
 
 from oxicuda_py import checks
-from oxicuda_py.backends.protocol import Backend
-from oxicuda_py.backends.selection import select_backend
 from oxicuda_py.data.convert import Histories, as_interactions, require_same_kinds, with_ids
-from oxicuda_py.data.ids import IdIndex, Ids, is_one_id
-from oxicuda_py.data.interactions import Interactions
-from oxicuda_py.data.rule import ValueRule
+from oxicuda_py.data.ids import is_one_id
 from oxicuda_py.data.splits import split
 from oxicuda_py.errors import (
-    BackendUnavailable,
     DimensionMismatch,
     InvalidConfig,
-    RecsysError,
     warn,
 )
 from oxicuda_py.host.archive import File
@@ -33,40 +23,24 @@ from oxicuda_py.metrics.held_out import HeldOut
 from oxicuda_py.metrics.lists import measure
 from oxicuda_py.models import inspection
 from oxicuda_py.models.filters import Eligible
-from oxicuda_py.models.fitter import Fitter
+from oxicuda_py.models.fitted import FittedState
 from oxicuda_py.models.histories import requested_histories
 from oxicuda_py.models.pairs import as_pairs, pair_scores
-from oxicuda_py.models.popularity import by_popularity, item_popularity
-from oxicuda_py.models.ranking import Progress, Ranking, RankingEngine
+from oxicuda_py.models.popularity import by_popularity
+from oxicuda_py.models.ranking import Progress, Ranking
 from oxicuda_py.models.recommendations import Recommendations
-from oxicuda_py.models.scoring import Scoring
-from oxicuda_py.models.storage import FORMAT, SavedModel, write_model
-from oxicuda_py.models.trend import Trend, timed_events, trend_of, updated
-from oxicuda_py.models.weights import FLOAT32_MAX, Weights
-from oxicuda_py.parameters import (
-    ScoringParameters,
-    SharedParameters,
-    Stage,
-    checked,
-    copy_as,
-    defaults,
-    memory_bytes,
-    values_at,
-)
-from oxicuda_py.sparse.rows import Floats, Indices, Offsets
+from oxicuda_py.models.storage import SavedModel, write_model
+from oxicuda_py.models.trend import timed_events, updated
+from oxicuda_py.models.weights import FLOAT32_MAX
+from oxicuda_py.sparse.rows import Floats, Indices
 
 NO_SIGNAL = ("keep", "drop", "popular")
 
 _SMALLEST_POSITIVE = float(np.finfo(np.float32).smallest_subnormal)
 _MANY_UNKNOWN = 0.25  # as a share of the events
-_scoring_settings = attrgetter(*values_at(ScoringParameters, Stage.SCORES))
 
 
-class NotFitted(RecsysError, NotFittedError):
-    """The model is used before `fit`."""
-
-
-class Recommender(SharedParameters, BaseEstimator):
+class Recommender(FittedState):
     """A model that scores items as history @ W.
 
     Attributes
@@ -83,36 +57,6 @@ class Recommender(SharedParameters, BaseEstimator):
     backend_ : str
         The backend that fitted the model.
     """
-
-    _fitted_extras: ClassVar[tuple[str, ...]] = ()
-
-    _trend: Trend | None = None
-
-    # Made on first use, and left out of pickles.
-    _cached_engine: tuple[tuple[Any, ...], RankingEngine] | None = None
-    _cached_scoring: tuple[tuple[Any, ...], Scoring] | None = None
-
-    @property
-    def weights_(self) -> Any:
-        return self._scoring().weights.read_only()
-
-    @weights_.setter
-    def weights_(self, matrix: Any) -> None:
-        weights = Weights.checked(matrix, len(self.item_ids_))
-        # Indices that the caller can still write to must not reach compiled code.
-        weights = Weights(weights.matrix.copy()) if weights.is_sparse else weights
-        self._weights = self._scoring().unscaled(weights)
-        self._forget_derived()
-
-    @property
-    def item_ids_(self) -> Ids:
-        self._require_fitted()
-        return self._items.ids
-
-    @property
-    def item_popularity_(self) -> Offsets:
-        self._require_fitted()
-        return self._popularity
 
     def predict(
         self,
@@ -361,91 +305,6 @@ class Recommender(SharedParameters, BaseEstimator):
         if not isinstance(self.half_life, str):
             parameters["half_life"] = checks.days("half_life", self.half_life)
         write_model(path, SavedModel(ours.__name__, parameters, *parts))
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return "_weights" in vars(self)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if "_cached" not in name}
-
-    def _set_fitted(
-        self,
-        data: Interactions,
-        weights: sp.csr_array | Floats,
-        backend_name: str,
-        trend: Trend | None = None,
-    ) -> None:
-        """Take over the weights of a fit: float32, and with ascending indices if sparse."""
-        self._adopt(Weights(weights), data.item_ids, item_popularity(data.matrix), data.rule)
-        self.backend_, self._trend = backend_name, trend
-
-    def _adopt(self, weights: Weights, item_ids: Ids, popularity: Offsets, rule: ValueRule) -> None:
-        self._weights, self._popularity, self.rule_ = weights, popularity, rule
-        self._items = IdIndex(item_ids)
-        self._forget_derived()
-
-    def _forget_derived(self) -> None:
-        self._cached_engine = self._cached_scoring = None
-
-    @classmethod
-    def _restored(cls, saved: SavedModel, path: File) -> Self:
-        attributes = ("backend_", *cls._fitted_extras)
-        if unknown := saved.parameters.keys() - cls._get_param_names():
-            raise FORMAT.damaged(path, f"{cls.__name__} has no parameter {min(unknown)[:40]!r}")
-        if missing := attributes - saved.fitted.keys():
-            raise FORMAT.damaged(path, f"it has no {min(missing)}")
-        # Those at their defaults are left so, for `tune` to see that no one has set them.
-        model = cls(**dict(saved.parameters.items() - defaults(cls).items()))
-        model._trend = saved.trend
-        model._adopt(saved.weights, saved.item_ids, saved.popularity, saved.rule)
-        for name in attributes:
-            setattr(model, name, saved.fitted[name])
-        return model
-
-    def _recounted(self, data: Interactions) -> Self:
-        """With the trend of its training data at today's `half_life`."""
-        self._trend = trend_of(data, self.half_life)
-        self._forget_derived()
-        return self
-
-    def _fitter(self, data: Interactions) -> Fitter:
-        return Fitter(self, data)
-
-    def _checked(self) -> SharedParameters:
-        return checked(copy_as(SharedParameters, self))
-
-    def _backend(self) -> Backend:
-        return select_backend(self.backend, self.device, self.n_threads)
-
-    def _scoring(self) -> Scoring:
-        self._require_fitted()
-        settings, cached = _scoring_settings(self), self._cached_scoring
-        if cached is None or cached[0] != settings:
-            parameters = checked(ScoringParameters(**values_at(self, Stage.SCORES)))
-            scoring = Scoring(self._weights, self._popularity, self._trend, parameters)
-            self._cached_scoring = cached = (settings, scoring)
-        return cached[1]
-
-    def _engine(self) -> RankingEngine:
-        scoring = self._scoring()
-        settings = (self.backend, self.device, self.n_threads, self.memory_limit, scoring)
-        cached = self._cached_engine
-        if cached is None or cached[0] != settings:
-            self._cached_engine = cached = None  # frees a device's copy before the next is made
-            memory_limit = memory_bytes(self)
-            try:
-                backend = self._backend()
-            except BackendUnavailable:  # fitted on another machine; all backends rank alike
-                backend = select_backend("auto", None, self.n_threads)
-            engine = RankingEngine(
-                backend, backend.ranker(scoring.for_ranker()), memory_limit, scoring
-            )
-            self._cached_engine = cached = (settings, engine)
-        return cached[1]
-
-    def _require_fitted(self) -> None:
-        if not self.__sklearn_is_fitted__():
-            raise NotFitted(f"This {type(self).__name__} is not fitted yet. Call fit first.")
 
     def _position(self, item: Any) -> int:
         self._require_fitted()

@@ -118,7 +118,8 @@ def test_from_a_frame_to_a_saved_model(tmp_path, top_k):
 def test_tuning_and_evaluation():
     same_taste = np.arange(120)[:, None] % 3 == np.arange(30) % 3
     X = same_taste * np.sign(ratings(120, 30, density=0.7))
-    result = ox.tune(ox.EASE(backend="cpu"), X)
+    plain = ox.EASE(backend="cpu", user_normalization=0, item_normalization=0, rarity_shift=0)
+    result = ox.tune(plain, X)
     assert result.model.lambda_l2 in result.trials["lambda_l2"].tolist()
     assert_allclose(result.model.weights_, ease_weights(X, result.model.lambda_l2), atol=1e-4)
     train, test = ox.split(ox.Interactions(sp.csr_array(X)), seed=0)
