@@ -10,6 +10,7 @@ from oxicuda_py.data.convert import Histories, with_ids
 from oxicuda_py.data.ids import IdIndex, Ids, listed
 from oxicuda_py.data.interactions import Interactions, events_of
 from oxicuda_py.data.rule import PAIRS_ONLY
+from oxicuda_py.data.tables.frames import is_frame
 from oxicuda_py.errors import InvalidData, RecsysError, warn
 from oxicuda_py.models.scoring import Scoring
 from oxicuda_py.sparse.rows import Floats, Rows
@@ -17,7 +18,7 @@ from oxicuda_py.sparse.rows import Floats, Rows
 
 def as_pairs(source: Any) -> Interactions | None:
     """From a table or rows, even of numbers alone. None if there are no rows."""
-    if isinstance(source, list | tuple | np.ndarray | pd.DataFrame) and not len(source):
+    if (is_frame(source) or isinstance(source, list | tuple | np.ndarray)) and not len(source):
         return None
     try:
         pairs = with_ids(source, PAIRS_ONLY, time_column=False)

@@ -206,7 +206,8 @@ def test_the_scores_of_pairs_come_in_the_order_given(backend, kind):
         pd.DataFrame(pairs, columns=["user", "item"])[["item", "user"]],
     ):
         np.testing.assert_array_equal(model.predict(X, pairs=form), expected, strict=True)
-    assert model.predict(X, pairs=[]).shape == (0,)
+    for nothing in ([], LOG[:0], pa.table(LOG[:0]), pl.from_pandas(LOG[:0])):
+        assert model.predict(X, pairs=nothing).shape == (0,)
 
 
 def test_unknown_users_and_items_in_a_batch(model):
