@@ -2,7 +2,6 @@
 
 import platform
 from collections.abc import Callable
-from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cache, partial
 from unittest import mock
@@ -26,13 +25,11 @@ SAMPLED_COLUMNS = 64
 K = 20
 REPEATS, REPEAT_BELOW_SECONDS = 3, 2.0
 
-_for_good = ExitStack()
-
 
 def emulate():
-    from tests.emulator.fixtures import emulation
+    from tests.emulator.fixtures import emulate_for_good
 
-    _for_good.enter_context(emulation())
+    emulate_for_good()
 
 
 @cache

@@ -3,7 +3,7 @@
 import os
 import shutil
 import sys
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 
 import pytest
@@ -21,6 +21,7 @@ EMULATED_LIMITS = limits.Limits(
 )
 
 _modules = cache(standin.make_modules)
+_for_good = ExitStack()
 
 
 def require_tool(found, name):
@@ -51,6 +52,11 @@ def emulation():
         for name in _modules():
             sys.modules.pop(name, None)
         sys.modules.update(hidden)
+
+
+def emulate_for_good():
+    """For a process that a test starts."""
+    _for_good.enter_context(emulation())
 
 
 @pytest.fixture
