@@ -34,7 +34,7 @@ class Engine:
             limit = min(host_limit, memory_bytes(parameters) or host_limit)
             parameters = replace(parameters, memory_limit=limit)
         self.plan, self.solver = plan_fit(
-            arrangement.problem, arrangement.nbytes, self._backend, parameters
+            arrangement.problem, arrangement.nbytes, self._backend, parameters, host_limit
         )
         self.parallelism = self.plan.n_workers if self._backend.on_host else 1
         self._neighbors = NeighborSearch(arrangement)

@@ -20,11 +20,16 @@ LARGEST_DEVICE_BATCH = 2**27
 
 
 def plan_fit(
-    problem: Problem, data_bytes: int, backend: Backend, parameters: SlimParameters
+    problem: Problem,
+    data_bytes: int,
+    backend: Backend,
+    parameters: SlimParameters,
+    host_limit: int | None = None,
 ) -> tuple[Plan, Solver]:
     """Take the fastest solver that fits, with as many workers and as large batches as fit.
 
     `data_bytes` is what the problem already takes on the host. It counts towards the user's limit.
+    `host_limit` bounds what a fit on a device takes on the host, those bytes included.
     """
     on_host = backend.on_host
     held = data_bytes if on_host else 0
@@ -49,11 +54,17 @@ def plan_fit(
     spare = budget - least
     if on_host:
         spare -= min(spare // 2, weights_bound)
+        largest_batch = LARGEST_HOST_BATCH
     else:
-        remedy = "Free some memory, or drop rare items and very heavy users."
-        require_memory(solver.precomputed_bytes, f"On the host, {what.lower()}", remedy)
+        room = host_budget() if host_limit is None else min(host_budget(), host_limit - data_bytes)
+        more = "Free some memory" if host_limit is None else "Raise the worker's --memory-limit"
+        remedy = f"{more}, or drop rare items and very heavy users."
+        needed = solver.precomputed_bytes + BYTES_PER_BATCH_ENTRY * widest_tile
+        require_memory(needed, f"On the host, {what.lower()}", remedy, room)
+        for_batch = room - solver.precomputed_bytes  # its weights come back to the host
+        largest_batch = min(LARGEST_DEVICE_BATCH, for_batch // BYTES_PER_BATCH_ENTRY)
     footprint = solver.footprint(backend, problem)
-    n_workers, batch_entries, extra = _spend(spare, footprint, widest_tile, on_host)
+    n_workers, batch_entries, extra = _spend(spare, footprint, widest_tile, largest_batch, on_host)
     plan = Plan(
         backend=backend.name,
         solver=solver.name,
@@ -86,7 +97,7 @@ def _most_weights(problem: Problem, parameters: SlimParameters) -> int:
 
 
 def _spend(
-    spare: int, footprint: Footprint, widest_tile: int, on_host: bool
+    spare: int, footprint: Footprint, widest_tile: int, largest: int, on_host: bool
 ) -> tuple[int, int, int]:
     """Share spare bytes between more workers and larger batches. Returns both, and the bytes."""
     # On the host every worker has a batch of its own; on a device all share one.
@@ -95,7 +106,6 @@ def _spend(
     n_workers = min(footprint.max_workers, 1 + for_workers // max(per_worker, 1))
     spent = (n_workers - 1) * per_worker
     per_entry = BYTES_PER_BATCH_ENTRY * (n_workers if on_host else 1)
-    largest = LARGEST_HOST_BATCH if on_host else LARGEST_DEVICE_BATCH
     # On the host larger batches gain little, and take their memory from the weights.
     for_batches = (spare - spent) // (4 if on_host else 1)
     growth = max(0, min(largest - widest_tile, for_batches // per_entry))
