@@ -63,12 +63,6 @@ struct Column {
          newcomers, n_written, out_items, out_weights, out_first, out_count, out_updates,        \
          out_max_step})
 
-#define COLUMN_PARAMETERS \
-  int capacity, int *items, float *weights, float *steps, float *travel, int *list
-#define COLUMN                                                                                   \
-  (Column{own_part(items, capacity), own_part(weights, capacity), own_part(steps, capacity),     \
-          own_part(travel, capacity), own_part(list, capacity)})
-
 // Takes the next task, unless the queue is empty.
 __device__ inline bool block_next_column(const Batch& batch, Column& column) {
   const int ticket = block_claim(batch.queue, 1);
@@ -80,7 +74,7 @@ __device__ inline bool block_next_column(const Batch& batch, Column& column) {
 }
 
 // Lists the items that can have a weight, given gram(item), their entry in the column's row of G.
-// `reached`, unless it is null, lists every item for which that is not 0.
+// `reached`, unless it is null, holds every item for which that is not 0.
 template <class Gram>
 __device__ inline void block_screen(const Batch& batch, Column& column, const int* reached,
                                     int n_reached, Gram gram) {

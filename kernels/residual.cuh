@@ -6,6 +6,7 @@
 #pragma once
 #include "greedy.cuh"
 #include "interactions.cuh"
+#include "scratch.cuh"
 
 // X w, scaled by the column's norm, may reach 2^19 on the way to a solution.
 constexpr double kFittedUnit = double(1ull << 44);
@@ -19,11 +20,18 @@ struct Head {
   Rows with_tail;      // a row per item, of its entries of G with the head
 };
 
-// A block's own. The first three arrays hold zeros between columns.
-struct ResidualScratch {
-  Fixed* fitted;     // per user: X w over the tail
-  Fixed* by_item;    // per item: its entry of G while screening, then its working slot + 1
-  int* head_places;  // per head item: its position among the candidates + 1
+// These two are kept in shared memory, since the solver has no registers to spare.
+
+struct BlockScratch {
+  Room room;
+  Keys items, users;
+  int* head_places;  // per head item: its position among the candidates + 1; zeros between columns
+};
+
+// What a column takes from the room, beside the arrays of `Column`.
+struct ColumnScratch {
+  Table by_item;     // an item's entry of G while screening, then its working slot + 1
+  Table fitted;      // per user: X w over the tail
   Fixed* from_tail;  // per head candidate: G w over the tail
   double* targets;   // per candidate: its entry of G, less l1
   float* opened;     // per working slot: its weight when the set was opened
@@ -35,43 +43,73 @@ struct Residual {
   const Batch& batch;
   const Interactions& x;
   const Head& head;
-  const ResidualScratch& own;
+  const BlockScratch& block;
+  ColumnScratch& own;
   int n_head;  // candidates in the head; they come first
 
   __device__ double unit(const Column& column) const { return kFittedUnit * x.scale(column.item); }
 
+  __device__ double gram(const Column& column, const Table& sums, int item) const {
+    return item == kVacant ? 0 : x.gram_entry(column.item, item, sums.get(item));
+  }
+
   // Finds the candidates from the column's row of G, which the walk over its users sums up.
-  __device__ void screen(Column& column, bool scan_catalogue) {
-    __shared__ int n_reached;
-    if (thread_id() == 0) n_reached = 0;
+  __device__ void screen(Column& column, const Table& sums) {
+    sums.clear();
     __syncthreads();
     x.for_each_product(column.item, batch.n_items, [&](int other, double product) {
-      const Fixed term = other == column.item ? 0 : x.gram_term(column.item, other, product);
-      if (term == 0) return;
-      const bool is_first = atomicAdd(&own.by_item[other], term) == 0;
-      if (is_first && !scan_catalogue) column.list[atomicAdd(&n_reached, 1)] = other;
+      if (other != column.item) sums.add(other, x.gram_term(column.item, other, product));
     });
     __syncthreads();
-
-    const auto gram = [&](int item) { return x.gram_entry(column.item, item, own.by_item[item]); };
-    block_screen(batch, column, scan_catalogue ? nullptr : column.list, n_reached, gram);
+    block_screen(batch, column, sums.keys, sums.size,
+                 [&](int item) { return gram(column, sums, item); });
     n_head = lower_bound(column.items, 0, column.count, head.size);
+  }
+
+  // No more users than this can get a term of X w.
+  __device__ Offset count_tail_entries(const Column& column) const {
+    Offset entries = 0;
+    for (int c = n_head + thread_id(); c < column.count; c += n_threads()) {
+      entries += x.by_item.length(column.items[c]);
+    }
+    return block_sum_warps(warp_sum(entries));
+  }
+
+  // Screens the column, which reaches at most `bound` items, and lays out its scratch. Returns
+  // false if the room is too small. `column_bytes` in residual/scratch.py bounds what it takes.
+  __device__ bool reserve(Column& column, int bound) {
+    Room room = block.room;
+    const Table by_item = Table::in(room, block.items, bound);
+    column.items = room.take<int>(bound);
+    if (room.overflowed()) return false;
+    screen(column, by_item);
+
+    const int slots = min(column.count, batch.working_set);
+    column.weights = room.take<float>(column.count);
+    column.steps = room.take<float>(column.count);
+    column.travel = room.take<float>(column.count);
+    column.list = room.take<int>(column.count);
+    const ColumnScratch taken{by_item,
+                              Table::in(room, block.users, count_tail_entries(column)),
+                              room.take<Fixed>(n_head),
+                              room.take<double>(column.count),
+                              room.take<float>(slots),
+                              room.take<Fixed>(slots),
+                              room.take<float>(slots * slots)};
+    if (thread_id() == 0) own = taken;
+    __syncthreads();
+    return !room.overflowed();
+  }
+
+  __device__ void begin(Column& column) const {
     for (int c = thread_id(); c < column.count; c += n_threads()) {
-      own.targets[c] = gram(column.items[c]) - batch.l1;
+      own.targets[c] = gram(column, own.by_item, column.items[c]) - batch.l1;
       if (c < n_head) {
-        own.head_places[column.items[c]] = c + 1;
+        block.head_places[column.items[c]] = c + 1;
         own.from_tail[c] = 0;
       }
     }
-    __syncthreads();
-    const int n_dirty = scan_catalogue ? batch.n_items : n_reached;
-    for (int i = thread_id(); i < n_dirty; i += n_threads()) {
-      own.by_item[scan_catalogue ? i : column.list[i]] = 0;
-    }
-  }
-
-  __device__ void begin(Column& column, bool scan_catalogue) {
-    screen(column, scan_catalogue);
+    own.fitted.clear();
     block_load_start(batch, column, [&](int item) {
       return kStartCeiling * float(x.scale(item) * x.inverse_scale(column.item));
     });
@@ -82,13 +120,8 @@ struct Residual {
     __syncthreads();
   }
 
-  // Takes every weight out again, which touches only the users that the column did.
   __device__ void end(const Column& column) const {
-    for (int c = warp_id(); c < column.count; c += n_warps()) {
-      warp_move(column, c, column.weights[c], 0);
-    }
-    __syncthreads();
-    for (int c = thread_id(); c < n_head; c += n_threads()) own.head_places[column.items[c]] = 0;
+    for (int c = thread_id(); c < n_head; c += n_threads()) block.head_places[column.items[c]] = 0;
   }
 
   // Calls visit(position among the candidates, head item, entry of G), a lane to each entry.
@@ -100,7 +133,7 @@ struct Residual {
     for (Offset at = head.with_tail.begin(item) + lane_id(); at < last; at += kWarp) {
       const int other = head.with_tail.index(at);
       const double entry = head.with_tail.value(at);
-      if (const int place = own.head_places[other]) visit(place - 1, other, entry);
+      if (const int place = block.head_places[other]) visit(place - 1, other, entry);
     }
   }
 
@@ -126,8 +159,9 @@ struct Residual {
         sum += double(__ldg(row + column.items[other])) * column.weights[other];
       }
     } else {
+      const Table fitted = own.fitted;
       for_each_user(item, [&](int user, double value) {
-        sum += value * from_fixed(own.fitted[user]);
+        sum += value * from_fixed(fitted.get(user));
       });
       sum *= inverse_unit;
       for_each_head_neighbour(item, [&](int place, int, double entry) {
@@ -143,8 +177,9 @@ struct Residual {
     if (c < n_head || from == to) return;
     const double before = from * unit(column), after = to * unit(column);
     const auto change = [&](double by) { return to_fixed(by * after) - to_fixed(by * before); };
+    const Table fitted = own.fitted;
     for_each_user(column.items[c], [&](int user, double value) {
-      atomicAdd(&own.fitted[user], change(value));
+      fitted.add(user, change(value));
     });
     for_each_head_neighbour(column.items[c], [&](int place, int other, double entry) {
       atomicAdd(&own.from_tail[place], change(entry * x.scale(other)));
@@ -159,11 +194,15 @@ struct Residual {
     __syncthreads();
   }
 
-  // The barrier in the search for the first move publishes these writes.
+  __device__ Table working_slots(int size) const { return own.by_item.for_at_most(size); }
+
+  // The barrier in the search for the first move publishes the slots.
   __device__ void open(const Column& column, int size) const {
+    working_slots(size).clear();
+    __syncthreads();
     for (int slot = thread_id(); slot < size; slot += n_threads()) {
       const int c = column.list[slot];
-      own.by_item[column.items[c]] = slot + 1;
+      working_slots(size).add(column.items[c], slot + 1);
       own.opened[slot] = column.weights[c];
       own.row_sums[slot] = 0;
     }
@@ -172,7 +211,6 @@ struct Residual {
   __device__ void close(const Column& column, int size) const {
     for (int slot = warp_id(); slot < size; slot += n_warps()) {
       const int c = column.list[slot];
-      if (lane_id() == 0) own.by_item[column.items[c]] = 0;
       warp_move(column, c, own.opened[slot], column.weights[c]);
     }
     __syncthreads();
@@ -191,8 +229,9 @@ struct Residual {
     if (!move.is_first) return row;
     const bool in_head = move.item < head.size;
     if (!in_head) {
+      const Table slots = working_slots(size);
       x.for_each_product(move.item, batch.n_items, [&](int other, double product) {
-        if (const Fixed place = own.by_item[other]) {
+        if (const Fixed place = slots.get(other)) {
           atomicAdd(&own.row_sums[place - 1], x.gram_term(move.item, other, product));
         }
       });

@@ -79,6 +79,12 @@ struct DenseGram {
   __device__ void close(const Column&, int) const {}
 };
 
+#define COLUMN_PARAMETERS \
+  int capacity, int *items, float *weights, float *steps, float *travel, int *list
+#define COLUMN                                                                                   \
+  (Column{own_part(items, capacity), own_part(weights, capacity), own_part(steps, capacity),     \
+          own_part(travel, capacity), own_part(list, capacity)})
+
 template <class Entry>
 __device__ inline void block_solve_columns(const Batch& batch, Column column, const float* gram) {
   const DenseGram<Entry> source{batch, gram};

@@ -3,8 +3,9 @@
 // A block screens the column's candidates, sweeps them in a fresh order each time, and leaves a
 // column that is slow to converge to the greedy order. A warp handles one coordinate, with a lane
 // for each of its users. Light columns get a block of one warp. Heavy ones get a wide block, whose
-// warps move several coordinates at once. The state is in global scratch (residual.cuh); shared
-// memory serves only the reductions.
+// warps move several coordinates at once. The state is in the block's room (scratch.cuh), and a
+// column that needs more is deferred to a launch with larger rooms. Shared memory holds the room's
+// layout, and serves the reductions.
 #include "residual.cuh"
 
 constexpr int kResidualThreads = kMaxWarps * kWarp;
@@ -115,23 +116,30 @@ __device__ inline float block_solve(const Batch& batch, const Residual& residual
 }
 
 extern "C" __global__ void __launch_bounds__(kResidualThreads, 1)
-solve_columns(BATCH_PARAMETERS, COLUMN_PARAMETERS, INTERACTIONS_PARAMETERS, int n_users,
-              int n_head, const float* among_head, ROWS_PARAMETERS(with_tail),
-              const int* candidate_bounds, int scan_from, int max_sweeps, int candidates_per_warp,
-              Fixed* fitted, Fixed* by_item, int* head_places, Fixed* from_tail, double* targets,
-              float* opened, Fixed* row_sums, float* rows) {
+solve_columns(BATCH_PARAMETERS, INTERACTIONS_PARAMETERS, int n_users, int n_head,
+              const float* among_head, ROWS_PARAMETERS(with_tail), const int* candidate_bounds,
+              int direct_items_from, int direct_users_from, int max_sweeps,
+              int candidates_per_warp, int* head_places, unsigned* arena, Offset room_words,
+              int* deferred, int* n_deferred) {
+  __shared__ BlockScratch block;
+  __shared__ ColumnScratch own;
+  if (thread_id() == 0) {  // the barrier in the first claim publishes it
+    block = {{own_part(reinterpret_cast<Fixed*>(arena), room_words), room_words},
+             {n_items, direct_items_from},
+             {n_users, direct_users_from},
+             own_part(head_places, n_head)};
+  }
   const Batch batch = BATCH;
   const Interactions x = INTERACTIONS;
   const Head head{n_head, among_head, ROWS(with_tail)};
-  const ResidualScratch own{
-      own_part(fitted, n_users),       own_part(by_item, n_items),
-      own_part(head_places, n_head),   own_part(from_tail, n_head),
-      own_part(targets, capacity),     own_part(opened, working_set),
-      own_part(row_sums, working_set), own_part(rows, working_set * working_set)};
-  Column column = COLUMN;
-  Residual residual{batch, x, head, own};
-  while (block_next_column(batch, column)) {
-    residual.begin(column, !batch.nonnegative || candidate_bounds[column.item] >= scan_from);
+  Residual residual{batch, x, head, block, own};
+  for (Column column; block_next_column(batch, column);) {
+    if (!residual.reserve(column, candidate_bounds[column.item])) {
+      if (thread_id() == 0) deferred[atomicAdd(n_deferred, 1)] = column.task;
+      __syncthreads();  // before the next claim
+      continue;
+    }
+    residual.begin(column);
     const float max_step = block_solve(batch, residual, column, max_sweeps, candidates_per_warp);
     block_write_column(batch, column, max_step);
     residual.end(column);

@@ -10,6 +10,7 @@ import pytest
 
 from oxicuda_py.backends.cuda import batch, loader
 from oxicuda_py.backends.cuda.limits import Limits
+from oxicuda_py.backends.cuda.residual import scratch
 from tests.emulator.fixtures import require_tool
 
 SOURCES = sorted(loader.kernel_folder().glob("*.cu"))
@@ -64,6 +65,7 @@ def test_the_limits_agree_with_the_kernels():
     constants = {name: int(value) for name, value in re.findall(r"int (k\w+) = (\d+);", text)}
     limits = Limits()
     assert constants["kSlotsPerThread"] == batch.SLOTS_PER_THREAD
+    assert constants["kPlacesPerKey"] == scratch.PLACES_PER_KEY
     assert limits.gram_threads <= constants["kGramThreads"]
     assert limits.greedy_threads <= constants["kGreedyThreads"]
     assert limits.top_k_threads <= constants["kTopKThreads"]

@@ -8,8 +8,11 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+import oxicuda_py as ox
 from oxicuda_py.backends import cuda as package
 from oxicuda_py.backends.cuda import open_backend, parity, remedies
+from oxicuda_py.backends.cuda.backend import CudaBackend
+from oxicuda_py.backends.cuda.device import Gpu
 from oxicuda_py.backends.cuda.diagnosis import diagnose
 from oxicuda_py.backends.cuda.ranking import ranker
 from oxicuda_py.backends.problem import Problem
@@ -119,6 +122,32 @@ def test_another_thread_solves_on_the_chosen_device(emulated_cuda, solver):
     with ThreadPoolExecutor(1) as pool:
         solution = pool.submit(prepared.solve, columns, SETTINGS, None, None).result()
     assert_optimal(x, solution, columns)
+
+
+@pytest.mark.parametrize("model", [ox.SLIM, ox.EASE])
+def test_the_second_card_works_while_the_first_is_taken(emulated_cuda, model):
+    emulated_cuda.taken_devices, x = (0,), interactions(n_items=12)
+    with pytest.raises(RuntimeError, match="unavailable"), standin.Device(1):
+        pass  # leaving it selects the first
+
+    def fit_and_rank():
+        return model(backend="cuda", device=1).fit(x).recommend(x[:2], k=3).indices
+
+    with ThreadPoolExecutor(1) as pool:  # a new thread begins on the first card
+        assert (pool.submit(fit_and_rank).result() >= 0).all()
+
+
+def test_a_thread_that_was_using_another_card_gets_it_back(emulated_cuda):
+    on_first = standin.asarray(np.ones(3))
+    open_backend(1, 1).free_memory()
+    assert on_first.sum() == 3
+
+
+@pytest.mark.parametrize(("solver", "blocks"), [("gram", 3 * 2), ("residual", 3 * 4)])
+def test_the_driver_says_how_many_blocks_are_resident(emulated_cuda, solver, blocks):
+    emulated_cuda.multiprocessors, emulated_cuda.threads_per_multiprocessor = 3, 128
+    backend, problem = CudaBackend(Gpu(sys.modules["cupy"], 0), 1), Problem.of(interactions())
+    assert sized(solver, problem).footprint(backend, problem).max_workers == blocks
 
 
 @pytest.mark.parametrize(("solver", "n_head"), [("gram", 0), ("residual", 0), ("residual", 10)])

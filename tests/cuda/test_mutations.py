@@ -5,6 +5,7 @@ import shutil
 import sys
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from oxicuda_py.backends.cuda import limits, loader
@@ -52,6 +53,29 @@ def exercise_solver(backend, solver):
     cases.assert_optimal(x, warm, columns, settings)
 
 
+def exercise_deferral(backend):
+    """Rooms so small that columns are turned away before their screening."""
+    x, columns = cases.interactions("binary", 20, 60), np.arange(12)
+    cramped = replace(backend.limits, scratch_per_warp=0, working_set=8)
+    solution = cases.solve(
+        CudaBackend(backend.gpu, 1, cramped), x, "residual", columns, n_workers=6
+    )
+    cases.assert_optimal(x, solution, columns)
+
+
+def exercise_collisions(backend):
+    """Few keys out of many, so that tables are as full as they get, and in no pattern."""
+    x = cases.interactions("binary", 300, 3000, 0.002)
+    columns = np.arange(20, 60)
+    cases.assert_optimal(x, cases.solve(backend, x, "residual", columns), columns)
+
+
+def exercise_residual(backend):
+    exercise_solver(backend, "residual")
+    exercise_deferral(backend)
+    exercise_collisions(backend)
+
+
 def exercise_ranking(backend):
     weights, histories = cases.ranking_case()
     for k in (10, 100):
@@ -62,13 +86,14 @@ EXERCISES = {
     "gram": exercise_gram,
     "topk": exercise_ranking,
     "slim_gram": lambda backend: exercise_solver(backend, "gram"),
-    "slim_residual": lambda backend: exercise_solver(backend, "residual"),
+    "slim_residual": exercise_residual,
 }
 
 
 @pytest.fixture
 def mutant(emulated_cuda, monkeypatch, tmp_path):
     """Makes a backend on kernels whose text has gone through edit(file name, text)."""
+    emulated_cuda.max_steps = 3 * 10**7
 
     def make(edit):
         shutil.copytree(KERNELS, tmp_path, dirs_exist_ok=True)
@@ -80,7 +105,7 @@ def mutant(emulated_cuda, monkeypatch, tmp_path):
             sparse_product_cost=0,
             residual_threads=((None, 64),),
             candidates_per_warp=4,
-            scan_share=2,
+            direct_share=2,
             max_sweeps=1,
             working_set=40,
             newcomers=8,
@@ -131,14 +156,14 @@ def replacing(file, old, new):
 @pytest.mark.parametrize(
     ("kernel", "file", "array"),
     [
-        ("slim_gram", "column.cuh", "steps"),
-        ("slim_residual", "slim_residual.cu", "fitted"),
-        ("slim_residual", "slim_residual.cu", "rows"),
+        ("slim_gram", "slim_gram.cu", "steps"),
+        ("slim_residual", "slim_residual.cu", "head_places"),
+        ("slim_residual", "slim_residual.cu", "reinterpret_cast<Fixed*>(arena)"),
         ("topk", "topk.cu", "cells"),
     ],
 )
 def test_blocks_that_share_scratch_are_caught(mutant, kernel, file, array):
-    backend = mutant(replacing(file, rf"own_part\({array}, [^)]*\)", array))
+    backend = mutant(replacing(file, rf"own_part\({re.escape(array)}, [^)]*\)", array))
     with pytest.raises(KernelFault, match="race between blocks"):
         EXERCISES[kernel](backend)
 
@@ -146,9 +171,9 @@ def test_blocks_that_share_scratch_are_caught(mutant, kernel, file, array):
 @pytest.mark.parametrize(
     ("kernel", "file", "cleaning"),
     [
-        ("slim_residual", "residual.cuh", r"warp_move\(column, c, column.weights\[c\], 0\)"),
-        ("slim_residual", "residual.cuh", r"own.by_item\[scan_catalogue .*\] = 0"),
-        ("slim_residual", "residual.cuh", r"own.head_places\[column.items\[c\]\] = 0"),
+        ("slim_residual", "residual.cuh", r"own.fitted.clear\(\)"),
+        ("slim_residual", "residual.cuh", r"working_slots\(size\).clear\(\)"),
+        ("slim_residual", "residual.cuh", r"block.head_places\[column.items\[c\]\] = 0"),
         ("topk", "topk.cu", r"request.cells\[index_of\(request.keys\[i\]\)\] = kUntouched"),
         ("topk", "topk.cu", r"block_mark_hidden\(request, user, kUntouched\)"),
     ],
@@ -157,6 +182,20 @@ def test_scratch_left_dirty_is_caught(mutant, kernel, file, cleaning):
     backend = mutant(replacing(file, cleaning, "__syncthreads()" * cleaning.startswith("block")))
     with pytest.raises((AssertionError, KernelFault)):
         EXERCISES[kernel](backend)
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new"),
+    [
+        ("scratch.cuh", r"if \(holder == kVacant \|\| holder == key\) break", "break"),
+        ("scratch.cuh", r"place \+ 1 == size \? 0 : place \+ 1", "place + 1"),
+        ("residual.cuh", r"return !room.overflowed\(\)", "return true"),
+    ],
+    ids=["keys collide", "probes pass the end", "a room overflows"],
+)
+def test_faults_in_the_tables_and_rooms_are_caught(mutant, file, old, new):
+    with pytest.raises((AssertionError, KernelFault)):
+        exercise_residual(mutant(replacing(file, old, new)))
 
 
 def test_the_reductions_of_cards_before_ampere(mutant, emulated_cuda):

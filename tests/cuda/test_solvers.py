@@ -5,6 +5,7 @@ import pytest
 import scipy.sparse as sp
 
 from oxicuda_py.backends.cuda.limits import Limits
+from oxicuda_py.backends.cuda.residual.loops import KERNEL
 from oxicuda_py.backends.problem import Problem
 from oxicuda_py.backends.reference import ReferenceBackend
 from oxicuda_py.sparse.rows import Rows
@@ -18,7 +19,7 @@ from tests.cuda.cases import (
     solve,
     true_steps,
 )
-from tests.solver_parts import prepare
+from tests.solver_parts import sized
 
 COLUMNS = [0, 1, 7, 20, 33, 43, 44]
 ONE_WARP, WIDE = ((None, 32),), ((None, 96),)
@@ -32,11 +33,11 @@ PATHS = {
     "gram, working sets": ("gram", 0, SUPPORT_FITS),
     "gram, support overflows": ("gram", 0, SUPPORT_OVERFLOWS),
     "residual": ("residual", 0, {"residual_threads": ONE_WARP}),
-    "residual, head": ("residual", 6, {"residual_threads": ONE_WARP, "scan_share": 2}),
+    "residual, head": ("residual", 6, {"residual_threads": ONE_WARP, "direct_share": 2}),
     "residual, all head": ("residual", 45, {}),
     "residual, wide": ("residual", 6, {"residual_threads": WIDE, "candidates_per_warp": 4}),
     "residual, tiers": ("residual", 3, {"residual_threads": ((30, 32), (44, 64), (None, 96))}),
-    "residual, greedy": ("residual", 6, {"max_sweeps": 1, "scan_share": 2}),
+    "residual, greedy": ("residual", 6, {"max_sweeps": 1, "direct_share": 2}),
     "residual, support overflows": ("residual", 6, {"max_sweeps": 0, **SUPPORT_OVERFLOWS}),
 }
 MAIN_PATHS = ["gram, working sets", "residual, head", "residual, wide", "residual, greedy"]
@@ -156,11 +157,50 @@ def test_identical_items_converge_though_a_wide_block_moves_them_at_once(cuda):
     assert_optimal(x, solve_by(cuda, "residual, wide", x, [9]), [9])
 
 
-@pytest.mark.parametrize("path", [path for path in PATHS if path.startswith("residual")])
-def test_the_residual_solver_leaves_its_scratch_clean(cuda, path):
-    _, n_head, limits = PATHS[path]
-    backend = cuda(**limits)
-    prepared = prepare(backend, Problem.of(interactions("fractions")), "residual", n_head, 2)
-    prepared.solve(np.array(COLUMNS, np.int32), SETTINGS, None, None)
-    with backend.gpu.active():
-        assert not any(array.get().any() for array in prepared.zeroed)
+def launches_of(backend, monkeypatch):
+    """Gives a list that gets the blocks, the tasks and the room's bytes of each launch."""
+    launches, launch = [], backend.gpu.launch
+
+    def record(kernel, grid, threads, *args, **options):
+        if kernel == KERNEL:
+            (_, (_, n_tasks, _), *_), _, (_, _, words, _, _) = args
+            launches.append((grid[0], n_tasks, 8 * words))
+        launch(kernel, grid, threads, *args, **options)
+
+    monkeypatch.setattr(backend.gpu, "launch", record)
+    return launches
+
+
+@pytest.mark.parametrize("path", [path for path in MAIN_PATHS if path.startswith("residual")])
+@pytest.mark.parametrize("kind", ["binary", "fractions", "signed"])
+def test_bits_depend_on_neither_the_kind_of_table_nor_the_room(cuda, monkeypatch, path, kind):
+    x, (_, n_head, limits) = interactions(kind), PATHS[path]
+    launches = launches_of(cuda(), monkeypatch)
+
+    def solution(**changes):
+        launches.clear()
+        backend = cuda(**limits | changes)
+        return solve(backend, x, "residual", COLUMNS, n_head=n_head, n_workers=7)
+
+    direct = solution(direct_share=0)
+    assert len(launches) == 1
+    assert_same_bits(direct, solution(direct_share=2))
+    assert_same_bits(direct, solution(scratch_per_warp=0))
+    assert len(launches) > 1
+
+
+def test_a_column_takes_scratch_for_what_it_touches_and_a_heavy_one_waits_for_more(
+    cuda, monkeypatch
+):
+    n_users, n_items = 60_000, 30_000
+    light = sp.block_diag([interactions("binary", 30, 10, 0.4)] * 3)
+    padded = sp.block_diag([np.ones((3000, 2)), light]).tocoo()
+    x = sp.csr_array((padded.data.astype(np.float32), padded.coords), (n_users, n_items))
+    backend, columns = cuda(residual_threads=ONE_WARP, scratch_per_warp=2000), np.arange(32)
+    problem, launches = Problem.of(x), launches_of(backend, monkeypatch)
+    assert sized("residual", problem).footprint(backend, problem).per_worker == 2000
+
+    assert_optimal(x, solve(backend, x, "residual", columns, n_workers=12), columns)
+    (blocks, n_tasks, room), (_, n_deferred, _) = launches
+    assert (blocks, n_tasks, n_deferred) == (12, 32, 2)
+    assert room < n_users + n_items  # bytes

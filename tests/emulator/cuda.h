@@ -115,6 +115,13 @@ DEFINE_ATOMIC_ADD(int)
 DEFINE_ATOMIC_ADD(unsigned)
 DEFINE_ATOMIC_ADD(unsigned long long)
 
+UNCHECKED inline int atomicCAS(int* address, int expected, int value) {
+  emulator::check_atomic(address, sizeof(int));
+  const int before = *address;
+  if (before == expected) *address = value;
+  return before;
+}
+
 template <class T>
 T __ldg(const T* address) {
   return *address;
@@ -123,6 +130,7 @@ T __ldg(const T* address) {
 // Arithmetic
 
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
+inline unsigned __umulhi(unsigned a, unsigned b) { return uint64_t(a) * b >> 32; }
 inline int __ffs(int bits) { return __builtin_ffs(bits); }
 inline int __clz(int bits) { return bits ? __builtin_clz(bits) : 32; }
 inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }

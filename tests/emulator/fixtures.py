@@ -17,7 +17,6 @@ EMULATED_LIMITS = limits.Limits(
     greedy_threads=64,
     residual_threads=((64, 32), (None, 64)),
     top_k_threads=64,
-    threads_per_multiprocessor=384,
 )
 
 _modules = cache(standin.make_modules)
@@ -46,6 +45,7 @@ def emulation():
             patch.setattr(launch, "machine", launch.Machine())
             patch.setattr(array.memory, "capacity", array.memory.capacity)
             patch.setattr(array.memory, "limit", 0)
+            patch.setattr(array.this_thread, "device", 0)
             array.memory.release_idle()
             yield launch.machine
     finally:

@@ -3,7 +3,8 @@
 import ctypes
 import math
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -23,7 +24,11 @@ class KernelFault(Exception):
 @dataclass
 class Machine:
     architecture: int = 800
-    resident_blocks: int = 3
+    multiprocessors: int = 1
+    threads_per_multiprocessor: int = 384  # what the driver says are resident
+    taken_devices: tuple[int, ...] = ()  # full, or another program's alone
+    contexts: dict = field(default_factory=dict)  # the device of each thread that has used one
+    resident_blocks: int = 3  # that take turns in a launch
     reversed: bool = False
     max_steps: int = 10**9
 
@@ -66,6 +71,10 @@ class RawKernel:
         with _one_launch:  # this code is instrumented too, and would pass for a running kernel's
             library[f"describe_{name}"](text)
         self._parameters = text.value.decode().split()
+
+    @property
+    def kernel(self):
+        return SimpleNamespace(ptr=self._entry.value)
 
     def __call__(self, grid, block, args, *, shared_mem=0):
         grid, block = ((*size, 1, 1)[:3] for size in (grid, block))

@@ -3,6 +3,7 @@
 test_standin.py holds every name and signature here to the installed CuPy.
 """
 
+import threading
 import time
 from types import ModuleType
 
@@ -29,6 +30,7 @@ MIRRORED = {
 
 def empty(shape, dtype=float, order="C"):
     """Every bit is set, so that what is read before it is written is NaN or −1."""
+    set_device(this_thread.device)
     host = np.empty(shape, dtype, order)
     host.ravel("K").view(np.uint8).fill(0xFF)
     return ndarray(host)
@@ -39,6 +41,7 @@ def empty_like(prototype, dtype=None):
 
 
 def asarray(a, dtype=None, order=None):
+    set_device(this_thread.device)
     if isinstance(a, ndarray):
         return wrap(np.asarray(unwrap(a), dtype, order))
     host = np.array(a, dtype, order=order or "K")
@@ -64,16 +67,32 @@ def syrk(trans, a, out=None, alpha=1.0, beta=0.0, lower=False):
     return out
 
 
+def set_device(device):
+    """As since CUDA 12, selecting a device opens a context on it."""
+    if device in launch.machine.taken_devices:
+        raise RuntimeError("cudaErrorDevicesUnavailable: the device is busy or unavailable")
+    launch.machine.contexts[threading.current_thread()] = this_thread.device = device
+
+
+def current_context():
+    return int(threading.current_thread() in launch.machine.contexts)
+
+
+def occupancy(func, blockSize, dynamicSMemSize):
+    return launch.machine.threads_per_multiprocessor // blockSize
+
+
 class Device:
     def __init__(self, device=None):
         self.id = this_thread.device if device is None else device
 
     def __enter__(self):
-        self._previous, this_thread.device = this_thread.device, self.id
+        self._previous = this_thread.device
+        set_device(self.id)
         return self
 
     def __exit__(self, *args):
-        this_thread.device = self._previous
+        set_device(self._previous)
 
 
 class Stream:
@@ -94,6 +113,9 @@ def get_elapsed_time(start_event, end_event):
 
 
 class MemoryPool:
+    def malloc(self, size):
+        return empty(size, np.uint8)
+
     def total_bytes(self):
         return memory.reserved
 
@@ -104,12 +126,15 @@ class MemoryPool:
         memory.release_idle()
 
 
+_POOL = MemoryPool()
+
+
 def device_properties(device):
     return {
         "name": b"Emulated GPU",
         "major": launch.machine.architecture // 100,
         "minor": 0,
-        "multiProcessorCount": 1,
+        "multiProcessorCount": launch.machine.multiprocessors,
         "totalGlobalMem": memory.capacity,
     }
 
@@ -124,10 +149,13 @@ API = {
     "cupy.asarray": asarray,
     "cupy.asnumpy": asnumpy,
     "cupy.RawModule": launch.RawModule,
-    "cupy.get_default_memory_pool": lambda: MemoryPool(),
+    "cupy.get_default_memory_pool": lambda: _POOL,
     "cupy.cublas.syrk": syrk,
     "cupy.cuda.Device": Device,
     "cupy.cuda.Event": Event,
+    "cupy.cuda.driver.ctxGetCurrent": current_context,
+    "cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor": occupancy,
+    "cupy.cuda.get_allocator": lambda: _POOL.malloc,
     "cupy.cuda.get_current_stream": lambda: Stream(),
     "cupy.cuda.get_elapsed_time": get_elapsed_time,
     "cupy.cuda.memory.OutOfMemoryError": pool.OutOfMemoryError,
@@ -137,6 +165,7 @@ API = {
     "cupy.cuda.runtime.getDevice": lambda: this_thread.device,
     "cupy.cuda.runtime.getDeviceCount": lambda: array.N_DEVICES,
     "cupy.cuda.runtime.getDeviceProperties": device_properties,
+    "cupy.cuda.runtime.setDevice": set_device,
     "cupy.cuda.runtime.memGetInfo": lambda: (memory.capacity - memory.reserved, memory.capacity),
     **linalg.FUNCTIONS,
 }

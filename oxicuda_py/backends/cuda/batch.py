@@ -12,25 +12,13 @@ from oxicuda_py.sparse.rows import Indices, Rows, offsets_of
 
 SLOTS_PER_THREAD = 8  # kSlotsPerThread in greedy.cuh
 
-# items, weights, steps, travel and list
-COLUMN_SCRATCH = (np.int32, np.float32, np.float32, np.float32, np.int32)
-CANDIDATE_BYTES = sum(np.dtype(kind).itemsize for kind in COLUMN_SCRATCH)
-
 # On the device for each column: its norm, its place in a batch and its part of the report.
 REPORT_BYTES = 64
 
 
-class Shape(NamedTuple):
-    """A launch's blocks."""
-
-    threads: int
-    capacity: int  # candidates
-    working_set: int
-
-    @classmethod
-    def of(cls, threads: int, candidates: int, limits: Limits) -> "Shape":
-        capacity = max(int(candidates), 1)
-        return cls(threads, capacity, min(limits.working_set, SLOTS_PER_THREAD * threads, capacity))
+def working_set(threads: int, candidates: int, limits: Limits) -> int:
+    """The most coordinates that a block descends on at once."""
+    return max(min(limits.working_set, SLOTS_PER_THREAD * threads, int(candidates)), 1)
 
 
 class _Output(NamedTuple):
@@ -50,6 +38,7 @@ class Batch:
         self,
         gpu: Gpu,
         problem: Problem,
+        limits: Limits,
         diagonals: tuple[Array, Array],
         columns: Indices,
         settings: Settings,
@@ -57,7 +46,7 @@ class Batch:
         allowed: Rows | None,
     ) -> None:
         cupy, n_tasks = gpu.cupy, len(columns)
-        self._gpu = gpu
+        self._gpu, self._limits = gpu, limits
         self._n_items = problem.n_items
         self.bounds = problem.candidate_bounds[columns]
         most = self.bounds if allowed is None else np.minimum(self.bounds, allowed.lengths)
@@ -71,7 +60,7 @@ class Batch:
             n_updates=cupy.empty(n_tasks, np.int64),
             max_step=cupy.empty(n_tasks, np.float32),
         )
-        self._columns = gpu.to_device(columns, np.int32)
+        self.columns = gpu.to_device(columns, np.int32)
         self._inputs = (
             gpu.upload(Rows.empty(n_tasks) if start is None else start),
             gpu.upload(Rows.empty(0) if allowed is None else allowed),
@@ -86,15 +75,12 @@ class Batch:
             np.int64(min(settings.max_updates, 2**62)),
         )
 
-    def launch(
-        self, kernel: str, tasks: np.ndarray, blocks: int, shape: Shape, newcomers: int, *args: Any
-    ) -> None:
-        """Queue the kernel on these tasks, with BATCH_PARAMETERS, COLUMN_PARAMETERS and `args`."""
-        cupy = self._gpu.cupy
-        queue = (self._gpu.to_device(tasks, np.int32), len(tasks), cupy.zeros(1, np.int32))
-        batch = (self._columns, queue, self._inputs, shape.working_set, newcomers, self._output)
-        scratch = tuple(cupy.empty((blocks, shape.capacity), kind) for kind in COLUMN_SCRATCH)
-        self._gpu.launch(kernel, (blocks,), shape.threads, batch, shape.capacity, scratch, *args)
+    def launch(self, kernel: str, tasks: Array, blocks: int, threads: int, *args: Any) -> None:
+        """Queue the kernel on these tasks, with BATCH_PARAMETERS and then `args`."""
+        queue = (tasks, len(tasks), self._gpu.cupy.zeros(1, np.int32))
+        sets = (working_set(threads, self._n_items, self._limits), self._limits.newcomers)
+        batch = (self.columns, queue, self._inputs, sets, self._output)
+        self._gpu.launch(kernel, (blocks,), threads, batch, *args)
 
     def collect(self) -> Solution:
         """Wait for the launches, and put the columns back in the order that was asked for."""

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from oxicuda_py.backends.cuda import remedies
+from oxicuda_py.backends.cuda.allocators import room_in_allocator
 from oxicuda_py.backends.cuda.loader import Loader
 from oxicuda_py.errors import BackendUnavailable, InsufficientMemory
 from oxicuda_py.sparse.rows import Rows
@@ -24,7 +25,7 @@ class DeviceRows(NamedTuple):
 
 
 class Gpu:
-    """Everything but `active` and `free_memory` is called inside `with gpu.active()`."""
+    """Its arrays and launches belong inside `with gpu.active()`."""
 
     def __init__(self, cupy: Any, index: int) -> None:
         properties = cupy.cuda.runtime.getDeviceProperties(index)
@@ -40,20 +41,47 @@ class Gpu:
     def active(self) -> Iterator[None]:
         """Make this the thread's device, and finish its work before another thread goes on."""
         try:
-            with self.cupy.cuda.Device(self.index):
+            with self._selected():
                 yield
                 self.cupy.cuda.get_current_stream().synchronize()
-        except self.cupy.cuda.memory.OutOfMemoryError as error:
+        except MemoryError as error:
+            is_cupys = isinstance(error, self.cupy.cuda.memory.OutOfMemoryError)
+            if not is_cupys and "out_of_memory" not in str(error):  # RMM's words
+                raise
             raise InsufficientMemory(
                 f"The GPU ({self.name}) ran out of memory. {error} Stop other programs that use "
                 "it, set a lower memory_limit, or use the cpu backend."
             ) from error
+
+    @contextmanager
+    def _selected(self) -> Iterator[None]:
+        """A thread that was using no GPU stays on this one.
+
+        `cupy.cuda.Device` would send it back to device 0. Since CUDA 12 that opens a context
+        there, which takes memory, and fails if that card is full or another program's alone.
+        """
+        cuda = self.cupy.cuda
+        previous = cuda.runtime.getDevice() if cuda.driver.ctxGetCurrent() else self.index
+        cuda.runtime.setDevice(self.index)
+        try:
+            yield
+        finally:
+            cuda.runtime.setDevice(previous)
+
+    def resident_blocks(self, kernel: str, threads: int) -> int:
+        """The blocks that the card runs at once, given this kernel's registers and memory."""
+        with self._selected():
+            function = self.loader.kernel(kernel).kernel.ptr
+            occupancy = self.cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor
+            return self.multiprocessors * max(int(occupancy(function, threads, 0)), 1)
 
     def free_memory(self) -> int:
         """What the driver has left, within the limit of CuPy's pool."""
         with self.active():
             self.release_idle_memory()
             pool, free = self.cupy.get_default_memory_pool(), self.cupy.cuda.runtime.memGetInfo()[0]
+            if (allocate := self.cupy.cuda.get_allocator()) != pool.malloc:
+                return room_in_allocator(allocate, int(free), self.total_memory)
             limit = pool.get_limit()
             return int(min(free, max(limit - pool.total_bytes(), 0)) if limit else free)
 

@@ -11,9 +11,6 @@ WARP = 32
 class Limits:
     """None that affects a result's bits depends on the card. Blocks are whole warps."""
 
-    # No kernel has more resident at once, given its registers.
-    threads_per_multiprocessor: int = 1024
-
     gram_threads: int = 256
     # Shared memory for one tile of a row of G.
     gram_tile_bytes: int = 32 << 10
@@ -35,16 +32,15 @@ class Limits:
     max_sweeps: int = MAX_SWEEPS
     # Candidates that a column needs for each warp that moves one at the same time.
     candidates_per_warp: int = 32
-    # Screening scans the catalogue for a column that may reach this share of it.
-    scan_share: float = 1 / 4
+    # A column that may touch this share of the users or items has a sum for each, and no hashing.
+    direct_share: float = 1 / 4
+    # The most scratch for each resident warp. Sixteen hold the rows of the largest working set.
+    scratch_per_warp: int = 3 << 19
 
     top_k_threads: int = 256
     # The largest k of the fast selection, and the keys that it can shortlist.
     small_k: int = 128
     shortlist: int = 1024
-
-    def resident_blocks(self, multiprocessors: int, threads: int) -> int:
-        return multiprocessors * max(self.threads_per_multiprocessor // threads, 1)
 
 
 DEFAULT = Limits()

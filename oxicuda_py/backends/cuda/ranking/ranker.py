@@ -47,7 +47,7 @@ class CudaRanker:
 
     def _count_blocks(self, n_users: int, k: int) -> int:
         limits, block_bytes = self._limits, 12 * self._n_items + 8 * k
-        resident = limits.resident_blocks(self._gpu.multiprocessors, limits.top_k_threads)
+        resident = self._gpu.resident_blocks(self._kernel, limits.top_k_threads)
         blocks = min(n_users, resident)
         if blocks * block_bytes > _SMALL_SCRATCH:
             affordable = int(_SHARE_OF_FREE_MEMORY * self._gpu.free_memory()) // block_bytes

@@ -2,129 +2,143 @@
 
 from collections.abc import Iterator
 from math import ceil
+from typing import NamedTuple
 
 import numpy as np
 
-from oxicuda_py.backends.cuda.batch import (
-    CANDIDATE_BYTES,
-    REPORT_BYTES,
-    Batch,
-    Shape,
-    upload_diagonals,
-)
+from oxicuda_py.backends.cuda.batch import REPORT_BYTES, Batch, upload_diagonals
 from oxicuda_py.backends.cuda.device import Array, Gpu
 from oxicuda_py.backends.cuda.interactions import DeviceInteractions, interactions_bytes
-from oxicuda_py.backends.cuda.limits import Limits
+from oxicuda_py.backends.cuda.limits import WARP, Limits
+from oxicuda_py.backends.cuda.residual.scratch import WORD, Scratch
 from oxicuda_py.backends.problem import HeadRows, Problem
 from oxicuda_py.backends.protocol import Footprint, Settings, Solution
-from oxicuda_py.sparse.rows import Indices, Offsets, Rows
+from oxicuda_py.sparse.rows import Indices, Rows
 
-# The kernel takes twice the registers of the others, so half as many of its threads are resident.
-_REGISTER_FACTOR = 2
+KERNEL = "slim_residual.solve_columns"
+
+# For each column: its bound, and its place while a batch is sorted.
+_SORTING_BYTES = 40
+# The columns that a launch defers go to one with this many times fewer blocks.
+_ROOM_GROWTH = 4
+
+
+class _Tier(NamedTuple):
+    """The columns that take one width of block."""
+
+    threads: int
+    first: int  # among the columns, by falling bound
+    last: int
+    room: int  # bytes in which any of them fits
 
 
 class CudaResidualLoops:
-    """Each worker has sums over the users and the items. Wide blocks also need more scratch for
-    their candidates, and fewer of them fill the GPU, so that part is pooled."""
+    """The blocks of a launch share out one arena, to which each worker adds. A column takes from
+    its block's room only what it touches. One that does not fit is left to fewer blocks."""
 
     concurrency = 1
 
     def __init__(
         self, gpu: Gpu, problem: Problem, n_workers: int, limits: Limits, head: HeadRows
     ) -> None:
-        self._gpu, self._problem, self._limits = gpu, problem, limits
-        n_head, cupy = len(head.among_head), gpu.cupy
-        self._n_head, self._n_workers = n_head, n_workers
-        largest, share = _pooled_scratch(problem, limits)
-        self._pool_bytes = largest + n_workers * share
+        self._gpu, self._problem, self._limits, self._n_workers = gpu, problem, limits, n_workers
+        self._scratch = scratch = Scratch.of(problem, len(head.among_head), limits)
+        arena = _Arena.of(problem, scratch)
+        self._arena_bytes = arena.largest_room + n_workers * arena.per_worker
         with gpu.active():
             gpu.release_idle_memory()
             self._diagonals = upload_diagonals(gpu, problem)
+            self._bounds = gpu.to_device(problem.candidate_bounds, np.int32)
             self._data = (
                 DeviceInteractions.of(gpu, problem),
                 problem.n_users,
-                n_head,
+                scratch.n_head,
                 gpu.to_device(head.among_head),
                 gpu.upload(head.with_tail),
-                gpu.to_device(problem.candidate_bounds, np.int32),
-            )
-            # A launch leaves these as it found them: `fitted`, `by_item` and `head_places`.
-            self.zeroed: tuple[Array, ...] = (
-                cupy.zeros((n_workers, problem.n_users), np.uint64),
-                cupy.zeros((n_workers, problem.n_items), np.uint64),
-                cupy.zeros((n_workers, n_head), np.int32),
+                self._bounds,
+                (scratch.items.direct_from, scratch.users.direct_from),
+                (limits.max_sweeps, limits.candidates_per_warp),
             )
 
     @staticmethod
     def footprint(
         gpu: Gpu, problem: Problem, limits: Limits, n_head: int, head_entries: int
     ) -> Footprint:
-        largest, share = _pooled_scratch(problem, limits)
+        arena = _Arena.of(problem, Scratch.of(problem, n_head, limits))
         head = 4 * n_head**2 + 8 * (head_entries + problem.n_items + 1)
-        narrowest = min(shape.threads for _, shape in _tiers(problem.candidate_bounds, limits))
+        by_column = (REPORT_BYTES + _SORTING_BYTES) * problem.n_items
         return Footprint(
-            shared=interactions_bytes(problem) + head + REPORT_BYTES * problem.n_items + largest,
-            per_worker=8 * (problem.n_users + problem.n_items) + 12 * n_head + share,
-            max_workers=min(_resident_blocks(gpu, narrowest, limits), problem.n_items),
+            shared=interactions_bytes(problem) + head + by_column + arena.largest_room,
+            per_worker=arena.per_worker + 4 * n_head,
+            max_workers=min(gpu.resident_blocks(KERNEL, arena.worker_threads), problem.n_items),
         )
 
     def solve(
         self, columns: Indices, settings: Settings, start: Rows | None, allowed: Rows | None
     ) -> Solution:
-        with self._gpu.active():
+        gpu, limits = self._gpu, self._limits
+        with gpu.active():
             batch = Batch(
-                self._gpu, self._problem, self._diagonals, columns, settings, start, allowed
+                gpu, self._problem, limits, self._diagonals, columns, settings, start, allowed
             )
-            for tasks, shape in _tiers(batch.bounds, self._limits):
-                heaviest_first = np.argsort(-self._problem.reach[columns[tasks]], kind="stable")
-                self._launch(batch, tasks[heaviest_first], shape)
+            bounds = self._bounds[batch.columns]
+            heaviest_first = gpu.cupy.argsort(-bounds).astype(np.int32)
+            tiers = list(_tiers(bounds, self._scratch))
+            useful = max((tier.room * self._most_blocks(tier) for tier in tiers), default=0)
+            gpu.release_idle_memory()
+            arena = gpu.cupy.empty(min(useful, self._arena_bytes) // 4, np.uint32)
+            for tier in tiers:
+                self._solve_tier(batch, heaviest_first[tier.first : tier.last], tier, arena)
+            del arena
+            gpu.release_idle_memory()
             return batch.collect()
 
-    def _launch(self, batch: Batch, tasks: np.ndarray, shape: Shape) -> None:
-        cupy, limits = self._gpu.cupy, self._limits
-        blocks = min(
-            len(tasks),
-            self._n_workers,
-            self._pool_bytes // _block_bytes(shape),
-            _resident_blocks(self._gpu, shape.threads, limits),
-        )
-        self._gpu.release_idle_memory()
-        scratch = (
-            cupy.empty((blocks, self._n_head), np.uint64),  # from_tail
-            cupy.empty((blocks, shape.capacity), np.float64),  # targets
-            cupy.empty((blocks, shape.working_set), np.float32),  # opened
-            cupy.empty((blocks, shape.working_set), np.uint64),  # row_sums
-            cupy.empty((blocks, shape.working_set**2), np.float32),  # rows
-        )
-        scan_from = ceil(limits.scan_share * self._problem.n_items)
-        policy = (scan_from, limits.max_sweeps, limits.candidates_per_warp)
-        args = (self._data, policy, self.zeroed, scratch)
-        batch.launch("slim_residual.solve_columns", tasks, blocks, shape, limits.newcomers, *args)
+    def _most_blocks(self, tier: _Tier) -> int:
+        resident = self._gpu.resident_blocks(KERNEL, tier.threads)
+        return min(tier.last - tier.first, self._n_workers, resident)
+
+    def _solve_tier(self, batch: Batch, tasks: Array, tier: _Tier, arena: Array) -> None:
+        cupy, blocks = self._gpu.cupy, self._most_blocks(tier)
+        head_places = cupy.zeros((blocks, self._scratch.n_head), np.int32)
+        while True:
+            room = min(arena.nbytes // blocks, tier.room)
+            deferred, n_deferred = cupy.empty(len(tasks), np.int32), cupy.zeros(1, np.int32)
+            scratch = (head_places, arena, np.int64(room // WORD), deferred, n_deferred)
+            batch.launch(KERNEL, tasks, blocks, tier.threads, self._data, scratch)
+            tasks = deferred[: int(n_deferred.get()[0])]
+            if not len(tasks):
+                return
+            if room == tier.room:
+                raise RuntimeError("A column outgrew the most scratch that it can need.")
+            blocks = min(max(blocks // _ROOM_GROWTH, arena.nbytes // tier.room), len(tasks))
 
 
-def _tiers(bounds: Offsets, limits: Limits) -> Iterator[tuple[np.ndarray, Shape]]:
-    """The positions in `bounds` that take each width of block, widest first.
+class _Arena(NamedTuple):
+    """A worker is a block of the narrowest width, and a wider block stands for several."""
+
+    worker_threads: int
+    per_worker: int
+    largest_room: int
+
+    @classmethod
+    def of(cls, problem: Problem, scratch: Scratch) -> "_Arena":
+        tiers = list(_tiers(problem.candidate_bounds, scratch))
+        narrowest = min(tier.threads for tier in tiers)
+        per_warp = max(ceil(tier.room * WARP / tier.threads) for tier in tiers)
+        per_worker = min(per_warp, scratch.limits.scratch_per_warp) * narrowest // WARP
+        return cls(narrowest, per_worker, max(tier.room for tier in tiers))
+
+
+def _tiers(bounds: Array, scratch: Scratch) -> Iterator[_Tier]:
+    """Widest first, from bounds on the host or the device.
 
     A column's width depends on its own bound alone, so its bits do not depend on the batch.
     """
-    ceilings, widths = zip(*limits.residual_threads, strict=True)
-    tier_of = np.searchsorted(ceilings[:-1], bounds, side="right")
-    for tier in reversed(range(len(widths))):
-        if len(members := np.flatnonzero(tier_of == tier)):
-            yield members, Shape.of(widths[tier], bounds[members].max(), limits)
-
-
-def _block_bytes(shape: Shape) -> int:
-    return (CANDIDATE_BYTES + 8) * shape.capacity + (12 + 4 * shape.working_set) * shape.working_set
-
-
-def _pooled_scratch(problem: Problem, limits: Limits) -> tuple[int, int]:
-    """The bytes of the largest block, and those to add for each worker."""
-    shapes = [shape for _, shape in _tiers(problem.candidate_bounds, limits)]
-    narrowest = min(shape.threads for shape in shapes)
-    shares = (ceil(_block_bytes(shape) * narrowest / shape.threads) for shape in shapes)
-    return max(map(_block_bytes, shapes)), max(shares)
-
-
-def _resident_blocks(gpu: Gpu, threads: int, limits: Limits) -> int:
-    return limits.resident_blocks(gpu.multiprocessors, _REGISTER_FACTOR * threads)
+    widths = scratch.limits.residual_threads
+    floors, first = (0, *(ceiling for ceiling, _ in widths[:-1])), 0
+    for floor, (ceiling, threads) in reversed(list(zip(floors, widths, strict=True))):
+        last = int((bounds >= floor).sum())
+        if last > first:
+            largest = int((bounds if ceiling is None else bounds * (bounds < ceiling)).max())
+            yield _Tier(threads, first, last, scratch.column_bytes(threads, largest))
+        first = last
