@@ -19,11 +19,12 @@ from tests.solver_parts import prepare
 pytestmark = pytest.mark.emulator
 
 KERNELS = loader.kernel_folder()
+SOURCES = "".join(map(loader.source_of, ["gram", "topk", "slim_gram", "slim_residual"]))
 BARRIERS = [
     (path.name, number)
     for path in sorted(KERNELS.iterdir())
     for number, line in enumerate(path.read_text().splitlines(), 1)
-    if "__syncthreads();" in line
+    if "__syncthreads();" in line and f'"{path.name}"' in SOURCES
 ]
 
 # Lets one build stand for every mutant: a launch of `drop_barrier` says which barrier to leave out.

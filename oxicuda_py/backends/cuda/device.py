@@ -93,16 +93,18 @@ class Gpu:
         """
         self.cupy.get_default_memory_pool().free_all_blocks()
 
-    def to_device(self, host: np.ndarray, dtype: DTypeLike | None = None) -> Array:
-        """A C-contiguous copy. `cupy.asarray` would pin as much host memory again, and keep it."""
-        host = np.ascontiguousarray(host, dtype)
+    def to_device(self, source: Array, dtype: DTypeLike | None = None) -> Array:
+        """C-contiguous. `cupy.asarray` would pin as much host memory again, and keep it."""
+        if isinstance(source, self.cupy.ndarray):
+            return self.cupy.ascontiguousarray(source, dtype=dtype)
+        host = np.ascontiguousarray(source, dtype)
         array = self.cupy.empty(host.shape, host.dtype)
         if host.size:
             array.set(host)
         return array
 
     def upload(self, rows: Rows) -> DeviceRows:
-        return DeviceRows(*(self.to_device(np.asarray(part)) for part in rows))
+        return DeviceRows(*map(self.to_device, rows))
 
     def launch(
         self, kernel: str, grid: tuple[int, ...], threads: int, *args: Any, shared_bytes: int = 0

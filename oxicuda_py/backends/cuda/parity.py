@@ -56,7 +56,9 @@ def _check_gram(backend: CudaBackend, ratings: sp.csr_array) -> None:
 
 def _check_solvers(backend: CudaBackend, problem: Problem) -> None:
     def weights(prepared: Prepared) -> np.ndarray:
-        return prepared.solve(_COLUMNS, _SETTINGS, None, None).weights.to_csr(_N_ITEMS).toarray()
+        solution = prepared.solve(_COLUMNS, _SETTINGS, None, None)
+        with backend.gpu.active():
+            return Rows(*map(backend.gpu.cupy.asnumpy, solution.weights)).to_csr(_N_ITEMS).toarray()
 
     reference = ReferenceBackend(1)
     expected = weights(reference.prepare("gram", problem, 1))
