@@ -1,29 +1,24 @@
-"""Solving batches of columns on a Dask cluster. Dask schedules them, and retries what is lost."""
+"""Solving batches of columns on a Dask cluster."""
 
 import threading
 from collections.abc import Iterator
-from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from dataclasses import replace
 from types import ModuleType
 from typing import Any
 
 from oxicuda_py.errors import BackendUnavailable, InvalidConfig
-from oxicuda_py.host.memory import host_budget
+from oxicuda_py.host.memory import host_budget, memory_budget
 from oxicuda_py.parameters import SlimParameters
 from oxicuda_py.sparse.rows import Indices, Rows
 from oxicuda_py.training.arrangement import Arrangement
 from oxicuda_py.training.columns import Results, SolvedColumns
+from oxicuda_py.training.crew import Crew
 from oxicuda_py.training.engine import Engine
 from oxicuda_py.training.plan import Plan
 from oxicuda_py.training.solvers.protocol import Solver
 
 CONNECT_SECONDS = 10
-WORKER_WAIT_SECONDS = 120
-# X is sent again when every worker that held it has died.
-MAX_SENDS = 4
-# Dask pauses a worker at 80% of its memory limit.
-WORKER_MEMORY_SHARE = 0.8
 
 
 @contextmanager
@@ -42,35 +37,33 @@ def connect(address: str) -> Iterator[Any]:
 
 
 class SharedData:
-    """X on a worker. The engine built on it lives as long as Dask keeps this object there."""
+    """X on one worker. The engine built on it lives as long as Dask keeps this object there."""
 
     def __init__(self, arrangement: Arrangement) -> None:
         self._arrangement = arrangement
-        self._engines: dict[tuple[str, str, str], Engine] = {}
+        self._engine: Engine | None = None
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return SharedData, (self._arrangement,)
-
-    def __sizeof__(self) -> int:
-        return self._arrangement.nbytes
+        return SharedData, (self._arrangement,)  # Dask pickles what it spills to disk
 
     def engine(self, parameters: SlimParameters) -> Engine:
-        """The calling worker's engine, within its own threads and memory."""
+        """Within the worker's own threads and memory."""
         worker = _import_distributed().get_worker()
-        key = (worker.address, parameters.backend, parameters.solver)
         with self._lock:
-            if key not in self._engines:
-                n_threads = parameters.n_threads or worker.state.nthreads
-                own = replace(parameters, n_threads=n_threads)
-                self._engines[key] = Engine(self._arrangement, own, self._host_limit(worker))
-            return self._engines[key]
+            if self._engine is None:
+                own = replace(parameters, n_threads=parameters.n_threads or worker.state.nthreads)
+                self._engine = Engine(self._arrangement, own, self._host_limit(worker))
+            return self._engine
 
     def _host_limit(self, worker: Any) -> int | None:
-        if not (limit := worker.memory_manager.memory_limit):
+        """Below where Dask spills, which would drop the engine, or pauses the worker."""
+        manager = worker.memory_manager
+        if not manager.memory_limit:
             return None
-        left = int(WORKER_MEMORY_SHARE * limit) - worker.monitor.get_process_memory()
-        return self._arrangement.nbytes + max(left, 0)
+        shares = filter(None, [manager.memory_spill_fraction, manager.memory_pause_fraction])
+        left = min(shares, default=1) * manager.memory_limit - worker.monitor.get_process_memory()
+        return memory_budget(max(int(left), 0), held=self._arrangement.nbytes)
 
 
 def _plan_on_worker(data: SharedData, parameters: SlimParameters) -> tuple[Plan, Solver]:
@@ -93,69 +86,27 @@ class Cluster:
                 f"client must be a dask.distributed.Client, not {type(client).__name__}. "
                 "Make one with Client(address)."
             )
-        self._client, self._arrangement = client, arrangement
-        self._n_sends = 0
-        self._send()
-        chosen = None
-        while chosen is None:
-            with self._sending_again_if_lost():
-                task = client.submit(_plan_on_worker, self._data, parameters, pure=False)
-                chosen = task.result()
-        plan, self.solver = chosen
+        if client.asynchronous:
+            raise InvalidConfig(
+                "A fit would block the event loop of an asynchronous client. Make one with "
+                "Client(address), and call fit from a thread."
+            )
+        self._arrangement = arrangement
+        self._crew = Crew(client, arrangement, arrangement.nbytes, SharedData)
+        [(plan, self.solver)] = self._crew.map(_plan_on_worker, lambda job: (parameters,), 1)
         self.plan: Plan = replace(plan, weights_budget=host_budget())
-        threads = client.nthreads()
-        self.parallelism = len(threads) if plan.backend == "cuda" else sum(threads.values())
+        threads = self._crew.threads
+        self.parallelism = len(threads) if plan.backend == "cuda" else sum(threads)
 
     def run(
         self, batches: list[Indices], parameters: SlimParameters, start: Rows | None
     ) -> Results:
-        parameters = replace(parameters, backend=self.plan.backend, solver=self.plan.solver)
-        waiting = dict(enumerate(batches))
-        while waiting:
-            tasks = {self._submit(n, waiting[n], parameters, start): n for n in waiting}
-            try:
-                with self._sending_again_if_lost():
-                    for task in _import_distributed().as_completed(tasks):
-                        solved = task.result()
-                        del waiting[tasks.pop(task)]
-                        task.release()
-                        yield solved
-            finally:
-                self._client.cancel(list(tasks))
+        chosen = replace(parameters, backend=self.plan.backend, solver=self.plan.solver)
 
-    def _submit(
-        self, number: int, columns: Indices, parameters: SlimParameters, start: Rows | None
-    ) -> Any:
-        arguments = parameters, columns, self._arrangement.ranked_rows(start, columns)
-        # The heaviest batches come first, and should start first.
-        return self._client.submit(
-            _solve_on_worker, self._data, *arguments, priority=-number, pure=False
-        )
+        def arguments(job: int) -> tuple[SlimParameters, Indices, Rows | None]:
+            return chosen, batches[job], self._arrangement.ranked_rows(start, batches[job])
 
-    def _send(self) -> None:
-        self._n_sends += 1
-        try:
-            self._client.wait_for_workers(1, timeout=WORKER_WAIT_SECONDS)
-        except TimeoutError:
-            raise BackendUnavailable(
-                f"No worker joined the Dask cluster within {WORKER_WAIT_SECONDS} seconds. "
-                "Start one with `dask worker ADDRESS`."
-            ) from None
-        [self._data] = self._client.scatter(
-            [SharedData(self._arrangement)], broadcast=True, hash=False
-        )
-
-    @contextmanager
-    def _sending_again_if_lost(self) -> Iterator[None]:
-        try:
-            yield
-        except (CancelledError, _import_distributed().KilledWorker) as error:
-            if self._n_sends == MAX_SENDS or self._client.status != "running":
-                raise BackendUnavailable(
-                    f"The Dask cluster keeps losing its workers or its scheduler ({error}). See "
-                    "their logs, give the workers more memory, and use a checkpoint to resume."
-                ) from error
-            self._send()
+        yield from self._crew.map(_solve_on_worker, arguments, len(batches))
 
 
 def _import_distributed() -> ModuleType:

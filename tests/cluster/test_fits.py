@@ -1,6 +1,8 @@
 """Fits on a real cluster of processes."""
 
+import asyncio
 import os
+import re
 import signal
 import socket
 
@@ -9,9 +11,8 @@ import pytest
 import oxicuda_py as ox
 from oxicuda_py.data.synthetic import catalogue
 from oxicuda_py.training import distributed as our_side
+from tests.cluster.clusters import cluster_of, distributed, fit_on, until, workers_that_solved
 from tests.slim_checks import assert_same_bits, each_solver
-
-distributed = pytest.importorskip("distributed", reason="Dask is not installed")
 
 X = catalogue(3000)
 SETTINGS = {"lambda_l1": 0.5, "lambda_l2": 10, "backend": "cpu"}
@@ -19,23 +20,18 @@ SETTINGS = {"lambda_l1": 0.5, "lambda_l2": 10, "backend": "cpu"}
 
 @pytest.fixture(scope="module")
 def client():
-    local = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": None}
-    sizes = {"n_workers": 2, "threads_per_worker": 1, "memory_limit": "2GB"}
-    with distributed.LocalCluster(**local, **sizes) as cluster, cluster.get_client() as client:
+    with cluster_of(2) as client:
         yield client
-
-
-def tasks_run(client):
-    return client.run(lambda dask_worker: dask_worker.state.executed_count)
 
 
 @each_solver
 def test_workers_share_a_fit_and_give_the_bits_of_a_local_one(client, solver):
     expected = ox.SLIM(**SETTINGS, solver=solver).fit(X)
     ox.SLIM(**SETTINGS, solver=solver).fit(X, client=client)  # each worker loads the solver
-    before = tasks_run(client)
-    assert_same_bits(ox.SLIM(**SETTINGS, solver=solver).fit(X, client=client), expected)
-    assert all(count > before[worker] for worker, count in tasks_run(client).items())
+    with workers_that_solved(client) as workers:
+        model = fit_on(client, ox.SLIM(**SETTINGS, solver=solver), X)
+    assert_same_bits(model, expected)
+    assert len(workers) == 2
 
 
 def test_a_start_neighbors_pruning_and_a_checkpoint_work_there_too(client, tmp_path):
@@ -47,9 +43,40 @@ def test_a_start_neighbors_pruning_and_a_checkpoint_work_there_too(client, tmp_p
     assert_same_bits(model.fit(X, init=old, checkpoint=tmp_path), expected)
 
 
-def test_a_worker_plans_within_its_own_memory(client):
-    with pytest.raises(ox.InsufficientMemory, match=r"gram solver .* needs .* 1\.\d+ GB is"):
+def test_a_worker_plans_below_the_level_at_which_dask_spills(client):
+    def set_spill(dask_worker, share):
+        dask_worker.memory_manager.memory_spill_fraction = share
+
+    def available():
+        with pytest.raises(ox.InsufficientMemory, match=r"gram solver .* needs") as refusal:
+            fit_on(client, ox.SLIM(**SETTINGS, solver="gram"), catalogue(40_000))
+        size, unit = re.search(r"([\d.]+) ([MG]B) is available", str(refusal.value)).groups()
+        return float(size) * {"MB": 1e6, "GB": 1e9}[unit]
+
+    in_use = min(client.run(lambda dask_worker: dask_worker.monitor.get_process_memory()).values())
+    assert 0.3 * 2e9 < available() < 0.7 * 2e9 - in_use
+    client.run(set_spill, share=0.5)
+    try:
+        assert available() < 0.5 * 2e9 - in_use
+    finally:
+        client.run(set_spill, share=0.7)
+
+
+def test_a_fit_leaves_nothing_on_the_cluster(client):
+    ox.SLIM(**SETTINGS).fit(X, client=client)
+    until(lambda: not client.cluster.scheduler.tasks)
+
+
+def test_nor_does_a_fit_that_fails_and_whose_traceback_is_kept(client):
+    def stop(fraction):
+        if fraction > 0:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt) as _interrupted:
+        ox.SLIM(**SETTINGS).fit(X, client=client, progress=stop)
+    with pytest.raises(ox.InsufficientMemory) as _refused:
         ox.SLIM(**SETTINGS, solver="gram").fit(catalogue(40_000), client=client)
+    until(lambda: not client.cluster.scheduler.tasks)
 
 
 @pytest.mark.parametrize("n_killed", [1, 2])
@@ -62,7 +89,7 @@ def test_nothing_is_lost_when_workers_die_in_mid_fit(client, n_killed):
         while fraction > 0 and doomed:
             os.kill(doomed.pop(), signal.SIGKILL)
 
-    model = ox.SLIM(**SETTINGS).fit(X, client=client, progress=kill_once_under_way)
+    model = fit_on(client, ox.SLIM(**SETTINGS), X, progress=kill_once_under_way)
     assert not doomed
     assert_same_bits(model, expected)
 
@@ -70,6 +97,16 @@ def test_nothing_is_lost_when_workers_die_in_mid_fit(client, n_killed):
 def test_an_address_is_no_client():
     with pytest.raises(ox.InvalidConfig, match=r"must be a dask\.distributed\.Client, not str"):
         ox.SLIM().fit(X, client="tcp://127.0.0.1:8786")
+
+
+def test_an_asynchronous_client_is_refused(client):
+    async def fit():
+        address = client.scheduler.address
+        async with distributed.Client(address, asynchronous=True, set_as_default=False) as other:
+            ox.SLIM().fit(X, client=other)
+
+    with pytest.raises(ox.InvalidConfig, match="asynchronous client"):
+        asyncio.run(fit())
 
 
 def test_a_scheduler_that_does_not_answer(monkeypatch):

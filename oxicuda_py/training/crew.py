@@ -1,0 +1,301 @@
+"""The workers of a Dask cluster that hold a fit's data, and the jobs that are handed to them.
+
+Dask would drop or move copies of the data as it saw fit, and what a worker has built on one would
+go with it. So each worker makes an object of its own from the data, and each job is tied to a
+worker. Whatever waits for the cluster does so on the client's event loop, where it can be given up.
+"""
+
+import asyncio
+import inspect
+import pkgutil
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Coroutine, Iterator
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from oxicuda_py import __version__
+from oxicuda_py.errors import BackendUnavailable
+
+# For a first worker to join, for the scheduler to answer, and for a silent or paused worker.
+PATIENCE_SECONDS = 120.0
+# A transfer gets that patience too, and the time that its bytes would take at this rate.
+SLOWEST_BYTES_PER_SECOND = 1e6
+ROLL_CALL_SECONDS = 0.25
+# How often a job may be lost, and how often in a row the data may fail to reach each worker.
+MAX_TRIES = 4
+# A thread's next job is on its worker already when it ends the last.
+JOBS_PER_THREAD = 2
+
+# Asked through the standard library, which any version of this package can answer, and none too.
+_VERSION_QUERY = (pkgutil.resolve_name, "oxicuda_py:__version__")
+
+
+class _Lost(Exception):
+    """The cluster lost a task or its result. Another try may succeed."""
+
+
+@dataclass
+class _Member:
+    address: str
+    n_threads: int
+    joining: Future[Any]
+    kept: Any = None  # what that gives: Dask's future of the worker's own object
+    jobs: dict[Future[Any], int] = field(default_factory=dict)
+    is_running: bool = True
+    heartbeat: float | None = None
+    last_well: float = field(default_factory=time.monotonic)
+
+    @property
+    def is_ready(self) -> bool:
+        return self.kept is not None
+
+
+class Crew:
+    """Each worker keeps `keep(data)` for as long as this object lives. They may come and go."""
+
+    def __init__(self, client: Any, data: Any, nbytes: int, keep: Callable[[Any], Any]) -> None:
+        self._client, self._data, self._nbytes, self._keep = client, data, nbytes, keep
+        self._members: dict[str, _Member] = {}
+        self._sending: asyncio.Future[Any] | None = None
+        self._n_failed_joins, self._next_roll_call = 0, 0.0
+        self._last_loss = "none"
+        self._ask_scheduler(self._check_scheduler())
+
+    @property
+    def threads(self) -> list[int]:
+        """Of each worker."""
+        return [member.n_threads for member in self._members.values()]
+
+    def map(
+        self, function: Callable[..., Any], arguments: Callable[[int], tuple[Any, ...]], n_jobs: int
+    ) -> Iterator[Any]:
+        """Start function(kept, *arguments(job)) for each job in order, and yield as they finish."""
+        waiting, losses = deque(range(n_jobs)), Counter[int]()
+        last_manned = time.monotonic()
+
+        def take_back(jobs: list[int]) -> None:
+            losses.update(jobs)
+            if any(losses[job] == MAX_TRIES for job in jobs):
+                raise self._keeps_losing("its workers")
+            waiting.extendleft(sorted(jobs, reverse=True))
+
+        try:
+            while waiting or any(member.jobs for member in self._members.values()):
+                for member in self._call_roll():
+                    take_back(self._dismiss(member))
+                if self._members:
+                    last_manned = time.monotonic()
+                self._require_workers(last_manned)
+                while waiting and (free := self._least_busy()):
+                    job = waiting.popleft()
+                    free.jobs[self._start(self._run(free, function, arguments(job)))] = job
+                self._wait_for_news()
+                for member in list(self._members.values()):
+                    try:
+                        yield from self._harvest(member)
+                    except _Lost as loss:
+                        self._last_loss = f"{member.address}: {loss}"
+                        take_back(self._dismiss(member))
+        except BaseException:  # its traceback may keep this object for long, as in a notebook
+            self._disband()
+            raise
+
+    def _call_roll(self) -> list[_Member]:
+        """Admit the workers that are new, and return the members that are gone or stay unwell."""
+        if time.monotonic() < self._next_roll_call:
+            return []
+        workers = self._ask_scheduler(self._list_workers())
+        now, missing = time.monotonic(), []
+        self._next_roll_call = now + ROLL_CALL_SECONDS
+        for address, member in self._members.items():
+            if worker := workers.get(address):
+                member.is_running = worker["status"] == "running"
+                if member.is_running and worker["last_seen"] != member.heartbeat:
+                    member.last_well = now
+                member.heartbeat = worker["last_seen"]
+            if not worker or now - member.last_well > PATIENCE_SECONDS:
+                self._last_loss = f"{address}: {'silent or paused' if worker else 'gone'}"
+                missing.append(member)
+        if self._n_failed_joins < MAX_TRIES * max(len(workers), 1):
+            seconds = self._transfer_seconds(len(workers) + 1)
+            for address, worker in workers.items():
+                if address not in self._members and worker["status"] == "running":
+                    joining = self._start(_within(seconds, self._join(address, worker["name"])))
+                    self._members[address] = _Member(address, worker["nthreads"], joining)
+        elif not self._members:
+            raise self._keeps_losing("the data on its way to the workers")
+        return missing
+
+    def _require_workers(self, last_manned: float) -> None:
+        if time.monotonic() - last_manned > PATIENCE_SECONDS:
+            raise BackendUnavailable(
+                f"The Dask cluster has had no running worker for {PATIENCE_SECONDS:g} seconds. "
+                "Start one with `dask worker ADDRESS`, or give paused workers more memory."
+            )
+
+    def _least_busy(self) -> _Member | None:
+        def load(member: _Member) -> float:
+            return len(member.jobs) / member.n_threads
+
+        able = (m for m in self._members.values() if m.is_ready and m.is_running)
+        return min((m for m in able if load(m) < JOBS_PER_THREAD), key=load, default=None)
+
+    def _wait_for_news(self) -> None:
+        members = self._members.values()
+        pending = [each for m in members for each in (m.jobs if m.is_ready else [m.joining])]
+        if pending:
+            wait(pending, ROLL_CALL_SECONDS, FIRST_COMPLETED)
+        else:
+            time.sleep(ROLL_CALL_SECONDS)
+
+    def _harvest(self, member: _Member) -> Iterator[Any]:
+        if not member.is_ready and member.joining.done():
+            member.kept, self._n_failed_joins = member.joining.result(), 0
+        for finished in [each for each in member.jobs if each.done()]:
+            result = finished.result()
+            del member.jobs[finished]
+            yield result
+
+    def _dismiss(self, member: _Member) -> list[int]:
+        """Returns its unfinished jobs. A worker that is still there joins anew."""
+        del self._members[member.address]
+        self._n_failed_joins += not member.is_ready
+        self._sending = None  # the copy that newcomers fetch may have been on this worker
+        for step in (member.joining, *member.jobs):
+            step.cancel()
+        if member.kept is not None:
+            member.kept.release()
+        return list(member.jobs.values())
+
+    def _disband(self) -> None:
+        """Free the workers' memory. They join anew if there are more jobs."""
+        for member in list(self._members.values()):
+            self._dismiss(member)
+        self._n_failed_joins = 0
+
+    def _keeps_losing(self, what: str) -> BackendUnavailable:
+        return BackendUnavailable(
+            f"The Dask cluster keeps losing {what} (last of all {self._last_loss}). See the "
+            "workers' logs, give them more memory, and use a checkpoint to resume."
+        )
+
+    def _transfer_seconds(self, n_copies: int) -> float:
+        return PATIENCE_SECONDS + n_copies * self._nbytes / SLOWEST_BYTES_PER_SECOND
+
+    def _ask_scheduler(self, question: Coroutine[Any, Any, Any]) -> Any:
+        answer = self._start(question)
+        try:
+            return answer.result(PATIENCE_SECONDS)
+        except (OSError, _Lost) as error:
+            answer.cancel()
+            raise _no_scheduler(str(error) or "no answer") from error
+
+    def _start(self, step: Coroutine[Any, Any, Any]) -> Future[Any]:
+        if self._client.status != "running":
+            step.close()
+            raise _no_scheduler(f"the client is {self._client.status}")
+        return asyncio.run_coroutine_threadsafe(self._online(step), self._client.loop.asyncio_loop)
+
+    # The rest runs on the client's event loop, where its methods give awaitables.
+
+    async def _online(self, step: Coroutine[Any, Any, Any]) -> Any:
+        try:
+            return await step
+        except Exception as error:  # a client that is closing fails in many ways
+            if self._client.status == "running":
+                raise
+            raise _Lost(f"the client is {self._client.status}") from error
+
+    async def _check_scheduler(self) -> None:
+        """It unpickles every task, so it needs this package too."""
+        await _require_same_version("scheduler", self._client.run_on_scheduler(*_VERSION_QUERY))
+
+    async def _list_workers(self) -> dict[str, Any]:
+        # Some versions of Dask list only five unless they are asked, and older ones cannot be.
+        can_ask = "n_workers" in inspect.signature(self._client.scheduler_info).parameters
+        identity = await self._client.scheduler.identity(**({"n_workers": -1} if can_ask else {}))
+        return identity["workers"]
+
+    async def _join(self, address: str, name: object) -> Any:
+        submit = partial(self._client.submit, workers=[address], pure=False)
+        who = f"worker {address}" if name == address else f"worker {name!r} at {address}"
+        await _require_same_version(who, self._fetch(submit(*_VERSION_QUERY)))
+        # The data leaves the client once, and the other workers fetch it from the first.
+        if (sending := self._sending) is None:
+            sending = self._sending = asyncio.ensure_future(self._send(address))
+            # If all who wait for it give up first, asyncio would log its error as a fault.
+            sending.add_done_callback(lambda done: done.cancelled() or done.exception())
+        kept = submit(self._keep, await asyncio.shield(sending))
+        await _require_finished(kept)
+        return kept
+
+    async def _send(self, address: str) -> Any:
+        try:
+            scattering = self._client.scatter([self._data], workers=[address], hash=False)
+            [sent] = await _within(self._transfer_seconds(2), scattering)
+        except (OSError, KeyError) as error:  # the second, if the scheduler knows the worker left
+            raise _Lost(f"sending failed with {error!r}") from error
+        return sent
+
+    async def _run(
+        self, member: _Member, function: Callable[..., Any], arguments: tuple[Any, ...]
+    ) -> Any:
+        return await self._fetch(
+            self._client.submit(
+                function, member.kept, *arguments, workers=[member.address], pure=False
+            )
+        )
+
+    async def _fetch(self, task: Any) -> Any:
+        try:
+            await _require_finished(task)
+            # Shielded, because Dask joins requests for results, and would cancel them all.
+            return await _within(self._transfer_seconds(2), asyncio.shield(task.result()))
+        except (CancelledError, OSError) as error:
+            if task.status == "error":
+                raise
+            raise _Lost(f"a result was lost ({error!r})") from error
+        finally:
+            task.release()
+
+
+async def _within(seconds: float, step: Any) -> Any:
+    try:
+        return await asyncio.wait_for(step, seconds)
+    except TimeoutError:
+        raise _Lost(f"no answer in {seconds:.0f} seconds") from None
+
+
+async def _require_finished(task: Any) -> None:
+    from distributed import KilledWorker
+
+    error = await task.exception()
+    if task.cancelled() or isinstance(error, KilledWorker):
+        raise _Lost("a task was lost with a worker")
+    if error is not None:
+        await task.result()  # raises it, with the worker's traceback
+
+
+async def _require_same_version(who: str, answer: Any) -> None:
+    try:
+        version = await answer
+    except (ImportError, AttributeError) as error:
+        found = f"cannot import oxicuda_py ({error})"
+    else:
+        if version == __version__:
+            return
+        found = f"has oxicuda_py {version}"
+    raise BackendUnavailable(
+        f"The Dask {who} {found}, and this client has {__version__}. Install the same version on "
+        "every machine, and start the cluster again."
+    )
+
+
+def _no_scheduler(cause: str) -> BackendUnavailable:
+    return BackendUnavailable(
+        f"The Dask scheduler is out of reach ({cause}). See its log, connect again, and use a "
+        "checkpoint to resume."
+    )

@@ -1,0 +1,221 @@
+"""A cluster that is slow, dying, frozen or mismatched. Every fit ends, with W or with the cause."""
+
+import asyncio
+import os
+import signal
+import sys
+from contextlib import contextmanager
+from unittest import mock
+
+import pytest
+
+import oxicuda_py as ox
+from oxicuda_py.data.synthetic import catalogue
+from oxicuda_py.training import crew
+from oxicuda_py.training import distributed as our_side
+from tests.cluster.clusters import (
+    HANG_SECONDS,
+    cluster_of,
+    dask,
+    distributed,
+    fit_on,
+    until,
+    workers_that_solved,
+)
+from tests.slim_checks import assert_same_bits
+
+X = catalogue(1000)
+
+
+def slim():
+    return ox.SLIM(lambda_l1=0.5, lambda_l2=10, backend="cpu", solver="gram")
+
+
+@pytest.fixture(scope="module")
+def expected():
+    return slim().fit(X)
+
+
+@pytest.fixture(scope="module")
+def processes():
+    with cluster_of(2) as client:
+        yield client
+
+
+@pytest.fixture
+def client(processes):
+    """Two workers, whichever the last test killed."""
+    processes.wait_for_workers(2, HANG_SECONDS)
+    return processes
+
+
+@contextmanager
+def patched(client, address, make_patch):
+    """A mock.patch that holds in one worker's process."""
+
+    def start(dask_worker):
+        dask_worker.patch = make_patch()
+        dask_worker.patch.start()
+
+    client.run(start, workers=[address])
+    try:
+        yield
+    finally:
+        client.run(lambda dask_worker: dask_worker.patch.stop(), workers=[address])
+
+
+def once_under_way(action):
+    pending = [action]
+    return lambda fraction: pending.pop()() if pending and fraction > 0 else None
+
+
+def test_slow_transfers_beside_an_eager_memory_manager(monkeypatch, expected):
+    """A broadcast would wait for six copies at once, while Dask drops them as they arrive."""
+    get_data, engines = distributed.Worker.get_data, []
+
+    async def slowly(self, comm, keys, who=None, serializers=None):
+        await asyncio.sleep(0.1)
+        return await get_data(self, comm, keys, who, serializers)
+
+    def counted(*args, make=our_side.Engine):
+        engines.append(distributed.get_worker().address)
+        return make(*args)
+
+    monkeypatch.setattr(distributed.Worker, "get_data", slowly)
+    monkeypatch.setattr(our_side, "Engine", counted)
+    eager = {"distributed.scheduler.active-memory-manager.interval": "20ms"}
+    with dask.config.set(eager), cluster_of(6, processes=False) as client:
+        assert_same_bits(fit_on(client, slim(), X), expected)
+    assert len(engines) == len(set(engines)) > 1  # no worker lost its G and built it again
+
+
+@pytest.mark.parametrize("handler", ["update_data", "get_data"], ids=["receiver", "passer"])
+def test_a_worker_that_dies_during_the_sending(client, expected, tmp_path, handler):
+    def die_once(dask_worker, mark=tmp_path / "died"):
+        usual = dask_worker.handlers[handler]
+
+        def die_or(keys, go_on):
+            if any(key.startswith("Arrangement") for key in keys) and not mark.exists():
+                mark.touch()
+                os.kill(os.getpid(), signal.SIGKILL)
+            return go_on()
+
+        dask_worker.handlers[handler] = {
+            "update_data": lambda data, **rest: die_or(data, lambda: usual(data, **rest)),
+            "get_data": lambda comm, keys, **rest: die_or(keys, lambda: usual(comm, keys, **rest)),
+        }[handler]
+
+    client.run(die_once)
+    assert_same_bits(fit_on(client, slim(), X), expected)
+    assert (tmp_path / "died").exists()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGSTOP")
+def test_the_batches_of_a_frozen_worker_go_to_another(client, expected, monkeypatch):
+    fit_on(client, slim(), X)
+    frozen = next(iter(client.run(os.getpid).values()))
+
+    def freeze():
+        monkeypatch.setattr(crew, "PATIENCE_SECONDS", 5)
+        os.kill(frozen, signal.SIGSTOP)
+
+    try:
+        assert_same_bits(fit_on(client, slim(), X, progress=once_under_way(freeze)), expected)
+    finally:
+        os.kill(frozen, signal.SIGCONT)
+
+
+def test_a_worker_with_another_version_is_refused_by_name(client):
+    address, worker = next(iter(client.scheduler_info()["workers"].items()))
+    message = f"worker {worker['name']} at {address} has oxicuda_py 0.0.9, .* has {ox.__version__}"
+    with (
+        patched(client, address, lambda: mock.patch("oxicuda_py.__version__", "0.0.9")),
+        pytest.raises(ox.BackendUnavailable, match=message),
+    ):
+        fit_on(client, slim(), X)
+
+
+def test_a_worker_without_the_package_is_refused_by_name(client):
+    address = next(iter(client.nthreads()))
+    with (
+        patched(client, address, lambda: mock.patch.dict(sys.modules, oxicuda_py=None)),
+        pytest.raises(ox.BackendUnavailable, match=f"{address} cannot import oxicuda_py"),
+    ):
+        fit_on(client, slim(), X)
+
+
+def test_a_scheduler_with_another_version_is_refused(monkeypatch):
+    monkeypatch.setattr(ox, "__version__", "0.0.9")
+    with (
+        cluster_of(0, processes=False) as client,
+        pytest.raises(ox.BackendUnavailable, match=r"scheduler has oxicuda_py 0\.0\.9"),
+    ):
+        fit_on(client, slim(), X)
+
+
+def test_a_worker_that_joins_late_takes_over(expected):
+    with (
+        cluster_of(1, processes=False, threads_per_worker=2) as client,
+        workers_that_solved(client) as workers,
+    ):
+
+        def replace_the_worker():
+            [first] = client.nthreads()
+            client.cluster.scale(2)
+            client.wait_for_workers(2)
+            client.retire_workers([first])
+
+        model = fit_on(client, slim(), X, progress=once_under_way(replace_the_worker))
+    assert_same_bits(model, expected)
+    assert len(workers) == 2
+
+
+def test_a_job_that_kills_every_worker_ends_the_fit(client, monkeypatch):
+    monkeypatch.setattr(crew, "MAX_TRIES", 2)
+    monkeypatch.setattr(our_side, "_plan_on_worker", lambda *arguments: os._exit(1))
+    with pytest.raises(ox.BackendUnavailable, match="keeps losing its workers"):
+        fit_on(client, slim(), X)
+
+
+def test_data_that_never_arrives_ends_the_fit(monkeypatch):
+    async def never(self, data, workers, client, broadcast=False, timeout=2):
+        await asyncio.Event().wait()
+
+    monkeypatch.setattr(distributed.Scheduler, "scatter", never)
+    with cluster_of(1, processes=False) as client:
+        monkeypatch.setattr(crew.Crew, "_transfer_seconds", lambda self, n_copies: 0.2)
+        with pytest.raises(ox.BackendUnavailable, match=r"keeps losing the data.*no answer"):
+            fit_on(client, slim(), X)
+
+
+@pytest.mark.parametrize("n_paused", [0, 1])
+def test_a_cluster_with_no_running_worker(monkeypatch, n_paused):
+    monkeypatch.setattr(crew, "PATIENCE_SECONDS", 2)
+    with cluster_of(n_paused, processes=False) as client:
+        client.run(lambda dask_worker: setattr(dask_worker, "status", distributed.Status.paused))
+        until(lambda: not client.cluster.scheduler.running)
+        with pytest.raises(ox.BackendUnavailable, match="no running worker for 2 seconds"):
+            fit_on(client, slim(), X)
+
+
+@pytest.mark.parametrize("fate", ["closes", "falls silent", "is hung up on"])
+def test_a_scheduler_that_is_lost_in_mid_fit(monkeypatch, fate):
+    async def never(**arguments):
+        await asyncio.Event().wait()
+
+    brief = dask.config.set({"distributed.comm.timeouts.connect": "2s"})  # for closing the cluster
+    with brief, cluster_of(1, processes=False, threads_per_worker=2) as client:
+        scheduler = client.cluster.scheduler
+
+        def lose():
+            monkeypatch.setattr(crew, "PATIENCE_SECONDS", 2)
+            monkeypatch.setattr(crew, "ROLL_CALL_SECONDS", 0)
+            if fate == "closes":
+                client.sync(scheduler.close)
+            elif fate == "is hung up on":
+                client.close()
+            else:
+                scheduler.handlers.update(identity=never, gather=never)
+
+        with pytest.raises(ox.BackendUnavailable, match="scheduler is out of reach"):
+            fit_on(client, slim(), catalogue(5000), progress=once_under_way(lose))
