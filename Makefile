@@ -1,4 +1,4 @@
-# Each target makes the virtual environment that it needs.
+# Each target makes the virtual environment that it needs, except gpu-check.
 PYTHON ?= python3
 
 # CUDA 13 needs a driver that supports it, and a card no older than Turing.
@@ -20,7 +20,7 @@ define install
 	touch $@
 endef
 
-.PHONY: demo test lint bench gpu-check
+.PHONY: demo test lint bench gpu-env gpu-check
 
 demo: .venv-demo/installed
 	.venv-demo/bin/oxicuda demo $(if $(FILE),"$$FILE")
@@ -38,8 +38,11 @@ bench: .venv-bench/installed
 	.venv-bench/bin/python -m pytest bench $(ARGS); status=$$?; \
 	.venv-bench/bin/python -m bench.report && exit $$status
 
-gpu-check: .venv-test/installed
-	.venv-test/bin/python -m bench.gpu_check $(ARGS)
+gpu-env: .venv-test/installed
+
+# A machine with a GPU often has no network, so this takes the packages that are there.
+gpu-check:
+	$(if $(wildcard .venv-test/installed),.venv-test/bin/python,$(PYTHON)) -m bench.gpu_check $(ARGS)
 
 .venv-demo/installed: pyproject.toml $(SOURCES)
 	$(call install,".[plot$(with_cuda)]")

@@ -1,13 +1,15 @@
 """One command for a machine with an NVIDIA GPU: `python -m bench.gpu_check`.
 
 It runs the GPU tests, times the kernels and whole fits, and then times the cpu backend and any
-installed peer on the same work. It needs no network, saves after every step, and ends on time.
+installed peer on the same work. It needs no network, installs nothing, saves after every step,
+and ends on time. Where the packages are missing, `make gpu-env` installs them first.
 """
 
 import argparse
 import json
 import multiprocessing
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -29,6 +31,7 @@ MINUTES = 7.75
 
 # Of the whole time, so that one step that hangs leaves room for the others.
 TESTS_SHARE, STEP_SHARE = 0.45, 0.2
+SECONDS_TO_REPORT = 10
 
 GPU_TESTS = ["-m", "gpu", "tests"]
 REHEARSED_TESTS = ["-m", "emulator", "tests/cuda/test_gram.py::test_narrow_shapes"]
@@ -60,20 +63,32 @@ class Worker:
 
 
 def run_tests(selection, seconds):
+    """Tests that run out of time are interrupted, so that those that ended are still reported."""
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder, "report.xml")
-        command = [sys.executable, "-m", "pytest", "-q", f"--junitxml={report}", *selection]
-        status = subprocess.run(command, cwd=ROOT, timeout=seconds).returncode
+        options = ["-q", "--continue-on-collection-errors", f"--junitxml={report}"]
+        # In a bare checkout, this is how a process that a test starts finds the package.
+        path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+        command = [sys.executable, "-m", "pytest", *options, *selection]
+        with subprocess.Popen(command, cwd=ROOT, env=os.environ | {"PYTHONPATH": path}) as tests:
+            try:
+                tests.wait(seconds)
+            except subprocess.TimeoutExpired:
+                tests.send_signal(signal.SIGINT)
+                tests.wait(SECONDS_TO_REPORT)
+            finally:
+                tests.kill()
         if not report.exists():
-            raise RuntimeError(f"pytest ended with status {status} and no report")
-        cases = list(ElementTree.parse(report).iter("testcase"))
+            raise RuntimeError(f"pytest ended with status {tests.returncode} and no report")
+        cases = [case for case in ElementTree.parse(report).iter("testcase") if case.get("name")]
 
     def having(*tags):
         return [case.get("name") for case in cases if any(part.tag in tags for part in case)]
 
     failed, skipped = having("failure", "error"), having("skipped")
     passed = len(cases) - len(failed) - len(skipped)
-    return {"tests": {"passed": passed, "skipped": len(skipped), "failed": failed}}
+    ended = tests.returncode in (0, 1)
+    return {"tests": {"passed": passed, "skipped": len(skipped), "failed": failed, "ended": ended}}
 
 
 def timing_steps(workloads):
@@ -163,7 +178,9 @@ def main(arguments=None):
             selection = REHEARSED_TESTS if options.emulated else GPU_TESTS
             check.step("tests", True, partial(run_tests, selection), TESTS_SHARE)
             tests = check.results.get("tests")
-            check.passed &= bool(tests and tests["passed"] and not tests["failed"])
+            check.passed &= bool(
+                tests and tests["ended"] and tests["passed"] and not tests["failed"]
+            )
         workloads = gpu_workloads.tiny() if options.emulated else gpu_workloads.full_size()
         for name, essential, step in timing_steps(workloads):
             check.step(name, essential, partial(worker.run, step))

@@ -58,5 +58,5 @@ def test_a_solver_is_named_only_in_its_homes_and_the_tables():
         "training/solvers/residual.py",
         "backends/cpu/backend.py",
         "backends/cuda/backend.py",
-        "backends/cuda/parity.py",
+        "backends/cuda/selfcheck/solvers.py",
     }

@@ -65,8 +65,9 @@ class Algebra(Protocol):
 
 
 def add_to_diagonal(algebra: Algebra, matrix: Array, value: float | Array) -> None:
-    diagonal = algebra.xp.arange(len(matrix))
-    matrix[diagonal, diagonal] += value
+    # A view, since CuPy before 14 gathers by 32-bit offsets, which end at 46,340 rows.
+    diagonal = algebra.xp.einsum("ii->i", matrix)
+    diagonal += value
 
 
 def sum_of_squares(array: Array) -> float:

@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from oxicuda_py.backends import inverse
+from oxicuda_py.backends.algebra import add_to_diagonal
 from oxicuda_py.backends.selection import select_backend
 
 
@@ -25,6 +26,14 @@ def call(algebra, name, *arrays):
     results = getattr(algebra, name)(*operands)
     assert all(map(np.array_equal, map(algebra.to_host, operands), arrays))
     return [algebra.to_host(each) for each in results]
+
+
+@pytest.mark.parametrize("view", [lambda a: a, lambda a: a.T, lambda a: a[1:, :-1]])
+def test_adding_to_the_diagonal_in_any_layout(algebra, view):
+    expected, matrix = view(normal(4, 4)), view(algebra.to_device(normal(4, 4)))
+    values = normal(len(matrix))
+    add_to_diagonal(algebra, matrix, algebra.to_device(values))
+    assert np.array_equal(algebra.to_host(matrix), expected + np.diag(values))
 
 
 def test_cholesky_reads_the_lower_triangle(algebra):

@@ -18,6 +18,7 @@ from oxicuda_py.backends.cuda.backend import CudaBackend
 from oxicuda_py.backends.cuda.limits import Limits
 from oxicuda_py.backends.problem import Problem
 from oxicuda_py.data.synthetic import catalogue
+from oxicuda_py.host.memory import free_host_memory
 from oxicuda_py.sparse.rows import Rows
 from tests.cuda import cases
 
@@ -63,6 +64,21 @@ def test_the_gram_solver_past_32_bit_offsets(gpu, wide):
     solution = cases.solve(CudaBackend(gpu, 1), wide, "gram", columns, n_workers=40)
     assert solution.weights.lengths.all()
     cases.assert_optimal(wide, solution, columns)
+
+
+def test_ease_past_32_bit_offsets(wide):
+    if free_host_memory() < 5 * PAST_32_BITS**2:
+        pytest.skip("the host has no room for the weights")
+    weights = ox.EASE(lambda_l2=500, backend="cuda").fit(wide).weights_
+
+    # With few users, Woodbury's identity gives columns of λ₂P from a small matrix.
+    x, columns = wide.astype(np.float64), np.r_[wide.indices.min(), last_used_items(wide)]
+    among_users = (x @ x.T).toarray() + 500 * np.eye(x.shape[0])
+    expected = x.T @ np.linalg.solve(among_users, x[:, columns].toarray())
+    diagonal = columns, np.arange(len(columns))
+    expected /= 1 - expected[diagonal]
+    expected[diagonal] = 0
+    np.testing.assert_allclose(weights[:, columns], expected, atol=1e-3 * expected.max())
 
 
 def test_dense_ranking_past_32_bit_offsets(gpu, wide):

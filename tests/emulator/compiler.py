@@ -3,8 +3,10 @@
 import ctypes
 import fcntl
 import hashlib
+import json
 import re
 import subprocess
+from collections import Counter
 from functools import cache
 from pathlib import Path
 
@@ -13,16 +15,18 @@ CACHE = HERE.parent.parent / ".emulator_cache"
 
 # Fortified longjmp refuses to change stacks. Contraction would fuse __fmul_rn and __fadd_rn.
 COMMON = ["-std=c++17", "-fPIC", "-fno-plt", "-U_FORTIFY_SOURCE", "-ffp-contract=off", f"-I{HERE}"]
-INSTRUMENTED = [
-    "-O1",
+KERNEL_FLAGS = [
     "-fno-strict-aliasing",
     "-fno-exceptions",
     "-fno-gnu-unique",
     "-fno-math-errno",
-    "-fsanitize=thread,bounds,shift,signed-integer-overflow,integer-divide-by-zero",
-    "--param=tsan-instrument-func-entry-exit=0",
     "-include",
     "cuda.h",
+]
+INSTRUMENTED = [
+    "-O1",
+    "-fsanitize=thread,bounds,shift,signed-integer-overflow,integer-divide-by-zero",
+    "--param=tsan-instrument-func-entry-exit=0",
 ]
 
 KERNEL = re.compile(r'extern "C" __global__ void\s+(?:__launch_bounds__\([^)]*\)\s+)?(\w+)')
@@ -39,8 +43,38 @@ def runtime():
 
 
 def compile_kernels(code, architecture):
-    flags = [*INSTRUMENTED, f"-D__CUDA_ARCH__={architecture}"]
+    flags = [*KERNEL_FLAGS, *INSTRUMENTED, f"-D__CUDA_ARCH__={architecture}"]
     return ctypes.CDLL(str(_build(_as_cpp(code), flags, runtime()._name)))
+
+
+class LineCoverage:
+    """Compiles kernels that count the runs of each line, and check nothing."""
+
+    def __init__(self, folder):
+        self._folder, self._libraries = folder, {}
+
+    def compile_kernels(self, code, architecture):
+        built = self._folder / f"{len(self._libraries)}.so"
+        source = f'extern "C" void __gcov_dump();\n{_as_cpp(code)}\n#line 1 "dump"\n'
+        source += 'extern "C" void save_counts() { __gcov_dump(); }'
+        flags = [*COMMON, *KERNEL_FLAGS, f"-D__CUDA_ARCH__={architecture}", "--coverage"]
+        compiled = built.with_suffix(".o")
+        _gxx(*flags, "-xc++", "-c", "-", "-o", compiled, source=source)
+        _gxx("-shared", "--coverage", "-Wl,-Bsymbolic", compiled, runtime()._name, "-o", built)
+        self._libraries[compiled] = ctypes.CDLL(str(built))
+        return self._libraries[compiled]
+
+    def counts(self):
+        """By file name and line number, for the lines that have code."""
+        counts = Counter()
+        for compiled, library in self._libraries.items():
+            library.save_counts()
+            command = ["gcov", "--json-format", "--stdout", compiled]
+            report = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+            for file in report["files"]:
+                for line in file["lines"]:
+                    counts[file["file"], line["line_number"]] += line["count"]
+        return counts
 
 
 def _as_cpp(code):

@@ -104,9 +104,15 @@ UNCHECKED inline unsigned __reduce_max_sync(unsigned mask, unsigned value, CALLE
 // Memory. As on a GPU, there is no atomicAdd for long long; we leave out the float ones too,
 // because their results depend on timing.
 
+#ifdef __SANITIZE_THREAD__
+#define CHECK_ATOMIC(address) emulator::check_atomic(address, sizeof *address)
+#else
+#define CHECK_ATOMIC(address)
+#endif
+
 #define DEFINE_ATOMIC_ADD(T)                             \
   UNCHECKED inline T atomicAdd(T* address, T amount) {   \
-    emulator::check_atomic(address, sizeof(T));          \
+    CHECK_ATOMIC(address);                               \
     const T before = *address;                           \
     *address = before + amount;                          \
     return before;                                       \
@@ -116,7 +122,7 @@ DEFINE_ATOMIC_ADD(unsigned)
 DEFINE_ATOMIC_ADD(unsigned long long)
 
 UNCHECKED inline int atomicCAS(int* address, int expected, int value) {
-  emulator::check_atomic(address, sizeof(int));
+  CHECK_ATOMIC(address);
   const int before = *address;
   if (before == expected) *address = value;
   return before;

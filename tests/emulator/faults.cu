@@ -77,3 +77,7 @@ extern "C" __global__ void collectives(int* results) {
   row[3] = __reduce_max_sync(~0u, t);
   row[4] = __syncthreads_count(t % 4 == 0);
 }
+
+extern "C" __global__ void multiply(const float* factors, float* values) {
+  values[threadIdx.x] *= factors[threadIdx.x];
+}

@@ -227,6 +227,25 @@ void check(void* pointer, size_t bytes, Access access) {
   }
 }
 
+// CuPy compiles with -ftz=true. The host's switch also flushes doubles, but those that come from
+// floats are never as small.
+class DenormalsFlushed {
+#if defined(__x86_64__)
+  static constexpr unsigned kFlush = 0x8040;  // results, and operands
+  static unsigned mode() { return __builtin_ia32_stmxcsr(); }
+  static void set_mode(unsigned bits) { __builtin_ia32_ldmxcsr(bits); }
+#else
+  static constexpr unsigned kFlush = 1 << 24;
+  static unsigned mode() { return __builtin_aarch64_get_fpcr(); }
+  static void set_mode(unsigned bits) { __builtin_aarch64_set_fpcr(bits); }
+#endif
+  const unsigned before = mode();
+
+ public:
+  DenormalsFlushed() { set_mode(before | kFlush); }
+  ~DenormalsFlushed() { set_mode(before); }
+};
+
 Dim3 unflatten(unsigned index, Dim3 size) {
   return {index % size.x, index / size.x % size.y, index / size.x / size.y};
 }
@@ -279,6 +298,7 @@ extern "C" const char* run_kernel(const Launch* request) {
     blocks[slot].fibers = &fibers[slot * n_threads];
     start_next_block(blocks[slot]);
   }
+  const DenormalsFlushed flushed;
   if (!_setjmp(host)) run_next();
   current = nullptr;
   return fault;

@@ -73,6 +73,14 @@ def test_collective_operations():
     np.testing.assert_array_equal(results.get().T, expected)
 
 
+def test_denormals_are_flushed_in_a_kernel_and_nowhere_else():
+    values, factors = np.float32([1e-30, 1e-40, 1e-30]), np.float32([1e-10, 1e10, 1e-7])
+    products = asarray(values)
+    kernel("multiply")((1,), (3,), (asarray(factors), products))
+    assert (values * factors).all()
+    np.testing.assert_array_equal(products.get(), values * factors * [0, 0, 1])
+
+
 def test_launches_from_several_threads():
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda n_blocks: reverse(n_blocks=n_blocks), range(1, 13)))

@@ -6,6 +6,11 @@ import oxicuda_py as ox
 
 BARS_RECALL, BARS_NDCG = 0.1699, 0.1382
 
+# The reference and the emulator are too slow for data of this size.
+on_real_hardware = pytest.mark.parametrize(
+    "backend", ["cpu", pytest.param("real_cuda", marks=pytest.mark.gpu)], indirect=True
+)
+
 
 @pytest.fixture(scope="module")
 def gowalla(data_folder):
@@ -13,17 +18,19 @@ def gowalla(data_folder):
     return [ox.read_interactions(folder / name, binary=True) for name in ("train.txt", "test.txt")]
 
 
-def test_slim_on_gowalla_matches_bars(gowalla):
+@on_real_hardware
+def test_slim_on_gowalla_matches_bars(gowalla, backend):
     train, test = gowalla
-    model = ox.SLIM(lambda_l1=0.000149, lambda_l2=149.29, top_k=100).fit(train)
+    model = ox.SLIM(lambda_l1=0.000149, lambda_l2=149.29, top_k=100, backend=backend).fit(train)
     metrics = ox.evaluate(model, train, test, k=20)
     assert metrics["recall"] == pytest.approx(BARS_RECALL, abs=0.0005)
     assert metrics["ndcg"] == pytest.approx(BARS_NDCG, abs=0.0005)
 
 
-def test_tuning_on_the_training_file_of_gowalla_beats_bars(gowalla):
+@on_real_hardware
+def test_tuning_on_the_training_file_of_gowalla_beats_bars(gowalla, backend):
     train, test = gowalla
-    result = ox.tune(ox.SLIM(), train)
+    result = ox.tune(ox.SLIM(backend=backend), train)
     assert ox.evaluate(result.model, train, test, k=20)["ndcg"] > BARS_NDCG
 
 

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 from hypothesis import given, settings
@@ -11,6 +10,8 @@ from hypothesis import strategies as st
 import oxicuda_py as ox
 from oxicuda_py.data.ids import IdIndex
 from tests.handmade import model_with, plain_ranking, random_sparse
+
+pl = pytest.importorskip("polars")
 
 BASKETS = {
     "ann": ["tea", "milk", "scone"],

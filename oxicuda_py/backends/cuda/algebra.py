@@ -9,17 +9,19 @@ import numpy as np
 
 from oxicuda_py.backends.algebra import Array, Result, Task, sum_of_squares
 from oxicuda_py.backends.cuda.device import open_gpu
+from oxicuda_py.backends.cuda.parity import require_algebra_parity
 from oxicuda_py.errors import BackendUnavailable
 
 
 class CudaAlgebra:
-    """`Algebra` on one device."""
+    """`Algebra` on one device, which has passed the self-check of its libraries."""
 
     tile = 4096
 
     def __init__(self, device: int) -> None:
         self._gpu = open_gpu(device)
         self.xp: Any = self._gpu.cupy
+        require_algebra_parity(self._gpu, self)
 
     @contextmanager
     def active(self) -> Iterator[None]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from oxicuda_py.backends.cuda import gpu_present, remedies
+from oxicuda_py.backends.cuda.algebra import CudaAlgebra
 from oxicuda_py.backends.cuda.device import count_devices, import_cupy, open_gpu
 from oxicuda_py.backends.cuda.parity import require_parity
 from oxicuda_py.errors import BackendUnavailable
@@ -51,6 +52,7 @@ def _examine(index: int, problems: list[str]) -> DeviceReport:
         free_memory = gpu.free_memory()
         require_parity(gpu)
         passed = True
+        CudaAlgebra(index)  # only EASE and ridge need this to pass too
     except Exception as error:
         known = isinstance(error, BackendUnavailable)
         problems.append(f"GPU {index}: {error if known else remedies.for_self_check(error)}")
