@@ -10,7 +10,7 @@ from oxicuda_py.backends.problem import Problem
 WORD = 8  # bytes, to which a room rounds each array
 PLACES_PER_KEY = 2  # kPlacesPerKey
 _N_ARRAYS = 14
-_CANDIDATE_BYTES = 28  # items, weights, steps, travel, list and targets
+_CANDIDATE_BYTES = 24  # weights, steps, travel, list and targets
 
 
 class Keys(NamedTuple):
@@ -40,7 +40,11 @@ class Scratch(NamedTuple):
 
     def column_bytes(self, threads: int, bound: int) -> int:
         """A room in which any column fits that reaches at most `bound` items."""
-        slots = working_set(threads, bound, self.limits)
-        tables = self.items.table_bytes(bound) + self.users.table_bytes(self.users.total)
-        candidates = _CANDIDATE_BYTES * bound + 8 * min(bound, self.n_head)
-        return WORD * (_N_ARRAYS + (tables + candidates + (12 + 4 * slots) * slots) // WORD)
+        return self.touched_bytes(threads, bound, bound, self.users.total)
+
+    def touched_bytes(self, threads: int, bound: int, candidates: int, users: int) -> int:
+        """A room for a column with so many candidates, of which the tail's have so many users."""
+        slots = working_set(threads, candidates, self.limits)
+        tables = self.items.table_bytes(bound) + self.users.table_bytes(users)
+        lists = 4 * bound + _CANDIDATE_BYTES * candidates + 8 * min(candidates, self.n_head)
+        return WORD * (_N_ARRAYS + (tables + lists + (12 + 4 * slots) * slots) // WORD)
