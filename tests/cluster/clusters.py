@@ -4,6 +4,7 @@ import threading
 import time
 from concurrent.futures import Future
 from contextlib import contextmanager
+from importlib import import_module
 
 import pytest
 
@@ -29,6 +30,13 @@ def cluster_of(n_workers, *, processes=True, **options):
         distributed.Client(cluster, set_as_default=False) as client,
     ):
         yield client
+
+
+def with_workers_ready(client, n_workers):
+    """One that had yet to import the package might miss the whole of a small fit."""
+    client.wait_for_workers(n_workers, HANG_SECONDS)
+    client.run(lambda: import_module("oxicuda_py.training.distributed").__name__)
+    return client
 
 
 def fit_on(client, model, x, **arguments):

@@ -7,7 +7,7 @@ import pytest
 
 import oxicuda_py as ox
 from oxicuda_py.data.synthetic import catalogue
-from tests.cluster.clusters import cluster_of, fit_on, workers_that_solved
+from tests.cluster.clusters import cluster_of, fit_on, with_workers_ready, workers_that_solved
 from tests.cuda.cases import interactions
 from tests.slim_checks import assert_optimal, assert_same_bits, each_solver
 
@@ -22,7 +22,7 @@ EMULATE = "from tests.emulator.fixtures import emulate_for_good\nemulate_for_goo
 @pytest.fixture(scope="module")
 def client():
     with cluster_of(2, threads_per_worker=2, preload=[EMULATE]) as client:
-        yield client
+        yield with_workers_ready(client, 2)
 
 
 @each_solver

@@ -14,12 +14,12 @@ from oxicuda_py.data.synthetic import catalogue
 from oxicuda_py.training import crew
 from oxicuda_py.training import distributed as our_side
 from tests.cluster.clusters import (
-    HANG_SECONDS,
     cluster_of,
     dask,
     distributed,
     fit_on,
     until,
+    with_workers_ready,
     workers_that_solved,
 )
 from tests.slim_checks import assert_same_bits
@@ -45,8 +45,7 @@ def processes():
 @pytest.fixture
 def client(processes):
     """Two workers, whichever the last test killed."""
-    processes.wait_for_workers(2, HANG_SECONDS)
-    return processes
+    return with_workers_ready(processes, 2)
 
 
 @contextmanager
