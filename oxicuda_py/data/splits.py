@@ -9,8 +9,12 @@ from oxicuda_py.checks import flag, one_of, share, whole_number
 from oxicuda_py.data.convert import as_interactions
 from oxicuda_py.data.events import Events, Mask, Times
 from oxicuda_py.data.interactions import Interactions, events_of, from_events
+from oxicuda_py.data.latest import take_latest, take_what_follows
+from oxicuda_py.data.marked import count_by_user, marked_events
+from oxicuda_py.data.shuffling import shuffled_places
 from oxicuda_py.data.tables.times import parse_moment
 from oxicuda_py.errors import InvalidConfig, InvalidData
+from oxicuda_py.sparse.rows import Indices, Offsets
 
 METHODS = ("random", "last", "time", "order", "users")
 DEFAULT_TEST_FRACTION = 0.2
@@ -79,7 +83,8 @@ def split(
     if history_fraction is not None:
         raise InvalidConfig("history_fraction needs method='users'.")
     events = events_of(data).read_by(data.rule)
-    is_entry = events.by_event(events.merged(data.rule.duplicates).counts(data.rule))
+    counts = events.merged(data.rule.duplicates).counts(data.rule)
+    is_entry = counts if len(counts) == len(events) else events.by_event(counts)
     if not is_entry.any():
         raise InvalidData("The data has no entries to split: all its values are zero.")
     if method == "order" and events.times is None and events.lines is None:
@@ -90,31 +95,40 @@ def split(
             "time_column when reading, or split at random."
         )
 
-    times: Any = None if method == "random" else events.times
-    if method == "order" and times is None:
-        times = np.asarray(events.lines, np.int64)
+    ticks = None if method == "random" else _ticks(events)
     if method == "time":
-        is_later = times >= _first_test_moment(times[is_entry], test_fraction, at)
+        times: Any = events.times
+        is_later = times >= _first_test_moment(times, is_entry, test_fraction, at)
     else:
         # A pair happens when it first does, unless its repeats are to be predicted.
         eligible = is_entry if keep_repeats else is_entry & events.opens_pair
-        is_later = _hold_out_per_user(events, eligible, times, test_fraction, n_test, random)
+        is_later = _hold_out_per_user(events, eligible, ticks, test_fraction, n_test, random)
         if not keep_repeats:
-            is_later = events.by_event(is_later[events.opens_pair])
-        if times is not None:
-            is_later |= _follows_held_out(events, times, is_later)
-    in_test = is_later if keep_repeats else events.by_event(is_later[events.opens_pair])
+            is_later = _as_first_of_pair(events, is_later)
+        if ticks is not None:  # training must not know what a user did after a held-out event
+            take_what_follows(events.indptr, ticks, is_later)
+    in_test = is_later if keep_repeats else _as_first_of_pair(events, is_later)
     if not (in_test & is_entry).any():
         raise InvalidData(
             "After the cut users only repeat what they did before, so the test part would be "
             "empty. Cut earlier, or predict the repeats: keep_repeats=True here, and "
             "allow_seen=True."
         )
-    train, test = (
-        from_events(events.select(part), data.user_ids, data.item_ids, data.rule)
-        for part in (~is_later, in_test)
-    )
-    return train, test
+    return _part(data, events, ~is_later), _part(data, events, in_test)
+
+
+def _part(data: Interactions, events: Events, marked: Mask) -> Interactions:
+    return from_events(marked_events(events, marked), data.user_ids, data.item_ids, data.rule)
+
+
+def _ticks(events: Events) -> Offsets:
+    """Numbers in the order of the events' times, or without times of their lines."""
+    order: Any = events.lines if events.times is None else events.times.view(np.int64)
+    return np.asarray(order, np.int64)
+
+
+def _as_first_of_pair(events: Events, marked: Mask) -> Mask:
+    return marked if events.opens_pair.all() else events.by_event(marked[events.opens_pair])
 
 
 def _split_users(
@@ -134,11 +148,10 @@ def _split_users(
             "train on the rest. Hold out fewer."
         )
     events = events_of(data)
-    is_held_out = np.isin(events.users, random.choice(eligible, n_users, replace=False))
-    train, rest = (
-        from_events(events.select(part), data.user_ids, data.item_ids, data.rule)
-        for part in (~is_held_out, is_held_out)
-    )
+    is_chosen = np.zeros(events.shape[0], bool)
+    is_chosen[random.choice(eligible, n_users, replace=False)] = True
+    is_held_out = np.repeat(is_chosen, np.diff(events.indptr))
+    train, rest = _part(data, events, ~is_held_out), _part(data, events, is_held_out)
     return train, *split(rest, test_fraction=1 - given, seed=int(random.integers(2**32)))
 
 
@@ -181,30 +194,35 @@ def _check_size(method: str, test_fraction: Any, n_test: Any, at: Any) -> tuple[
 def _hold_out_per_user(
     events: Events,
     is_entry: Mask,
-    times: Times | None,
+    ticks: Offsets | None,
     test_fraction: float,
     n_test: int | None,
     random: np.random.Generator,
 ) -> Mask:
     """Marks the last entries of each user, in an order that is random or by time."""
-    users = events.users
-    lengths = np.bincount(users[is_entry], minlength=events.shape[0])
+    lengths = count_by_user(events.indptr, is_entry)
     if lengths.max() < 2:
         raise InvalidData("No user has two entries, so none can be held out. Use more data.")
     wanted = (
-        _share_of(lengths, test_fraction, random) if n_test is None else min(n_test, len(users))
+        _share_of(lengths, test_fraction, random) if n_test is None else min(n_test, len(events))
     )
-    n_held_out = np.minimum(wanted, lengths - 1)
-    order = random.permutation(np.flatnonzero(is_entry))
-    if times is not None:
-        order = order[np.argsort(times[order], kind="stable")]
-    # Distinct keys, so that the fast unstable sort gives one result everywhere.
-    keys = (users[order].astype(np.int64) << 32) | np.arange(len(order))
-    order = order[np.sort(keys) & 0xFFFFFFFF]
-    first_held_out = np.repeat(np.cumsum(lengths) - n_held_out, lengths)
-    held_out = np.zeros(len(events), bool)
-    held_out[order[np.arange(len(order)) >= first_held_out]] = True
+    n_left = np.clip(lengths - 1, 0, wanted)
+    held_out, undecided = np.zeros(len(events), bool), is_entry.copy()
+    if ticks is not None:
+        take_latest(events.indptr, ticks, undecided, n_left, held_out)
+    if n_left.any():
+        take_latest(events.indptr, _draw_lots(is_entry, random), undecided, n_left, held_out)
     return held_out
+
+
+def _draw_lots(is_entry: Mask, random: np.random.Generator) -> Indices:
+    """For each event that is an entry, its place in one shuffle of them all."""
+    places = shuffled_places(int(np.count_nonzero(is_entry)), random)
+    if len(places) == len(is_entry):
+        return places
+    lots = np.zeros(len(is_entry), np.int32)
+    lots[np.flatnonzero(is_entry)] = places
+    return lots
 
 
 def _share_of(
@@ -217,21 +235,18 @@ def _share_of(
     return counts
 
 
-def _follows_held_out(events: Events, times: Times, held_out: Mask) -> Mask:
-    """All that a user did after the first held-out event, which training must not know."""
-    users, ticks = events.users, times.view(np.int64)
-    test_starts = np.full(events.shape[0], np.iinfo(np.int64).max)
-    np.minimum.at(test_starts, users[held_out], ticks[held_out])
-    return ticks > test_starts[users]
-
-
-def _first_test_moment(times: Times, test_fraction: float, at: Any) -> np.datetime64:
-    earliest, latest = times.min(), times.max()
+def _first_test_moment(
+    times: Times, is_entry: Mask, test_fraction: float, at: Any
+) -> np.datetime64:
+    ticks = times.view(np.int64)[is_entry]  # NumPy is several times slower on times
+    earliest, latest = np.array([ticks.min(), ticks.max()]).view(times.dtype)
     if at is not None:
         moment = parse_moment("The moment to split at", at)
     else:
-        n_train = min(round(len(times) * (1 - test_fraction)), len(times) - 1)
-        moment = np.partition(times, n_train)[n_train]
+        n_train = min(round(len(ticks) * (1 - test_fraction)), len(ticks) - 1)
+        ticks.partition(n_train)
+        times = ticks.view(times.dtype)
+        moment = times[n_train]
         if moment == earliest < latest:
             moment = times[times > earliest].min()
     if not earliest < moment <= latest:
