@@ -13,8 +13,11 @@ import numpy as np
 import scipy.sparse as sp
 
 from oxicuda_py.backends.protocol import Settings
+from oxicuda_py.sparse.rows import Rows
+from oxicuda_py.training.arrangement import Arrangement
 
 COPY_BYTES = 1 << 30
+HEAD = 256
 
 
 @contextmanager
@@ -98,6 +101,28 @@ def ranking_rows(gpu, recommend, x, weights):
     row_bytes = 8.0 * np.diff(weights.indptr) if sp.issparse(weights) else 4.0 * len(weights)
     read = float(np.sum(np.bincount(x.indices, minlength=x.shape[1]) * row_bytes))
     return rows(seconds, dict.fromkeys(seconds, read))
+
+
+def around_the_solver(backend, x, weights):
+    """The steps on sparse rows, once each on X or on W, whether or not this fit needed them."""
+    algebra, n_items, n_head = backend.row_algebra, x.shape[1], min(HEAD, x.shape[1] // 2)
+    with algebra.active():
+        problem = Arrangement.of_rows(algebra.upload_interactions(x), n_items, algebra).problem
+        rows, ones = algebra.upload(Rows.of(weights)), algebra.xp.ones(n_items, np.float32)
+        with timing(backend.gpu) as seconds:
+            algebra.head_rows(problem, n_head)
+            algebra.take(rows, algebra.xp.arange(n_items, dtype=np.int32))
+            algebra.scaled(rows, ones, ones)
+            algebra.squared_norms(rows)
+            algebra.energies(rows, problem, 1.0)
+            algebra.largest_values(rows)
+            algebra.keep_largest(rows, max(1, weights.nnz // n_items // 2))
+    per_weight = {"copy_rows": 16, "scale": 12, "weighted_squares": 8, "keep_largest": 12}
+    least = {name: per_weight.get(name.partition(".")[2], 4) * weights.nnz for name in seconds}
+    least |= dict.fromkeys(["head.count_entries", "head.fill_entries"], 8 * x.nnz)
+    return [
+        {"kernel": name, "seconds": seconds[name], "least_bytes": least[name]} for name in least
+    ]
 
 
 def heaviest_column(gpu, prepared, problem, model):

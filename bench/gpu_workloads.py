@@ -79,7 +79,10 @@ class Workload:
         with mock.patch.object(CudaBackend, "prepare", keep), gpu_kernels.timing(gpu) as seconds:
             model = call()
         rows = gpu_kernels.rows(seconds, gpu_kernels.slim_bytes(self.data, model))
-        return [*rows, gpu_kernels.heaviest_column(gpu, *prepared[-2:], model)]
+        rows = [row for row in rows if not row["kernel"].startswith(("rows.", "head."))]
+        rows.append(gpu_kernels.heaviest_column(gpu, *prepared[-2:], model))
+        prepared.clear()
+        return rows + gpu_kernels.around_the_solver(CudaBackend(gpu, 1), self.data, model.weights_)
 
     def _slim(self, backend):
         return {"lambda_l1": L1, "lambda_l2": L2, "solver": self.solver, "backend": backend}

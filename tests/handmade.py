@@ -4,6 +4,7 @@ import numpy as np
 import scipy.sparse as sp
 
 import oxicuda_py as ox
+from oxicuda_py.models.popularity import item_popularity
 
 
 def model_with(weights, backend="numpy", *, dense=False, data=None, **parameters):
@@ -14,7 +15,9 @@ def model_with(weights, backend="numpy", *, dense=False, data=None, **parameters
     if data is None:
         data = ox.Interactions(sp.csr_array((1, n_items)))
     model = (ox.EASE if dense else ox.SLIM)(backend=backend, **parameters)
-    model._set_fitted(data, matrix.toarray() if dense else matrix, backend)
+    model._set_fitted(
+        data, matrix.toarray() if dense else matrix, item_popularity(data.matrix), backend
+    )
     return model
 
 

@@ -9,7 +9,6 @@ from numpy.testing import assert_array_equal
 
 from bench.objective import objective, relative_steps
 from oxicuda_py.training.solvers.residual import ResidualSolver
-from tests.solver_parts import sized
 
 each_solver = pytest.mark.parametrize("solver", ["gram", "residual"])
 
@@ -39,8 +38,8 @@ def force_best_sellers(monkeypatch, count):
     estimate = ResidualSolver.sized_for
 
     def forced(bands, on_host):
-        seconds = estimate(bands, on_host).seconds
-        return replace(sized("residual", bands.problem, count), seconds=seconds)
+        head_entries = bands.algebra.head_entry_bound(bands.problem, count)
+        return replace(estimate(bands, on_host), n_head=count, head_entries=head_entries)
 
     monkeypatch.setattr(ResidualSolver, "sized_for", forced)
 

@@ -1,15 +1,14 @@
 """The interaction matrix X as the solvers read it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
+from oxicuda_py.backends.row_algebra import ON_HOST, RowAlgebra, is_on_host
 from oxicuda_py.checks import PENALTY_RANGE
 from oxicuda_py.errors import InvalidData, InvalidLambda
-from oxicuda_py.host.jit import entry_point
-from oxicuda_py.sparse.access import index_at, row_length, span
-from oxicuda_py.sparse.rows import Doubles, Floats, Offsets, Rows
+from oxicuda_py.sparse.rows import Doubles, Floats, Indices, Offsets, Rows
 
 # Leaves room below float32's 3e38 for sums of Gram entries times weights.
 LARGEST_GRAM_ENTRY = 1e30
@@ -19,6 +18,9 @@ class Problem(NamedTuple):
     """X by rows and by columns, both with ascending indices and no stored zeros.
 
     A user who counts c times has values multiplied by √c, so that G = XᵀCX.
+
+    X, `norms`, `ridge_scales` and `local_bounds` may be on a device, where binary X has no values.
+    The rest is what a fit is planned from, and is always on the host.
     """
 
     by_user: Rows
@@ -30,6 +32,9 @@ class Problem(NamedTuple):
     binary: bool  # every stored value is 1
     flat: bool  # it was so before the users were weighted, so a user's values are all alike
     nonnegative: bool  # so an item can weigh on another only where G exceeds λ₁
+    user_lengths: Indices  # the entries of each user
+    item_lengths: Indices
+    local_bounds: Indices  # `candidate_bounds`, where X is
 
     @classmethod
     def of(cls, matrix: sp.csr_array) -> "Problem":
@@ -37,49 +42,78 @@ class Problem(NamedTuple):
         return cls.of_rows(Rows.of(matrix), Rows.of(matrix.T.tocsr()))
 
     @classmethod
-    def of_rows(cls, by_user: Rows, by_item: Rows) -> "Problem":
-        smallest, largest = by_item.values.min(initial=1), by_item.values.max(initial=1)
-        binary = bool(smallest == largest == 1)
-        norms, reach = _norms_and_reach(by_user, by_item)
-        if norms.max() > LARGEST_GRAM_ENTRY:
-            raise InvalidData(
-                f"Values as large as {max(largest, -smallest):.3g} overflow the float32 Gram "
-                "matrix. Scale them down, take their logarithm, or read the data as binary."
-            )
-        nonnegative, others = bool(smallest >= 0), np.full(len(norms), len(norms) - 1, np.int64)
-        bounds = np.minimum(reach - by_item.lengths, others) if nonnegative else others
-        return cls(
-            by_user, by_item, norms, reach, bounds, np.ones(len(norms)), binary, binary, nonnegative
-        )
+    def of_rows(cls, by_user: Rows, by_item: Rows, algebra: RowAlgebra = ON_HOST) -> "Problem":
+        lengths = [rows.lengths.astype(np.int32) for rows in (by_user, by_item)]
+        reach = algebra.sums_at_indices(by_item, lengths[0])
+        norms, binary, nonnegative = _measure(by_item, algebra)
+        local_bounds = _bounds(reach - lengths[1], nonnegative, algebra.xp).astype(np.int32)
+        user_lengths, item_lengths = map(algebra.to_host, lengths)
+        reach = algebra.to_host(reach).astype(np.int64, copy=False)
+        bounds = _bounds(reach - item_lengths, nonnegative, np)
+        of_items = norms, reach, bounds, algebra.xp.ones(len(reach))
+        flags = binary, binary, nonnegative
+        return cls(by_user, by_item, *of_items, *flags, user_lengths, item_lengths, local_bounds)
 
-    def normalized(self, beta: float, gamma: float) -> "Problem":
-        """With users weighted as entries^−β, and λ₂ growing with an item's entries^γ."""
-        problem = self
+    def normalized(self, beta: float, gamma: float, algebra: RowAlgebra = ON_HOST) -> "Problem":
+        """With users weighted as entries^−β, and λ₂ growing with an item's entries^γ.
+
+        The host tabulates both by the number of entries, so that they have the same bits anywhere.
+        """
+        problem, users, items = self, self.user_lengths, self.item_lengths
         if beta and self.n_entries:
-            entries = self.by_user.lengths
-            weights = np.maximum(entries, 1) ** -beta
-            roots = np.sqrt(weights * (self.n_entries / (weights * entries).sum())).astype(
-                np.float32
-            )
-            with np.errstate(over="ignore"):
-                by_user = self.by_user._replace(values=self.by_user.values * roots.repeat(entries))
-                by_item = self.by_item._replace(
-                    values=self.by_item.values * roots[self.by_item.indices]
-                )
-            problem = Problem.of_rows(by_user, by_item)._replace(flat=self.binary)
+            weights = _counts_up_to(users) ** -beta
+            table = np.sqrt(weights * (self.n_entries / (weights[users] * users).sum()))
+            roots = algebra.look_up(table.astype(np.float32), self.by_user.lengths, users)
+            ones = algebra.xp.ones(self.n_items, np.float32)
+            by_user = algebra.scaled(self.by_user, roots, ones)
+            by_item = algebra.scaled(self.by_item, ones, roots)
+            norms, binary, _ = _measure(by_item, algebra)
+            problem = self._replace(by_user=by_user, by_item=by_item, norms=norms, binary=binary)
         if gamma and self.n_entries:
-            logs = np.log(np.maximum(self.by_item.lengths, 1))
-            typical = (logs * self.by_item.lengths).sum() / self.n_entries
-            problem = problem._replace(ridge_scales=np.exp(gamma * (logs - typical)))
+            logs = np.log(_counts_up_to(items))
+            typical = (logs[items] * items).sum() / self.n_entries
+            scales = algebra.look_up(np.exp(gamma * (logs - typical)), self.by_item.lengths, items)
+            problem = problem._replace(ridge_scales=scales)
         return problem
 
+    def moved_to(self, algebra: RowAlgebra) -> "Problem":
+        """From the host to a device, with the bits that it would have had if it was made there."""
+        if algebra.on_host or not self.on_host:
+            return self
+        by_user, by_item = map(algebra.upload_interactions, (self.by_user, self.by_item))
+        return self._replace(
+            by_user=by_user,
+            by_item=by_item,
+            norms=_measure(by_item, algebra)[0],
+            local_bounds=algebra.to_device(self.local_bounds),
+            ridge_scales=algebra.to_device(self.ridge_scales),
+        )
+
+    def popularity(self, algebra: RowAlgebra = ON_HOST) -> Offsets:
+        """On the host, the number of users who gave each item a positive value."""
+        if self.nonnegative:
+            return self.item_lengths.astype(np.int64)
+        liked = self.by_user.indices[algebra.xp.flatnonzero(self.by_user.values > 0)]
+        return algebra.to_host(algebra.count(liked, self.n_items)).astype(np.int64, copy=False)
+
     def require_penalty_in_range(self, lambda_l2: float) -> None:
-        smallest, largest = lambda_l2 * self.ridge_scales.min(), lambda_l2 * self.ridge_scales.max()
+        smallest = lambda_l2 * float(self.ridge_scales.min())
+        largest = lambda_l2 * float(self.ridge_scales.max())
         if not PENALTY_RANGE[0] <= smallest <= largest <= PENALTY_RANGE[1]:
             raise InvalidLambda(
                 f"With item_normalization, lambda_l2={lambda_l2:g} gives penalties from "
                 f"{smallest:.1g} to {largest:.1g}, which float32 cannot hold. Choose a milder one."
             )
+
+    @property
+    def on_host(self) -> bool:
+        return is_on_host(self.norms)
+
+    @property
+    def device_bytes(self) -> int:
+        """What it takes on a device."""
+        of_entries = (8 if self.binary else 16) * self.n_entries
+        return of_entries + 8 * (self.n_users + 2) + 28 * self.n_items
 
     @property
     def n_users(self) -> int:
@@ -104,14 +138,26 @@ class HeadRows(NamedTuple):
     with_tail: Rows  # a row per item, empty for head items; head indices ascend
 
 
-@entry_point
-def _norms_and_reach(by_user: Rows, by_item: Rows) -> tuple[Doubles, Offsets]:
-    n_items = len(by_item.indptr) - 1
-    norms, reach = np.empty(n_items), np.empty(n_items, np.int64)
-    for item in range(n_items):
-        norm, entries = 0.0, 0
-        for entry in span(by_item, item):
-            norm += np.float64(by_item.values[entry]) ** 2
-            entries += row_length(by_user, index_at(by_item.indices, entry))
-        norms[item], reach[item] = norm, entries
-    return norms, reach
+def _measure(by_item: Rows, algebra: RowAlgebra) -> tuple[Doubles, bool, bool]:
+    """The norms, and whether the values are binary, and nonnegative."""
+    values = by_item.values
+    smallest, largest = (float(values.min()), float(values.max())) if len(values) else (1, 1)
+    binary = smallest == largest == 1
+    norms = by_item.lengths.astype(np.float64) if binary else algebra.squared_norms(by_item)
+    if norms.max() > LARGEST_GRAM_ENTRY:
+        raise InvalidData(
+            f"Values as large as {max(largest, -smallest):.3g} overflow the float32 Gram "
+            "matrix. Scale them down, take their logarithm, or read the data as binary."
+        )
+    return norms, binary, smallest >= 0
+
+
+def _bounds(others_reached: Offsets, nonnegative: bool, xp: Any) -> Offsets:
+    n_items = len(others_reached)
+    every_other = xp.full(n_items, n_items - 1, np.int64)
+    return xp.minimum(others_reached, every_other) if nonnegative else every_other
+
+
+def _counts_up_to(lengths: Indices) -> Offsets:
+    """0, 1, 2, … to the largest, with 0 taken as 1."""
+    return np.maximum(np.arange(int(lengths.max()) + 1), 1)

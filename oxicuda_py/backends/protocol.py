@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
     from oxicuda_py.backends.algebra import Algebra
     from oxicuda_py.backends.problem import Problem
+    from oxicuda_py.backends.row_algebra import RowAlgebra
     from oxicuda_py.sparse.rows import Floats, Indices, Offsets, Rows
 
 # Greedy descent stops right at its threshold, so it aims below `tol`, and a column is done when
@@ -38,7 +39,7 @@ class Settings(NamedTuple):
 
 
 class Solution(NamedTuple):
-    """One row or element for each column that was asked for, in that order."""
+    """One row or element for each column that was asked for, in that order, on the backend."""
 
     weights: Rows  # the positive weights only, in any order that repeats from run to run
     n_updates: Offsets
@@ -68,7 +69,7 @@ class Prepared(Protocol):
         begin from, and the only items that may have a weight. A start weight on an item that
         cannot have one is ignored. The result has the same bits for any number of workers and any
         batch that keeps the tiles whole. Beyond its footprint, a call may take 8 bytes for each
-        of its columns' `Problem.candidate_bounds`.
+        of its columns' `Problem.candidate_bounds`, and 8 for each weight that it returns.
         """
 
 
@@ -96,6 +97,9 @@ class Backend(Protocol):
     @property
     def algebra(self) -> Algebra: ...
 
+    @property
+    def row_algebra(self) -> RowAlgebra: ...
+
     def free_memory(self) -> int: ...
 
     def footprint(self, solver: str, problem: Problem, **sizes: int) -> Footprint:
@@ -104,7 +108,7 @@ class Backend(Protocol):
     def prepare(
         self, solver: str, problem: Problem, n_workers: int, **precomputed: Any
     ) -> Prepared:
-        """The named solver's loops, ready for this problem."""
+        """The named solver's loops, ready for this problem, which may still be on the host."""
 
     def gram(self, problem: Problem) -> Any:
         """XᵀX as a whole, C-contiguous float32 array of `algebra.xp`, which the caller owns."""

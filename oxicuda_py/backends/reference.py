@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from oxicuda_py.backends.algebra import Algebra, HostAlgebra
 from oxicuda_py.backends.problem import Problem
 from oxicuda_py.backends.protocol import ACCEPT, Footprint, Settings, Solution
+from oxicuda_py.backends.row_algebra import HostRows, RowAlgebra
 from oxicuda_py.errors import InvalidLambda
 from oxicuda_py.host.memory import free_host_memory
 from oxicuda_py.sparse.rows import Doubles, Floats, Indices, Rows, offsets_of
@@ -109,6 +110,10 @@ class ReferenceBackend:
     @property
     def algebra(self) -> Algebra:
         return HostAlgebra(self.n_threads)
+
+    @property
+    def row_algebra(self) -> RowAlgebra:
+        return HostRows(self.n_threads)
 
     def free_memory(self) -> int:
         return free_host_memory()

@@ -6,6 +6,10 @@ from oxicuda_py.host.threads import default_thread_count
 from oxicuda_py.parameters import MachineParameters, checked
 
 
+def backend_for(machine: MachineParameters) -> Backend:
+    return select_backend(machine.backend, machine.device, machine.n_threads)
+
+
 def select_backend(name: str, device: int | None = None, n_threads: int | None = None) -> Backend:
     """Check the three settings and open the backend. Each is imported only when it is chosen."""
     machine = checked(MachineParameters(backend=name, device=device, n_threads=n_threads))

@@ -48,13 +48,18 @@ def check_entry_count(n_entries: int) -> None:
         )
 
 
+def is_cupys(source: Any) -> bool:
+    """Whether it is an array or a sparse matrix of CuPy's."""
+    is_named = type(source).__module__.startswith("cupy")
+    return (is_named or hasattr(source, "__cuda_array_interface__")) and hasattr(source, "get")
+
+
 def on_host(source: Any) -> Any:
     """A SciPy sparse matrix or a NumPy array of any shape, from whatever stands for one."""
-    is_cupy_sparse = type(source).__module__.startswith("cupy") and hasattr(source, "get")
-    if is_cupy_sparse or hasattr(source, "__cuda_array_interface__"):
-        if not hasattr(source, "get"):
-            raise InvalidData("Of arrays on a GPU only CuPy's are read. Call cupy.asarray on it.")
+    if is_cupys(source):
         source = source.get()
+    elif hasattr(source, "__cuda_array_interface__"):
+        raise InvalidData("Of arrays on a GPU only CuPy's are read. Call cupy.asarray on it.")
     if sp.issparse(source):
         return source
     if isinstance(source, str | bytes) or hasattr(source, "__fspath__"):

@@ -10,11 +10,13 @@ from oxicuda_py.backends.algebra import add_to_diagonal
 from oxicuda_py.backends.inverse import negated_inverse, workspace_bytes
 from oxicuda_py.backends.problem import Problem
 from oxicuda_py.backends.protocol import Backend
+from oxicuda_py.backends.resident import algebra_of
 from oxicuda_py.data.convert import as_interactions
 from oxicuda_py.data.interactions import Interactions
 from oxicuda_py.errors import InvalidLambda
 from oxicuda_py.host.memory import memory_budget, require_memory
 from oxicuda_py.host.threads import run_all
+from oxicuda_py.models.device_data import DeviceData
 from oxicuda_py.models.recommender import Recommender
 from oxicuda_py.models.trend import trend_of
 from oxicuda_py.parameters import EaseParameters, checked, copy_as, memory_bytes
@@ -103,15 +105,18 @@ class EASE(EaseParameters, Recommender):
             Also when `lambda_l2` is too small for float32 to invert the matrix of this data.
         """
         parameters = self._checked()
-        backend, data = self._backend(), as_interactions(X)
-        problem, trend = _problem(data, parameters), trend_of(data, self.half_life)
+        data, backend, problem = self._problem(X, parameters)
+        trend = trend_of(data, self.half_life) if isinstance(data, Interactions) else None
         self._plan(problem, backend)
+        with (algebra := algebra_of(problem, backend)).active():
+            popularity = problem.popularity(algebra)
         report = progress or (lambda _done: None)
         report(0.0)
         matrix = _invert(
             backend, problem, parameters.lambda_l2, lambda done: report(_SHARE_OF_INVERSE * done)
         )
-        self._set_fitted(data, _weights(matrix, parameters, backend.n_threads), backend.name, trend)
+        weights = _weights(matrix, parameters, backend.n_threads)
+        self._set_fitted(data, weights, popularity, backend.name, trend)
         if trend is not None:
             trend.warn_if_nothing_is_recent()
         report(1.0)
@@ -130,10 +135,30 @@ class EASE(EaseParameters, Recommender):
             With `backend`, and `memory_needed` and `memory_available` in bytes. Print it for a
             description.
         """
-        return self._plan(_problem(as_interactions(X), self._checked()), self._backend())
+        _, backend, problem = self._problem(X, self._checked())
+        return self._plan(problem, backend)
 
     def _checked(self) -> EaseParameters:
         return checked(copy_as(EaseParameters, self))
+
+    def _problem(
+        self, X: Any, parameters: EaseParameters
+    ) -> tuple[Interactions | DeviceData, Backend, Problem]:
+        data: Interactions | DeviceData = DeviceData.of(X, parameters) or as_interactions(X)
+        if isinstance(data, Interactions):
+            backend, problem = self._backend(), Problem.of(data.matrix)
+        else:
+            backend, algebra = data.backend, data.backend.row_algebra
+            with algebra.active():
+                rows = data.take_rows()
+                problem = Problem.of_rows(
+                    rows, algebra.transpose(rows, len(data.item_ids)), algebra
+                )
+        beta, gamma = parameters.user_normalization, parameters.item_normalization
+        with (algebra := algebra_of(problem, backend)).active():
+            problem = problem.normalized(beta, gamma, algebra)
+            problem.require_penalty_in_range(parameters.lambda_l2)
+        return data, backend, problem
 
     def _plan(self, problem: Problem, backend: Backend) -> Plan:
         n, top_k = problem.n_items, self.top_k or self.row_top_k
@@ -142,7 +167,11 @@ class EASE(EaseParameters, Recommender):
         inverting = matrix + workspace_bytes(backend.algebra, n, n_workers)
         finishing = matrix + _BYTES_PER_KEPT_WEIGHT * n * min(top_k or 0, n - 1)  # on the host
         needed = max(backend.gram_bytes(problem), inverting, finishing if backend.on_host else 0)
-        available = memory_budget(backend.free_memory(), memory_bytes(self))
+        held = 0 if problem.on_host else problem.device_bytes
+        needed, available = (
+            needed + held,
+            memory_budget(backend.free_memory(), memory_bytes(self), held),
+        )
         what = f"EASE on {n:,} items"
         require_memory(needed, what, _MEMORY_REMEDY, available)
         if not backend.on_host:
@@ -152,27 +181,21 @@ class EASE(EaseParameters, Recommender):
         return Plan(backend.name, "inverse", *sizes, work)
 
 
-def _problem(data: Interactions, parameters: EaseParameters) -> Problem:
-    beta, gamma = parameters.user_normalization, parameters.item_normalization
-    problem = Problem.of(data.matrix).normalized(beta, gamma)
-    problem.require_penalty_in_range(parameters.lambda_l2)
-    return problem
-
-
 def _invert(
     backend: Backend, problem: Problem, lambda_l2: float, progress: Callable[[float], None]
 ) -> Floats:
     """−P, on the host."""
-    algebra, ridge = backend.algebra, lambda_l2 * problem.ridge_scales
-    matrix = backend.gram(problem)
+    algebra, matrix = backend.algebra, backend.gram(problem)
     with algebra.active():
+        norms, scales = algebra.to_host(problem.norms), algebra.to_host(problem.ridge_scales)
+        ridge = lambda_l2 * scales
         add_to_diagonal(algebra, matrix, algebra.to_device(ridge.astype(np.float32)))
         if negated_inverse(algebra, matrix, progress):
-            inflation = -algebra.to_host(matrix.diagonal()) * (problem.norms + ridge)
+            inflation = -algebra.to_host(matrix.diagonal()) * (norms + ridge)
             if np.all((inflation > 0) & (inflation <= MAX_INFLATION)):
                 return algebra.to_host(matrix)
     # P_jj ≤ 1/λ₂, so this penalty keeps the inflation in bounds whatever the data.
-    enough = max(2 * (problem.norms / problem.ridge_scales).max() / MAX_INFLATION, 10 * lambda_l2)
+    enough = max(2 * (norms / scales).max() / MAX_INFLATION, 10 * lambda_l2)
     raise InvalidLambda(
         f"lambda_l2={lambda_l2:g} is too small for this data: some items are so nearly alike that "
         f"float32 cannot invert XᵀX + λ₂I. Raise lambda_l2 to about {enough:.1g}. Large values "

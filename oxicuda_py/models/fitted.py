@@ -17,8 +17,8 @@ from oxicuda_py.errors import (
     RecsysError,
 )
 from oxicuda_py.host.archive import File
+from oxicuda_py.models.device_data import DeviceData
 from oxicuda_py.models.fitter import Fitter
-from oxicuda_py.models.popularity import item_popularity
 from oxicuda_py.models.ranking import RankingEngine
 from oxicuda_py.models.scoring import Scoring
 from oxicuda_py.models.storage import FORMAT, SavedModel
@@ -84,13 +84,14 @@ class FittedState(SharedParameters, BaseEstimator):
 
     def _set_fitted(
         self,
-        data: Interactions,
+        data: Interactions | DeviceData,
         weights: sp.csr_array | Floats,
+        popularity: Offsets,
         backend_name: str,
         trend: Trend | None = None,
     ) -> None:
         """Take over the weights of a fit: float32, and with ascending indices if sparse."""
-        self._adopt(Weights(weights), data.item_ids, item_popularity(data.matrix), data.rule)
+        self._adopt(Weights(weights), data.item_ids, popularity, data.rule)
         self.backend_, self._trend = backend_name, trend
 
     def _adopt(self, weights: Weights, item_ids: Ids, popularity: Offsets, rule: ValueRule) -> None:

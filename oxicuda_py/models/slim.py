@@ -8,22 +8,26 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.base import clone
 
+from oxicuda_py.backends.protocol import Backend
+from oxicuda_py.backends.selection import backend_for
 from oxicuda_py.data.convert import as_interactions
 from oxicuda_py.data.interactions import Interactions
 from oxicuda_py.errors import ConvergenceWarning, InvalidConfig, warn
 from oxicuda_py.host.threads import default_thread_count
+from oxicuda_py.models.device_data import DeviceData
 from oxicuda_py.models.fitter import Fitter
 from oxicuda_py.models.recommender import Recommender
 from oxicuda_py.models.trend import Trend, trend_of
 from oxicuda_py.parameters import SlimParameters, Stage, checked, copy_as, values_at
 from oxicuda_py.sparse.rearrange import transpose
-from oxicuda_py.sparse.rows import Indices, Rows
+from oxicuda_py.sparse.rows import Indices, Offsets, Rows
 from oxicuda_py.training.arrangement import Arrangement
 from oxicuda_py.training.checkpoint import Checkpoint
+from oxicuda_py.training.columns import Fit
 from oxicuda_py.training.plan import Plan
 from oxicuda_py.training.solvers.tiles import sample_of_tiles
 from oxicuda_py.training.starts import reindexed
-from oxicuda_py.training.trainer import Fit, Trainer
+from oxicuda_py.training.trainer import Trainer
 
 _MANY_ITEMS = 0.25  # as a share of a catalogue
 
@@ -117,14 +121,19 @@ class SLIM(SlimParameters, Recommender):
         self
         """
         parameters = self._checked()
-        data = as_interactions(X)
-        start, trend = self._start(init, data), trend_of(data, self.half_life)
-        folder = None
-        if checkpoint is not None:
-            folder = Checkpoint(checkpoint, data.matrix, parameters, start)
-            parameters = folder.resumed(parameters)
-        trainer = Trainer(Arrangement.of(data.matrix, parameters.n_threads), parameters, client)
-        self._finish(data, trainer.plan, trainer.fit(parameters, start, folder, progress), trend)
+        # A checkpoint takes a digest of X, and Dask sends it away: both from the host.
+        data = _read(X, parameters, may_stay=checkpoint is None and client is None)
+        start, trend, folder = self._start(init, data), None, None
+        if isinstance(data, Interactions):
+            trend = trend_of(data, self.half_life)
+            if checkpoint is not None:
+                folder = Checkpoint(checkpoint, data.matrix, parameters, start)
+                parameters = folder.resumed(parameters)
+        plain, backend = _arranged(data, parameters, client)
+        popularity, trainer = plain.popularity(), Trainer(plain, parameters, backend, client)
+        del plain  # whose values the trainer does not keep if it weights the users
+        fit = trainer.fit(parameters, start, folder, progress)
+        self._finish(data, trainer.plan, fit, popularity, trend)
         self._warn_of_a_poor_fit()
         return self
 
@@ -137,8 +146,9 @@ class SLIM(SlimParameters, Recommender):
             With `backend`, `solver`, and `memory_needed` and `memory_available` in bytes. Print it
             for a description.
         """
-        parameters, matrix = self._checked(), as_interactions(X).matrix
-        return Trainer(Arrangement.of(matrix, parameters.n_threads), parameters).plan
+        parameters = self._checked()
+        plain, backend = _arranged(_read(X, parameters), parameters)
+        return Trainer(plain, parameters, backend).plan
 
     def _fitter(self, data: Interactions) -> Fitter:
         return _SlimFitter(self, data)
@@ -146,7 +156,7 @@ class SLIM(SlimParameters, Recommender):
     def _checked(self) -> SlimParameters:
         return checked(copy_as(SlimParameters, self))
 
-    def _start(self, init: "SLIM | None", data: Interactions) -> Rows | None:
+    def _start(self, init: "SLIM | None", data: Interactions | DeviceData) -> Rows | None:
         """The weights of `init` among the items of `data`, with a row for each column."""
         if init is None:
             return None
@@ -168,10 +178,19 @@ class SLIM(SlimParameters, Recommender):
         n_threads = self._checked().n_threads or default_thread_count()
         return transpose(Rows.of(weights), weights.shape[1], n_threads)
 
-    def _finish(self, data: Interactions, plan: Plan, fit: Fit, trend: Trend | None = None) -> None:
-        weights, self.converged_, self.n_updates_, self.max_step_, _ = fit
+    def _finish(
+        self,
+        data: Interactions | DeviceData,
+        plan: Plan,
+        fit: Fit,
+        popularity: Offsets,
+        trend: Trend | None,
+    ) -> None:
+        with fit.algebra.active():
+            weights = fit.algebra.download(fit.by_row).to_csr(fit.by_row.n_rows)
+            self.converged_, self.n_updates_, self.max_step_ = map(fit.algebra.to_host, fit.report)
         self.solver_: str = plan.solver
-        self._set_fitted(data, weights, plan.backend, trend)
+        self._set_fitted(data, weights, popularity, plan.backend, trend)
 
     def _warn_of_a_poor_fit(self) -> None:
         if self._trend is not None:
@@ -189,16 +208,42 @@ class SLIM(SlimParameters, Recommender):
             )
 
 
+def _read(X: Any, parameters: SlimParameters, may_stay: bool = True) -> Interactions | DeviceData:
+    may_stay &= parameters.max_neighbors is None  # their search reads X on the host
+    return (DeviceData.of(X, parameters) if may_stay else None) or as_interactions(X)
+
+
+def _arranged(
+    data: Interactions | DeviceData, parameters: SlimParameters, client: Any = None
+) -> tuple[Arrangement, Backend | None]:
+    """X, and the backend that will fit it, unless Dask's workers choose theirs."""
+    if isinstance(data, DeviceData):
+        algebra = data.backend.row_algebra
+        with algebra.active():
+            return Arrangement.of_rows(data.take_rows(), len(data.item_ids), algebra), data.backend
+    if client is not None:
+        return Arrangement.of(data.matrix, parameters.n_threads), None
+    backend = backend_for(parameters)
+    return Arrangement.on(backend, data.matrix, parameters), backend
+
+
 class _SlimFitter(Fitter):
     """X is arranged once, and prepared again only when its weighting changes."""
 
     def __init__(self, model: SLIM, data: Interactions) -> None:
         super().__init__(model, data)
-        self._plain = Arrangement.of(data.matrix, model._checked().n_threads)
+        parameters = model._checked()
+        self._backend = backend_for(parameters)
+        self._plain = Arrangement.on(self._backend, data.matrix, parameters)
+        self._popularity = self._plain.popularity()
         self._trainers: dict[tuple[Any, ...], Trainer] = {}
 
     def sample(self, share: float) -> Indices:
-        return self._plain.original[sample_of_tiles(self._plain.problem, share)]
+        problem = self._plain.problem
+        if self._backend.on_host:
+            return self._plain.original[sample_of_tiles(problem, share)]
+        # With no tiles, even steps through the items take in every popularity.
+        return self._plain.original[np.arange(0.5 / share, problem.n_items, 1 / share).astype(int)]
 
     def fit(
         self, parameters: Mapping[str, Any], start: Rows | None, only: Indices | None
@@ -208,8 +253,9 @@ class _SlimFitter(Fitter):
         weighting = tuple(values_at(solved, Stage.PROBLEM).values())
         if weighting not in self._trainers:
             self._trainers.clear()  # one Gram matrix at a time
-            self._trainers[weighting] = Trainer(self._plain, solved)
+            self._trainers[weighting] = Trainer(self._plain, solved, self._backend)
         trainer = self._trainers[weighting]
         fit = trainer.fit(solved, start, only=only)
-        model._finish(self.data, trainer.plan, fit, trend_of(self.data, solved.half_life))
+        trend = trend_of(self.data, solved.half_life)
+        model._finish(self.data, trainer.plan, fit, self._popularity, trend)
         return model, fit.by_column

@@ -2,18 +2,15 @@
 
 import threading
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from oxicuda_py.backends.protocol import Prepared, Settings
-from oxicuda_py.backends.selection import select_backend
-from oxicuda_py.host.jit import entry_point
+from oxicuda_py.backends.protocol import Backend, Prepared, Settings
+from oxicuda_py.backends.selection import backend_for
 from oxicuda_py.host.threads import as_finished
 from oxicuda_py.parameters import SlimParameters, memory_bytes
-from oxicuda_py.sparse.access import span
-from oxicuda_py.sparse.pruning import keep_largest
-from oxicuda_py.sparse.rearrange import renumber
-from oxicuda_py.sparse.rows import Doubles, Indices, Rows
+from oxicuda_py.sparse.rows import Indices, Rows
 from oxicuda_py.training.arrangement import Arrangement
 from oxicuda_py.training.columns import Results, SolvedColumns
 from oxicuda_py.training.neighbors import NeighborSearch
@@ -21,15 +18,25 @@ from oxicuda_py.training.planner import plan_fit
 from oxicuda_py.training.starts import without_wild_rows
 
 
+class _Ready(NamedTuple):
+    arrangement: Arrangement  # on the backend
+    loops: Prepared
+    turns: threading.Semaphore
+
+
 class Engine:
     """A backend, its plan, and X prepared on it once it is needed, for any penalties."""
 
     def __init__(
-        self, arrangement: Arrangement, parameters: SlimParameters, host_limit: int | None = None
+        self,
+        arrangement: Arrangement,
+        parameters: SlimParameters,
+        host_limit: int | None = None,
+        backend: Backend | None = None,
     ) -> None:
         """`host_limit` is the memory that is left to a Dask worker's process."""
         self._arrangement = arrangement
-        self._backend = select_backend(parameters.backend, parameters.device, parameters.n_threads)
+        self._backend = backend or backend_for(parameters)
         if host_limit and self._backend.on_host:
             limit = min(host_limit, memory_bytes(parameters) or host_limit)
             parameters = replace(parameters, memory_limit=limit)
@@ -38,57 +45,70 @@ class Engine:
         )
         self.parallelism = self.plan.n_workers if self._backend.on_host else 1
         self._neighbors = NeighborSearch(arrangement)
-        self._prepared: tuple[Prepared, threading.Semaphore] | None = None
+        self._ready: _Ready | None = None
         self._preparing = threading.Lock()
+
+    @property
+    def arrangement(self) -> Arrangement:
+        """On the backend."""
+        return self._prepare().arrangement
 
     def run(
         self, batches: list[Indices], parameters: SlimParameters, start: Rows | None
     ) -> Results:
+        """The results come to the host, each while the next is solved."""
+
         def solve(columns: Indices) -> SolvedColumns:
-            return self.solve(columns, parameters, self._arrangement.ranked_rows(start, columns))
+            return self.solve(columns, parameters, self.arrangement.ranked_rows(start, columns))
 
         if batches:
-            yield from as_finished(solve, batches, self._prepare()[0].concurrency)
+            yield from as_finished(solve, batches, self._prepare().loops.concurrency)
+
+    def run_on_device(
+        self, batches: list[Indices], parameters: SlimParameters, start: Rows | None
+    ) -> Results:
+        """The results stay there. No batch begins while the last is in use: they share memory."""
+
+        def solve(columns: Indices) -> SolvedColumns:
+            return self._solve(columns, parameters, self.arrangement.ranked_rows(start, columns))
+
+        for columns in batches:
+            yield from as_finished(solve, [columns], 1)
 
     def solve(
         self, columns: Indices, parameters: SlimParameters, start: Rows | None
     ) -> SolvedColumns:
-        """Solve one batch, given by rank. Any number of threads may call this."""
-        prepared, turns = self._prepare()
-        max_updates = min(parameters.max_iter * self._arrangement.problem.n_items, 2**62 - 1)
+        """Solve one batch, given by rank, for the host. Any number of threads may call this."""
+        ready = self._prepare()
+        with ready.turns:
+            return self._solve(columns, parameters, start).downloaded(ready.arrangement.algebra)
+
+    def _solve(
+        self, columns: Indices, parameters: SlimParameters, start: Rows | None
+    ) -> SolvedColumns:
+        arrangement, loops, _ = self._prepare()
+        algebra, problem = arrangement.algebra, arrangement.problem
+        max_updates = min(parameters.max_iter * problem.n_items, 2**62 - 1)
         settings = Settings(parameters.lambda_l1, parameters.lambda_l2, parameters.tol, max_updates)
-        with turns:
+        allowed = None
+        if parameters.max_neighbors is not None:
+            n_threads = max(1, self._backend.n_threads // loops.concurrency)
+            allowed = self._neighbors.nearest(columns, parameters.max_neighbors, n_threads)
+        with algebra.active():
             if start is not None:
-                start = without_wild_rows(
-                    start, columns, self._arrangement.problem, parameters.lambda_l2
-                )
-            allowed = None
-            if parameters.max_neighbors is not None:
-                n_threads = max(1, self._backend.n_threads // prepared.concurrency)
-                allowed = self._neighbors.nearest(columns, parameters.max_neighbors, n_threads)
-            weights, n_updates, max_step = prepared.solve(columns, settings, start, allowed)
-        converged = max_step < parameters.tol * _step_scales(weights)
-        original = self._arrangement.original
-        renumber(weights, original)
-        if parameters.top_k is not None:
-            weights = keep_largest(weights, parameters.top_k)
-        return SolvedColumns(original[columns], weights, converged, n_updates, max_step)
+                start = without_wild_rows(start, columns, arrangement, parameters.lambda_l2)
+            weights, n_updates, max_step = loops.solve(columns, settings, start, allowed)
+            scales = algebra.xp.maximum(algebra.largest_values(weights).astype(np.float64), 1)
+            converged = max_step < parameters.tol * scales
+            algebra.renumber(weights, arrangement.numbering.original)
+            if parameters.top_k is not None:
+                weights = algebra.keep_largest(weights, parameters.top_k)
+        return SolvedColumns(arrangement.original[columns], weights, converged, n_updates, max_step)
 
-    def _prepare(self) -> tuple[Prepared, threading.Semaphore]:
+    def _prepare(self) -> _Ready:
         with self._preparing:
-            if self._prepared is None:
-                problem = self._arrangement.problem
-                prepared = self.solver.prepare(self._backend, problem, self.plan.n_workers)
-                self._prepared = prepared, threading.Semaphore(prepared.concurrency)
-            return self._prepared
-
-
-@entry_point
-def _step_scales(weights: Rows) -> Doubles:
-    """max(1, the largest weight) for each column."""
-    scales = np.ones(len(weights.indptr) - 1)
-    for row in range(len(scales)):
-        for entry in span(weights, row):
-            if weights.values[entry] > scales[row]:
-                scales[row] = weights.values[entry]
-    return scales
+            if self._ready is None:
+                moved = self._arrangement.moved_to(self._backend.row_algebra)
+                loops = self.solver.prepare(self._backend, moved.problem, self.plan.n_workers)
+                self._ready = _Ready(moved, loops, threading.Semaphore(loops.concurrency))
+            return self._ready

@@ -33,6 +33,7 @@ class Plan:
     batch_entries: int = field(default=0, repr=False)
     weights_bound: int = field(default=0, repr=False)  # bytes of the host's memory
     weights_budget: int = field(default=0, repr=False)  # likewise
+    device_weights_budget: int = field(default=0, repr=False)  # to put W together on a device
 
     def __str__(self) -> str:
         n_users, n_items = self.shape

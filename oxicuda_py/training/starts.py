@@ -3,11 +3,9 @@
 import numpy as np
 import scipy.sparse as sp
 
-from oxicuda_py.backends.problem import Problem
 from oxicuda_py.errors import InvalidConfig
-from oxicuda_py.host.jit import entry_point
-from oxicuda_py.sparse.access import index_at, span
-from oxicuda_py.sparse.rows import Doubles, Indices, Rows, offsets_of
+from oxicuda_py.sparse.rows import Indices, Rows
+from oxicuda_py.training.arrangement import Arrangement
 
 # How far a start may exceed the bound that every solution meets.
 WILD_FACTOR = 4
@@ -28,27 +26,19 @@ def reindexed(weights: sp.csr_array, old_positions: np.ndarray) -> sp.csr_array:
     return pick @ weights @ pick.T
 
 
-def without_wild_rows(start: Rows, columns: Indices, problem: Problem, lambda_l2: float) -> Rows:
+def without_wild_rows(
+    start: Rows, columns: Indices, arrangement: Arrangement, lambda_l2: float
+) -> Rows:
     """Start from zero where the weights are far too large, as those for another scale of X are.
 
     Undoing them would leave their rounding errors in the solvers' float32 sums. A solution has
     ‖Xw‖² + λ₂‖w‖² ≤ G_jj, and for X ≥ 0 also ‖Xw‖² ≥ Σ G_ii w_i².
     """
-    energy = _energies(start, problem, lambda_l2)
-    tame = energy <= WILD_FACTOR * problem.norms[columns]
+    algebra, problem = arrangement.algebra, arrangement.problem
+    start = algebra.upload(start)
+    energy = algebra.energies(start, problem, lambda_l2)
+    tame = energy <= WILD_FACTOR * problem.norms[algebra.numbers(columns)]
     if tame.all():
         return start
-    kept = np.repeat(tame, start.lengths)
-    return Rows(offsets_of(start.lengths * tame), start.indices[kept], start.values[kept])
-
-
-@entry_point
-def _energies(rows: Rows, problem: Problem, lambda_l2: float) -> Doubles:
-    energies = np.zeros(len(rows.indptr) - 1)
-    for row in range(len(energies)):
-        for entry in span(rows, row):
-            item = index_at(rows.indices, entry)
-            ridge = lambda_l2 * problem.ridge_scales[item]
-            curvature = problem.nonnegative * problem.norms[item] + ridge
-            energies[row] += curvature * np.float64(rows.values[entry]) ** 2
-    return energies
+    kept = algebra.xp.flatnonzero(tame).astype(np.int32)
+    return algebra.join([(kept, algebra.take(start, kept))], len(columns))

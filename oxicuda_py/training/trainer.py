@@ -2,20 +2,17 @@
 
 from collections.abc import Callable
 from contextlib import closing
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-import scipy.sparse as sp
-from numpy.typing import NDArray
-
+from oxicuda_py.backends.protocol import Backend
 from oxicuda_py.host.lazy import cached_property
 from oxicuda_py.host.threads import default_thread_count
 from oxicuda_py.parameters import SlimParameters
-from oxicuda_py.sparse.rows import Floats, Indices, Offsets, Rows
+from oxicuda_py.sparse.rows import Indices, Rows
 from oxicuda_py.training.arrangement import Arrangement
 from oxicuda_py.training.batching import column_shares, cut_batches
 from oxicuda_py.training.checkpoint import Checkpoint
-from oxicuda_py.training.columns import ColumnStore
+from oxicuda_py.training.columns import ColumnStore, Fit
 from oxicuda_py.training.distributed import Cluster
 from oxicuda_py.training.engine import Engine
 
@@ -26,24 +23,23 @@ REMOTE_BATCH_SECONDS = 0.5  # on a device or a Dask worker
 LEAST_BATCHES_PER_WORKER = 16
 
 
-class Fit(NamedTuple):
-    weights: sp.csr_array
-    converged: NDArray[np.bool_]
-    n_updates: Offsets
-    max_step: Floats
-    by_column: Rows  # a start for another fit
-
-
 class Trainer:
     """X, planned once and kept ready, so that fits for other penalties can share it."""
 
-    def __init__(self, plain: Arrangement, parameters: SlimParameters, client: Any = None) -> None:
+    def __init__(
+        self,
+        plain: Arrangement,
+        parameters: SlimParameters,
+        backend: Backend | None = None,
+        client: Any = None,
+    ) -> None:
+        """It works on the backend or, given a Dask client, on those of its workers."""
         self._n_threads = parameters.n_threads or default_thread_count()
         beta, gamma = parameters.user_normalization, parameters.item_normalization
         self._arrangement = plain.normalized(beta, gamma)
-        self._arrangement.problem.require_penalty_in_range(parameters.lambda_l2)
+        self._require_penalty_in_range(parameters)
         self._runner: Engine | Cluster = (
-            Engine(self._arrangement, parameters)
+            Engine(self._arrangement, parameters, backend=backend)
             if client is None
             else Cluster(client, self._arrangement, parameters)
         )
@@ -58,13 +54,15 @@ class Trainer:
         only: Indices | None = None,
     ) -> Fit:
         """`start` has a row of weights for each column. `only` is a sample of the columns."""
-        arrangement = self._arrangement
-        arrangement.problem.require_penalty_in_range(parameters.lambda_l2)
+        arrangement, runner, plan = self._arrangement, self._runner, self.plan
+        self._require_penalty_in_range(parameters)
+        run, device_budget = runner.run, None
+        # A checkpoint brings each batch to the host, so W is then put together there.
+        if isinstance(runner, Engine) and plan.device_weights_budget and checkpoint is None:
+            arrangement, run = runner.arrangement, runner.run_on_device
+            device_budget = plan.device_weights_budget
         store = ColumnStore(
-            arrangement.problem.n_items,
-            self.plan.weights_budget,
-            parameters.row_top_k,
-            self._n_threads,
+            arrangement, plan.weights_budget, parameters.row_top_k, self._n_threads, device_budget
         )
         if checkpoint is not None:
             for solved in checkpoint.open(self.plan):
@@ -76,15 +74,19 @@ class Trainer:
         report(min(finished, 1.0))
         order = self._order if only is None else arrangement.rank[only]
         remaining = order[~store.done[arrangement.original[order]]]
-        results = self._runner.run(self._batches(remaining), parameters, start)
+        results = run(self._batches(remaining), parameters, start)
         with closing(results if checkpoint is None else checkpoint.record(results)) as recorded:
             for solved in recorded:
                 store.add(solved)
                 finished += float(shares[solved.columns].sum())
                 report(min(finished, 1.0))
-        weights, by_column = store.take_weights()
+        fit = store.take_fit()
         report(1.0)
-        return Fit(weights, store.converged, store.n_updates, store.max_step, by_column)
+        return fit
+
+    def _require_penalty_in_range(self, parameters: SlimParameters) -> None:
+        with self._arrangement.algebra.active():
+            self._arrangement.problem.require_penalty_in_range(parameters.lambda_l2)
 
     @cached_property
     def _order(self) -> Indices:

@@ -9,10 +9,21 @@ from types import ModuleType
 
 import numpy as np
 
-from tests.emulator import array, launch, linalg, pool
-from tests.emulator.array import REDUCTION, memory, ndarray, on_device, this_thread, unwrap, wrap
+from tests.emulator import array, launch, linalg, ordering, pool
+from tests.emulator.array import (
+    REDUCTION,
+    memory,
+    meter,
+    ndarray,
+    on_device,
+    this_thread,
+    unwrap,
+    wrap,
+)
 
-UFUNCS = "abs add divide isfinite maximum minimum multiply negative sqrt square subtract"
+UFUNCS = (
+    "abs add divide frexp isfinite ldexp maximum minimum multiply negative sqrt square subtract"
+)
 
 # NumPy functions that CuPy mirrors, with the keywords that may be passed.
 MIRRORED = {
@@ -21,13 +32,14 @@ MIRRORED = {
     **dict.fromkeys(["mean", "sum"], (*REDUCTION, "dtype")),
     **dict.fromkeys(["full", "ones", "zeros", "zeros_like"], ("dtype", "order")),
     **dict.fromkeys(["arange", "ascontiguousarray", "asfortranarray", "eye"], ("dtype",)),
-    **dict.fromkeys(["argsort", "concatenate", "count_nonzero", "sort", "stack"], ("axis",)),
+    **dict.fromkeys(["concatenate", "count_nonzero", "diff", "stack"], ("axis",)),
     "matmul": ("out",),
     **dict.fromkeys(["tril", "triu"], ("k",)),
-    **dict.fromkeys(["copyto", "einsum", "fill_diagonal", "flatnonzero", "outer", "where"], ()),
+    **dict.fromkeys(["copyto", "einsum", "fill_diagonal", "outer", "where"], ()),
 }
 
 
+@meter.as_device()
 def empty(shape, dtype=float, order="C"):
     """Every bit is set, so that what is read before it is written is NaN or −1."""
     set_device(this_thread.device)
@@ -43,10 +55,14 @@ def empty_like(prototype, dtype=None):
 def asarray(a, dtype=None, order=None):
     set_device(this_thread.device)
     if isinstance(a, ndarray):
-        return wrap(np.asarray(unwrap(a), dtype, order))
+        # It copies an array of another device.
+        return wrap(
+            np.array(a.host, dtype, order=order, copy=None if a.is_on_current_device else True)
+        )
     host = np.array(a, dtype, order=order or "K")
     if host.dtype.kind not in "biuf":
         raise ValueError(f"Unsupported dtype {host.dtype}")
+    meter.uploaded += host.nbytes
     return ndarray(host)
 
 
@@ -168,6 +184,7 @@ API = {
     "cupy.cuda.runtime.setDevice": set_device,
     "cupy.cuda.runtime.memGetInfo": lambda: (memory.capacity - memory.reserved, memory.capacity),
     **linalg.FUNCTIONS,
+    **ordering.FUNCTIONS,
 }
 
 

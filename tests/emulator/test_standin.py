@@ -23,7 +23,7 @@ NEED_CUBLAS = {
     "cupy.cublas": "cupy/cublas.py",
     "cupyx.scipy.linalg": "cupyx/scipy/linalg/_solve_triangular.py",
 }
-OURS_ONLY = {"require_current_device"}
+OURS_ONLY = {"require_current_device", "is_on_current_device"}
 
 
 def real(path):

@@ -12,6 +12,7 @@ from oxicuda_py.backends.cpu.ranking.ranker import CpuRanker
 from oxicuda_py.backends.cpu.residual.loops import CpuResidualLoops
 from oxicuda_py.backends.problem import Problem
 from oxicuda_py.backends.protocol import Footprint, Prepared, loops_of
+from oxicuda_py.backends.row_algebra import HostRows, RowAlgebra
 from oxicuda_py.host.memory import free_host_memory
 from oxicuda_py.sparse.rows import Floats
 
@@ -28,6 +29,10 @@ class CpuBackend:
     @property
     def algebra(self) -> Algebra:
         return HostAlgebra(self.n_threads)
+
+    @property
+    def row_algebra(self) -> RowAlgebra:
+        return HostRows(self.n_threads)
 
     def free_memory(self) -> int:
         return free_host_memory()

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Any
 from oxicuda_py.backends.cuda import limits as known_limits
 from oxicuda_py.backends.cuda.gram.loops import CudaGramLoops
 from oxicuda_py.backends.cuda.gram.matrix import build_gram, gram_bytes
+from oxicuda_py.backends.cuda.matrices import canonical_rows
 from oxicuda_py.backends.cuda.ranking.ranker import CudaRanker
 from oxicuda_py.backends.cuda.residual.loops import CudaResidualLoops
+from oxicuda_py.backends.cuda.row_algebra import CudaRows
 from oxicuda_py.backends.protocol import loops_of
 
 if TYPE_CHECKING:
@@ -18,7 +20,7 @@ if TYPE_CHECKING:
     from oxicuda_py.backends.cuda.device import Array, Gpu
     from oxicuda_py.backends.problem import Problem
     from oxicuda_py.backends.protocol import Footprint, Prepared
-    from oxicuda_py.sparse.rows import Floats
+    from oxicuda_py.sparse.rows import Floats, Rows
 
 _LOOPS: dict[str, Any] = {"gram": CudaGramLoops, "residual": CudaResidualLoops}
 
@@ -31,6 +33,7 @@ class CudaBackend:
         self.gpu = gpu
         self.n_threads = n_threads
         self.limits = limits or known_limits.DEFAULT
+        self.row_algebra = CudaRows(gpu, self.limits)
 
     @property
     def algebra(self) -> Algebra:
@@ -48,14 +51,19 @@ class CudaBackend:
         self, solver: str, problem: Problem, n_workers: int, **precomputed: Any
     ) -> Prepared:
         loops = loops_of(solver, _LOOPS)
-        return loops(self.gpu, problem, int(n_workers), self.limits, **precomputed)
+        with self.gpu.active():
+            problem = problem.moved_to(self.row_algebra)
+            return loops(self.gpu, problem, int(n_workers), self.limits, **precomputed)
 
     def gram(self, problem: Problem) -> Array:
         with self.gpu.active():
-            return build_gram(self.gpu, problem, self.limits)
+            return build_gram(self.gpu, problem.moved_to(self.row_algebra), self.limits)
 
     def gram_bytes(self, problem: Problem) -> int:
         return gram_bytes(problem, self.limits)
+
+    def read_matrix(self, matrix: Any, room: int) -> Rows | None:
+        return canonical_rows(self.gpu.cupy, matrix, room)
 
     def ranker(self, weights: sp.csr_array | Floats) -> CudaRanker:
         return CudaRanker(self.gpu, weights, self.limits)

@@ -6,9 +6,10 @@ import numpy as np
 
 from oxicuda_py.backends.cuda.device import Array, Gpu
 from oxicuda_py.backends.cuda.limits import Limits
+from oxicuda_py.backends.cuda.row_algebra import CudaRows
 from oxicuda_py.backends.problem import Problem
 from oxicuda_py.backends.protocol import ACCEPT, AIM, Settings, Solution
-from oxicuda_py.sparse.rows import Indices, Rows, offsets_of
+from oxicuda_py.sparse.rows import Indices, Rows
 
 SLOTS_PER_THREAD = 8  # kSlotsPerThread in greedy.cuh
 
@@ -47,7 +48,7 @@ class Batch:
     ) -> None:
         cupy, n_tasks = gpu.cupy, len(columns)
         self._gpu, self._limits = gpu, limits
-        self._n_items = problem.n_items
+        self._n_items, self._algebra = problem.n_items, CudaRows(gpu, limits)
         self.bounds = problem.candidate_bounds[columns]
         most = self.bounds if allowed is None else np.minimum(self.bounds, allowed.lengths)
         gpu.release_idle_memory()
@@ -60,10 +61,10 @@ class Batch:
             n_updates=cupy.empty(n_tasks, np.int64),
             max_step=cupy.empty(n_tasks, np.float32),
         )
-        self.columns = gpu.to_device(columns, np.int32)
+        self.columns = self._algebra.numbers(columns)
         self._inputs = (
-            gpu.upload(Rows.empty(n_tasks) if start is None else start),
-            gpu.upload(Rows.empty(0) if allowed is None else allowed),
+            self._algebra.empty(n_tasks) if start is None else gpu.upload(start),
+            self._algebra.empty(0) if allowed is None else gpu.upload(allowed),
             allowed is not None,
             problem.n_items,
             diagonals,
@@ -83,15 +84,10 @@ class Batch:
         self._gpu.launch(kernel, (blocks,), threads, batch, *args)
 
     def collect(self) -> Solution:
-        """Wait for the launches, and put the columns back in the order that was asked for."""
+        """Put the columns back in the order that was asked for. They stay on the device."""
         output = self._output
-        first, count = output.first.get(), output.count.get()
-        finish_order = np.lexsort((count, first))
-        indptr = offsets_of(count[finish_order])
-        total = int(indptr[-1])
-        as_finished = Rows(indptr, output.items[:total].get(), output.weights[:total].get())
-        weights = as_finished.to_csr(self._n_items)[np.argsort(finish_order)]
-        return Solution(Rows.of(weights), output.n_updates.get(), output.max_step.get())
+        weights = self._algebra.gather(output.items, output.weights, output.first, output.count)
+        return Solution(weights, output.n_updates, output.max_step)
 
 
 def upload_diagonals(gpu: Gpu, problem: Problem) -> tuple[Array, Array]:

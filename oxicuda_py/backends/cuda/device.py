@@ -4,7 +4,7 @@ import importlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -16,12 +16,6 @@ from oxicuda_py.errors import BackendUnavailable, InsufficientMemory
 from oxicuda_py.sparse.rows import Rows
 
 Array = Any  # a cupy.ndarray
-
-
-class DeviceRows(NamedTuple):
-    indptr: Array
-    indices: Array
-    values: Array
 
 
 class Gpu:
@@ -103,8 +97,8 @@ class Gpu:
             array.set(host)
         return array
 
-    def upload(self, rows: Rows) -> DeviceRows:
-        return DeviceRows(*map(self.to_device, rows))
+    def upload(self, rows: Rows) -> Rows:
+        return Rows(*map(self.to_device, rows))
 
     def launch(
         self, kernel: str, grid: tuple[int, ...], threads: int, *args: Any, shared_bytes: int = 0

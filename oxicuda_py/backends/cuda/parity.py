@@ -11,10 +11,11 @@ from oxicuda_py.backends.cuda.device import Gpu
 from oxicuda_py.backends.cuda.selfcheck.algebra import check_algebra
 from oxicuda_py.backends.cuda.selfcheck.matrix import check_gram
 from oxicuda_py.backends.cuda.selfcheck.ranking import check_ranking
+from oxicuda_py.backends.cuda.selfcheck.rows import check_rows
 from oxicuda_py.backends.cuda.selfcheck.solvers import check_solvers
 from oxicuda_py.errors import BackendUnavailable
 
-CHECKS = (check_gram, check_solvers, check_ranking)
+CHECKS = (check_rows, check_gram, check_solvers, check_ranking)
 
 _passed_algebra: set[Gpu] = set()
 

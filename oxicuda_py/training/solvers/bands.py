@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import gammainc
 
 from oxicuda_py.backends.problem import Problem
+from oxicuda_py.backends.row_algebra import RowAlgebra
 from oxicuda_py.parameters import SlimParameters
 
 VALUES_SAMPLED = 4096
@@ -22,18 +23,20 @@ def seconds_for(counts: tuple[float, ...], nanoseconds: tuple[float, ...]) -> fl
 class Bands:
     """Runs of items that start at powers of √2. In a matrix of bands, a row is a column of W."""
 
-    def __init__(self, problem: Problem, parameters: SlimParameters) -> None:
-        n_items, by_item = problem.n_items, problem.by_item
+    def __init__(self, problem: Problem, parameters: SlimParameters, algebra: RowAlgebra) -> None:
+        """`algebra` is that of the place where the problem is."""
+        n_items, lengths = problem.n_items, problem.item_lengths
         starts = np.unique([0, *(2 ** (np.arange(64) / 2)).astype(np.int64)])
         self.starts = starts = starts[starts < n_items]
         self.sizes = sizes = np.diff(starts, append=n_items).astype(np.float64)
-        self.problem = problem
-        self.users = np.add.reduceat(by_item.lengths, starts) / sizes
-        reach = np.add.reduceat(problem.reach - by_item.lengths, starts) / sizes
+        self.problem, self.algebra = problem, algebra
+        self.users = np.add.reduceat(lengths, starts, dtype=np.int64) / sizes
+        reach = np.add.reduceat(problem.reach - lengths, starts) / sizes
         common_users = np.outer(reach, reach) / max(float(reach @ sizes), 1)
         self.meet = -np.expm1(-common_users)
 
-        values = by_item.values[:: 1 + problem.n_entries // VALUES_SAMPLED].astype(np.float64)
+        sample = problem.by_item.values[:: 1 + problem.n_entries // VALUES_SAMPLED]
+        values = algebra.to_host(sample).astype(np.float64)
         product = max(float(np.mean(values**2)), 1e-300) if len(values) else 1.0
         users_needed = 1 + int(min(parameters.lambda_l1 / product, problem.n_users))
         chances = gammainc(users_needed, common_users)  # that a Poisson count is at least that

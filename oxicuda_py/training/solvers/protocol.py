@@ -27,7 +27,7 @@ class Solver(Protocol):
 
     @property
     def precomputed_bytes(self) -> int:
-        """The most that it takes on the host, beside the backend's footprint."""
+        """The most that it takes beside the footprint, if the backend is the host."""
 
     def footprint(self, backend: Backend, problem: Problem) -> Footprint: ...
 

@@ -5,11 +5,10 @@ from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from oxicuda_py.backends.problem import Problem
+from oxicuda_py.backends.problem import HeadRows, Problem
 from oxicuda_py.backends.protocol import TILE, Backend, Footprint, Prepared
 from oxicuda_py.sparse.rows import Doubles, Indices
 from oxicuda_py.training.solvers.bands import Bands, seconds_for
-from oxicuda_py.training.solvers.head import head_entry_bound, head_rows
 from oxicuda_py.training.solvers.tiles import tiled_order
 
 HEAD_SIZES = (0, 16, 64, 256, 1024, 2048, 4096)
@@ -42,6 +41,7 @@ class ResidualSolver:
     seconds: float
     n_head: int
     head_entries: int  # a bound on the entries of `HeadRows.with_tail`
+    tiled: bool = True  # whether the backend solves the columns of a tile together
 
     @classmethod
     def sized_for(cls, bands: Bands, on_host: bool) -> Self:
@@ -54,8 +54,9 @@ class ResidualSolver:
         }
         n_head = min(by_head, key=by_head.__getitem__)
         if by_head[n_head] > (1 - LEAST_SAVING) * by_head[0]:
-            return cls(by_head[0], 0, 0)
-        return cls(by_head[n_head], n_head, head_entry_bound(bands.problem.by_user, n_head))
+            return cls(by_head[0], 0, 0, on_host)
+        head_entries = bands.algebra.head_entry_bound(bands.problem, n_head)
+        return cls(by_head[n_head], n_head, head_entries, on_host)
 
     @property
     def description(self) -> str:
@@ -70,11 +71,14 @@ class ResidualSolver:
         return backend.footprint(self.name, problem, **sizes)
 
     def prepare(self, backend: Backend, problem: Problem, n_workers: int) -> Prepared:
-        head = head_rows(problem, self.n_head, backend.n_threads)
+        algebra = backend.row_algebra
+        with algebra.active():
+            problem = problem.moved_to(algebra)
+            head = HeadRows(*algebra.head_rows(problem, self.n_head))
         return backend.prepare(self.name, problem, n_workers, head=head)
 
     def column_order(self, problem: Problem) -> Indices:
-        return tiled_order(problem)
+        return tiled_order(problem) if self.tiled else np.arange(problem.n_items, dtype=np.int32)
 
 
 def _residual_work(bands: Bands, n_head: int, tile: int) -> ResidualWork:

@@ -57,5 +57,5 @@ class CudaGramLoops:
 
 
 def _kernel_for(problem: Problem, limits: Limits) -> str:
-    fits = problem.binary and problem.norms.max() <= limits.largest_narrow_count
+    fits = problem.binary and problem.item_lengths.max() <= limits.largest_narrow_count
     return _NARROW if fits else _WIDE

@@ -48,7 +48,7 @@ class CudaResidualLoops:
         with gpu.active():
             gpu.release_idle_memory()
             self._diagonals = upload_diagonals(gpu, problem)
-            self._bounds = gpu.to_device(problem.candidate_bounds, np.int32)
+            self._bounds = problem.local_bounds
             self._data = (
                 DeviceInteractions.of(gpu, problem),
                 problem.n_users,

@@ -2,33 +2,35 @@
 
 import numpy as np
 
-from oxicuda_py.backends.problem import HeadRows, Problem
 from oxicuda_py.host.jit import entry_point
 from oxicuda_py.host.threads import ScratchPool, even_ranges, run_all
 from oxicuda_py.sparse.access import index_at, row_length, span
 from oxicuda_py.sparse.cooccurrence import GramRow, drain_gram_row, fill_gram_row
 from oxicuda_py.sparse.rearrange import join_rows, transpose
-from oxicuda_py.sparse.rows import Floats, Indices, Rows
+from oxicuda_py.sparse.rows import Floats, Indices, Offsets, Rows
 
 
-def head_rows(problem: Problem, n_head: int, n_threads: int = 1) -> HeadRows:
-    n_items = problem.n_items
+def head_rows(
+    by_user: Rows, by_item: Rows, reach: Offsets, n_head: int, n_threads: int
+) -> tuple[Floats, Rows]:
+    """G among the first `n_head` items, and each other item's entries with them."""
+    n_items = by_item.n_rows
     among_head = np.zeros((n_head, n_head), np.float32)
     if n_head == 0:
-        return HeadRows(among_head, Rows.empty(n_items))
+        return among_head, Rows.empty(n_items)
     scratch = ScratchPool(lambda: GramRow.allocate(n_items))
     parts = []
 
     def compute(bounds: tuple[int, int]) -> None:
         heads = np.arange(*bounds, dtype=np.int32)
-        room = int(np.minimum(problem.reach[heads], n_items).sum())
+        room = int(np.minimum(reach[heads], n_items).sum())
         rows = Rows.with_room(len(heads), room)
         with scratch.borrow() as row:
-            _fill_head_rows(problem.by_user, problem.by_item, heads, row, among_head, rows)
+            _fill_head_rows(by_user, by_item, heads, row, among_head, rows)
         parts.append((heads, rows.trimmed()))
 
-    run_all(compute, even_ranges(problem.reach[:n_head], 16 * n_threads), n_threads)
-    return HeadRows(among_head, transpose(join_rows(parts, n_head), n_items, n_threads))
+    run_all(compute, even_ranges(reach[:n_head], 16 * n_threads), n_threads)
+    return among_head, transpose(join_rows(parts, n_head), n_items, n_threads)
 
 
 @entry_point

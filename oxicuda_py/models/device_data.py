@@ -1,0 +1,44 @@
+"""Training data that is on a GPU already, and is fitted without a copy on the host."""
+
+from typing import Any
+
+import numpy as np
+
+from oxicuda_py.backends.protocol import Backend
+from oxicuda_py.backends.resident import with_device
+from oxicuda_py.backends.selection import backend_for
+from oxicuda_py.data.matrices import check_shape, is_cupys
+from oxicuda_py.data.rule import ValueRule
+from oxicuda_py.host.memory import memory_budget
+from oxicuda_py.parameters import SharedParameters, memory_bytes
+from oxicuda_py.sparse.rows import Rows
+
+
+class DeviceData:
+    """As `Interactions` are for a matrix on the host: it has the ids 0…n−1, and no times."""
+
+    rule = ValueRule()
+
+    def __init__(self, backend: Backend, rows: Rows, n_items: int) -> None:
+        self.backend, self.item_ids, self._rows = (
+            backend,
+            np.arange(n_items, dtype=np.int64),
+            [rows],
+        )
+
+    @classmethod
+    def of(cls, source: Any, parameters: SharedParameters) -> "DeviceData | None":
+        """None for whatever has to go by the host, such as data that will be refused."""
+        if not is_cupys(source) or len(source.shape) != 2 or parameters.half_life is not None:
+            return None
+        check_shape(*source.shape)
+        if (backend := with_device(backend_for(parameters))) is None:
+            return None
+        room = memory_budget(backend.free_memory(), memory_bytes(parameters))
+        with backend.row_algebra.active():
+            rows = backend.read_matrix(source, room)
+        return None if rows is None else cls(backend, rows, source.shape[1])
+
+    def take_rows(self) -> Rows:
+        """It keeps no copy, so that the memory is free once X is arranged."""
+        return self._rows.pop()
