@@ -1,4 +1,4 @@
-"""Counting and copying the marked events of a whole log, with no branch to mispredict."""
+"""Counting, spreading and copying marked events, with no branch to mispredict."""
 
 from typing import Any
 
@@ -19,6 +19,16 @@ def count_by_user(indptr: Indices, marked: Mask) -> Offsets:
             count += own[event]
         counts[user] = count
     return counts
+
+
+@entry_point
+def as_first_of_pair(opens_pair: Mask, marked: Mask) -> Mask:
+    """Each event with the mark of its pair's first."""
+    result, mark = np.empty(len(marked), np.bool_), False
+    for event in range(len(marked)):
+        mark = opens_pair[event] & marked[event] | ~opens_pair[event] & mark
+        result[event] = mark
+    return result
 
 
 def marked_events(events: Events, marked: Mask) -> Events:

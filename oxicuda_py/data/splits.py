@@ -10,7 +10,7 @@ from oxicuda_py.data.convert import as_interactions
 from oxicuda_py.data.events import Events, Mask, Times
 from oxicuda_py.data.interactions import Interactions, events_of, from_events
 from oxicuda_py.data.latest import take_latest, take_what_follows
-from oxicuda_py.data.marked import count_by_user, marked_events
+from oxicuda_py.data.marked import as_first_of_pair, count_by_user, marked_events
 from oxicuda_py.data.shuffling import shuffled_places
 from oxicuda_py.data.tables.times import parse_moment
 from oxicuda_py.errors import InvalidConfig, InvalidData
@@ -84,7 +84,7 @@ def split(
         raise InvalidConfig("history_fraction needs method='users'.")
     events = events_of(data).read_by(data.rule)
     counts = events.merged(data.rule.duplicates).counts(data.rule)
-    is_entry = counts if len(counts) == len(events) else events.by_event(counts)
+    is_entry = np.ones(len(events), bool) if counts.all() else events.by_event(counts)
     if not is_entry.any():
         raise InvalidData("The data has no entries to split: all its values are zero.")
     if method == "order" and events.times is None and events.lines is None:
@@ -104,10 +104,10 @@ def split(
         eligible = is_entry if keep_repeats else is_entry & events.opens_pair
         is_later = _hold_out_per_user(events, eligible, ticks, test_fraction, n_test, random)
         if not keep_repeats:
-            is_later = _as_first_of_pair(events, is_later)
+            is_later = as_first_of_pair(events.opens_pair, is_later)
         if ticks is not None:  # training must not know what a user did after a held-out event
             take_what_follows(events.indptr, ticks, is_later)
-    in_test = is_later if keep_repeats else _as_first_of_pair(events, is_later)
+    in_test = is_later if keep_repeats else as_first_of_pair(events.opens_pair, is_later)
     if not (in_test & is_entry).any():
         raise InvalidData(
             "After the cut users only repeat what they did before, so the test part would be "
@@ -125,10 +125,6 @@ def _ticks(events: Events) -> Offsets:
     """Numbers in the order of the events' times, or without times of their lines."""
     order: Any = events.lines if events.times is None else events.times.view(np.int64)
     return np.asarray(order, np.int64)
-
-
-def _as_first_of_pair(events: Events, marked: Mask) -> Mask:
-    return marked if events.opens_pair.all() else events.by_event(marked[events.opens_pair])
 
 
 def _split_users(
