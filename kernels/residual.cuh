@@ -25,18 +25,18 @@ struct Head {
 struct BlockScratch {
   Room room;
   Keys items, users;
-  int* head_places;  // per head item: its position among the candidates + 1; zeros between columns
+  Global<int> head_places;  // per head item: its position among the candidates + 1, or 0
 };
 
 // What a column takes from the room, beside the arrays of `Column`.
 struct ColumnScratch {
-  Table by_item;     // an item's entry of G while screening, then its working slot + 1
-  Table fitted;      // per user: X w over the tail
-  Fixed* from_tail;  // per head candidate: G w over the tail
-  double* targets;   // per candidate: its entry of G, less l1
-  float* opened;     // per working slot: its weight when the set was opened
-  Fixed* row_sums;   // per working slot: the row of G that is being built
-  float* rows;       // per pair of working slots: the rows built so far
+  Table by_item;            // an item's entry of G while screening, then its working slot + 1
+  Table fitted;             // per user: X w over the tail
+  Global<Fixed> from_tail;  // per head candidate: G w over the tail
+  Global<double> targets;   // per candidate: its entry of G, less l1
+  Global<float> opened;     // per working slot: its weight when the set was opened
+  Global<Fixed> row_sums;   // per working slot: the row of G that is being built
+  Global<float> rows;       // per pair of working slots: the rows built so far
 };
 
 struct Residual {
@@ -61,7 +61,7 @@ struct Residual {
       if (other != column.item) sums.add(other, x.gram_term(column.item, other, product));
     });
     __syncthreads();
-    block_screen(batch, column, sums.keys, sums.size,
+    block_screen(batch, column, sums.keys.pointer, sums.size,
                  [&](int item) { return gram(column, sums, item); });
     n_head = lower_bound(column.items, 0, column.count, head.size);
   }
@@ -80,15 +80,15 @@ struct Residual {
   __device__ bool reserve(Column& column, int bound) {
     Room room = block.room;
     const Table by_item = Table::in(room, block.items, bound);
-    column.items = room.take<int>(bound);
+    column.items = room.take<int>(bound).get();
     if (room.overflowed()) return false;
     screen(column, by_item);
 
     const int slots = min(column.count, batch.working_set);
-    column.weights = room.take<float>(column.count);
-    column.steps = room.take<float>(column.count);
-    column.travel = room.take<float>(column.count);
-    column.list = room.take<int>(column.count);
+    column.weights = room.take<float>(column.count).get();
+    column.steps = room.take<float>(column.count).get();
+    column.travel = room.take<float>(column.count).get();
+    column.list = room.take<int>(column.count).get();
     const ColumnScratch taken{by_item,
                               Table::in(room, block.users, count_tail_entries(column)),
                               room.take<Fixed>(n_head),
@@ -225,7 +225,7 @@ struct Residual {
 
   // A row is built when its slot first moves, and kept while the working set lasts.
   __device__ const float* row(const Column& column, int size, const Move& move) const {
-    float* row = own.rows + move.slot * size;
+    float* row = own.rows.get() + move.slot * size;
     if (!move.is_first) return row;
     const bool in_head = move.item < head.size;
     if (!in_head) {

@@ -5,15 +5,28 @@
 #pragma once
 #include "interactions.cuh"
 
+// The compiler cannot tell where a pointer that it reads from shared memory leads, and would use
+// the slower loads and atomics that serve any kind of memory.
+template <class T>
+struct Global {
+  T* pointer;
+
+  __device__ T* get() const {
+    __builtin_assume(__isGlobal(pointer));
+    return pointer;
+  }
+  __device__ T& operator[](Offset at) const { return get()[at]; }
+};
+
 // Hands out arrays from a block's part of the arena. They may be used unless it has overflowed.
 struct Room {
   Fixed* next;
   Offset words_left;
 
   template <class T>
-  __device__ T* take(Offset count) {
+  __device__ Global<T> take(Offset count) {
     const Offset words = (count * Offset(sizeof(T)) + 7) / 8;
-    T* taken = reinterpret_cast<T*>(next);
+    const Global<T> taken{reinterpret_cast<T*>(next)};
     words_left -= words;
     if (!overflowed()) next += words;
     return taken;
@@ -35,29 +48,30 @@ constexpr int kPlacesPerKey = 2;
 // plain array where `keys` is null. A key's place depends on the order in which threads arrive,
 // but its sum, being exact, does not. A barrier must part adding from reading.
 struct Table {
-  Fixed* sums;
-  int* keys;
+  Global<Fixed> sums;
+  Global<int> keys;
   int size;
 
+  __device__ bool hashed() const { return keys.pointer; }
   __device__ static int places_for(int n_keys) { return kPlacesPerKey * n_keys + 1; }
 
   __device__ static Table in(Room& room, Keys all, Offset most_keys) {
     const int n_keys = int(min(most_keys, Offset(all.count)));
-    if (n_keys >= all.direct_from) return {room.take<Fixed>(all.count), nullptr, all.count};
+    if (n_keys >= all.direct_from) return {room.take<Fixed>(all.count), {}, all.count};
     const int size = places_for(n_keys);
     return {room.take<Fixed>(size), room.take<int>(size), size};
   }
 
   // The same memory, for no more keys than it was made for.
   __device__ Table for_at_most(int n_keys) const {
-    return {sums, keys, keys ? places_for(n_keys) : size};
+    return {sums, keys, hashed() ? places_for(n_keys) : size};
   }
 
   // All threads of the block share the work.
   __device__ void clear() const {
     for (int place = thread_id(); place < size; place += n_threads()) {
       sums[place] = 0;
-      if (keys) keys[place] = kVacant;
+      if (hashed()) keys[place] = kVacant;
     }
   }
 
@@ -66,7 +80,7 @@ struct Table {
 
   __device__ void add(int key, Fixed amount) const {
     int place = key;
-    if (keys) {
+    if (hashed()) {
       for (place = home(key);; place = after(place)) {
         const int holder = atomicCAS(&keys[place], kVacant, key);
         if (holder == kVacant || holder == key) break;
@@ -76,7 +90,7 @@ struct Table {
   }
 
   __device__ Fixed get(int key) const {
-    if (!keys) return sums[key];
+    if (!hashed()) return sums[key];
     for (int place = home(key);; place = after(place)) {
       const int holder = keys[place];
       const Fixed sum = sums[place];  // loaded beside the key, and 0 in a vacant place

@@ -127,7 +127,7 @@ solve_columns(BATCH_PARAMETERS, INTERACTIONS_PARAMETERS, int n_users, int n_head
     block = {{own_part(reinterpret_cast<Fixed*>(arena), room_words), room_words},
              {n_items, direct_items_from},
              {n_users, direct_users_from},
-             own_part(head_places, n_head)};
+             {own_part(head_places, n_head)}};
   }
   const Batch batch = BATCH;
   const Interactions x = INTERACTIONS;
