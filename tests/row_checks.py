@@ -53,7 +53,7 @@ def check_take_and_join(algebra):
 
 
 def check_numbers(algebra):
-    for numbers in ([], [7], [3, 4, 5], [3, 5, 4, 6], [5, 4, 3]):
+    for numbers in ([], [7], [3, 4, 5], [2, 9, 16], [3, 5, 4, 6], [5, 4, 3]):
         given = np.array(numbers, np.int32)
         assert_array_equal(algebra.to_host(algebra.numbers(given)), given, strict=True)
     rows, new_index = uploaded(algebra, SIGNED), permutation(150)

@@ -48,7 +48,7 @@ class RowAlgebra(Protocol):
         """X from the host, by users or by items."""
 
     def numbers(self, indices: Indices) -> Array:
-        """As `to_device`, but consecutive numbers are made there and not sent."""
+        """As `to_device`, but numbers that rise by even steps are made there and not sent."""
 
     def look_up(self, table: np.ndarray, keys: Array, keys_on_host: Array) -> Array:
         """table[keys], for a table on the host. Only the entries in use are sent."""

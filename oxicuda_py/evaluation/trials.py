@@ -12,11 +12,11 @@ from oxicuda_py.evaluation.ranges import Axis, scales_of_gram
 from oxicuda_py.evaluation.search import Point
 from oxicuda_py.evaluation.validation import Validation
 from oxicuda_py.host.lazy import cached_property
-from oxicuda_py.metrics.held_out import HeldOut
-from oxicuda_py.metrics.lists import METRICS, measure
+from oxicuda_py.metrics.lists import METRICS
+from oxicuda_py.models.fitter import Exam, Trial
 from oxicuda_py.models.recommender import Recommender
 from oxicuda_py.parameters import is_set
-from oxicuda_py.sparse.rows import Indices, Rows
+from oxicuda_py.sparse.rows import Indices
 
 # A sample orders the settings as the whole does if it has this many held-out pairs and items.
 SAMPLED_PAIRS, SAMPLED_ITEMS = 20_000, 4_000
@@ -36,7 +36,7 @@ class Sample(NamedTuple):
 
     columns: Indices  # in the order in which they are solved
     share: float
-    held_out: HeldOut
+    exam: Exam
 
 
 class Trials:
@@ -51,10 +51,11 @@ class Trials:
         goal: Goal,
         report: Callable[[int], None],
     ) -> None:
-        self._fitter, self._held_out = model._fitter(validation.fitting), validation.held_out
+        self._fitter = model._fitter(validation.fitting)
+        self._whole = Exam(validation.held_out, goal.k, goal.allow_seen, goal.no_signal)
         self._axes, self._n_fitted, self._goal, self._report = axes, n_fitted, goal, report
         self._best: Point | None = None
-        self._kept: dict[Point, tuple[Recommender, Rows | None]] = {}  # the best and the last fit
+        self._kept: dict[Point, Trial] = {}  # the best and the last fit
         self._sample: Sample | None = None
         self.scores: dict[Point, float] = {}  # of whole fits, or for now of the sample
         self.rows: list[dict[str, Any]] = []
@@ -62,11 +63,13 @@ class Trials:
 
     def start_sampling(self) -> bool:
         """Score the next points on a sample of the items, if the data is large enough for that."""
-        held_out = self._held_out
+        held_out = self._whole.held_out
         n_pairs, n_items = max(held_out.relevant.nnz, 1), held_out.relevant.shape[1]
         share = max(SAMPLED_PAIRS / n_pairs, SAMPLED_ITEMS / n_items, SAMPLED_SHARES[0])
         if share <= SAMPLED_SHARES[1] and (columns := self._fitter.sample(share)) is not None:
-            self._sample = Sample(columns, share, held_out.among(columns))
+            k, pool = math.ceil(self._whole.k * share), np.sort(columns)
+            exam = self._whole._replace(held_out=held_out.among(columns), k=k, pool=pool)
+            self._sample = Sample(columns, share, exam)
         return self._sample is not None
 
     def stop_sampling(self) -> None:
@@ -78,16 +81,15 @@ class Trials:
     def run(self, point: Point) -> float:
         parameters, began = self.parameters(point), time.perf_counter()
         try:
-            model = self._fitted(point, parameters)
+            trial = self._fitted(point, parameters)
         except (InsufficientMemory, InvalidLambda) as error:
             if not self.rows:
                 raise
             self.failures.append(f"{described(parameters)}: {error}")
             return -math.inf
-        n_weights = model._weights.matrix.size
+        n_weights = trial.n_weights
         cost = {"n_weights": n_weights, "fit_seconds": time.perf_counter() - began}
-        metrics = self._measure(model)
-        model._forget_derived()  # the backend's copy of W is not needed again
+        metrics = trial.measure(self._whole if self._sample is None else self._sample.exam)
         score = metrics[self._goal.metric]
         if self._sample is not None:  # its level is not that of the whole
             metrics = dict.fromkeys(METRICS, math.nan)
@@ -102,23 +104,24 @@ class Trials:
         self._report(len(self.rows))
         return self.scores[point]
 
-    def _fitted(self, point: Point, parameters: dict[str, Any]) -> Recommender:
+    def _fitted(self, point: Point, parameters: dict[str, Any]) -> Trial:
         fit_point, sample = point[: self._n_fitted], self._sample
         if fit_point in self._kept:
             scoring = {axis.name: parameters[axis.name] for axis in self._axes[self._n_fitted :]}
-            return self._kept[fit_point][0].set_params(**scoring)._recounted(self._fitter.data)
+            self._kept[fit_point].rescore(scoring)
+            return self._kept[fit_point]
 
-        starts = {at: start for at, (_, start) in self._kept.items() if start is not None}
+        starts = {at: kept.start for at, kept in self._kept.items() if kept.start is not None}
         start = starts[min(starts, key=lambda at: math.dist(at, fit_point))] if starts else None
         # A dense W is too large to keep beside the next.
         best = self._best and self._best[: self._n_fitted]
         self._kept = {at: kept for at, kept in self._kept.items() if at == best and at in starts}
         if sample is None:
-            self._kept[fit_point] = self._fitter.fit(parameters, start, None)
+            self._kept[fit_point] = self._fitter.fit(parameters, start, None, self._whole)
         else:  # from zero, since a loose fit would stay close to its start
             rough = parameters | self._rough_settings(sample.share, parameters["lambda_l2"])
-            self._kept[fit_point] = self._fitter.fit(rough, None, sample.columns)
-        return self._kept[fit_point][0]
+            self._kept[fit_point] = self._fitter.fit(rough, None, sample.columns, sample.exam)
+        return self._kept[fit_point]
 
     @cached_property
     def _gram_scales(self) -> tuple[float, float]:
@@ -130,19 +133,6 @@ class Trials:
         tol = float(np.clip(unit / (diagonal + lambda_l2) / 2, *SAMPLED_TOLS))
         row_top_k = model.row_top_k and math.ceil(model.row_top_k * share)
         return {"row_top_k": row_top_k} | ({} if is_set(model, "tol") else {"tol": tol})
-
-    def _measure(self, model: Recommender) -> dict[str, float]:
-        _, k, allow_seen, no_signal = self._goal
-        held_out, pool = self._held_out, None
-        if (sample := self._sample) is not None:
-            held_out, pool, k = (
-                sample.held_out,
-                np.sort(sample.columns),
-                math.ceil(k * sample.share),
-            )
-        return measure(
-            model._lists(held_out, k, allow_seen, no_signal, pool=pool), held_out, k
-        ).metrics
 
 
 def described(parameters: dict[str, Any]) -> str:

@@ -82,9 +82,10 @@ class HeldOut:
             histories, relevant[users], n_relevant[users], self.is_stranger[users], self.lots
         )
 
-    def in_order_of(self, popularity: NDArray[np.number]) -> Indices:
+    def in_order_of(self, popularity: NDArray[np.number], pool: Indices | None = None) -> Indices:
         """The items, most popular first. Ties go by lot, so that no item's name counts."""
-        return np.lexsort((self.lots, -popularity)).astype(np.int32)
+        order = np.lexsort((self.lots, -popularity)).astype(np.int32)
+        return order if pool is None else order[np.isin(order, pool)]
 
     def count_unreachable(self, popularity: Offsets, allow_seen: bool) -> dict[str, int]:
         """The test pairs that no model of this training data could predict, by cause."""

@@ -363,8 +363,6 @@ class Recommender(FittedState):
         ranking = self._ranking(held_out.histories, k, allow_seen=allow_seen, no_signal=no_signal)
         ranking = replace(ranking, eligible=Eligible(pool))
         if ranking.fill_order is not None:
-            order = held_out.in_order_of(self._scoring().popularity)
-            ranking = replace(
-                ranking, fill_order=order if pool is None else order[np.isin(order, pool)]
-            )
+            order = held_out.in_order_of(self._scoring().popularity, pool)
+            ranking = replace(ranking, fill_order=order)
         return (block.indices for block in ranking.blocks(progress))

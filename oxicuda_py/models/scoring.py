@@ -3,6 +3,7 @@
 import numpy as np
 import scipy.sparse as sp
 
+from oxicuda_py.backends.algebra import Array
 from oxicuda_py.errors import InvalidConfig
 from oxicuda_py.host.lazy import cached_property
 from oxicuda_py.host.memory import require_memory
@@ -36,12 +37,11 @@ class Scoring:
 
         self._scales: tuple[Doubles, Doubles] | None = None  # of the rows, and of the columns
         if parameters.rarity_shift or trend is not None:
-            shifts = np.maximum(popularity, 1.0) ** parameters.rarity_shift
-            self._scales = shifts, (1 if trend is None else trend.lift) / shifts
+            shifts = shifts_of(popularity, parameters.rarity_shift)
+            self._scales = scales_of(shifts, None if trend is None else trend.lift)
         self.bonus: Floats | None = None
         if parameters.popularity_blend:
-            shares = popularity / max(popularity.sum(), 1) if trend is None else trend.shares
-            self.bonus = (parameters.popularity_blend * shares).astype(np.float32)
+            self.bonus = bonus_of(shares_of(popularity, trend), parameters.popularity_blend)
 
     @cached_property
     def weights(self) -> Weights:
@@ -74,14 +74,7 @@ class Scoring:
 
     def with_bonus_item(self, rows: Rows) -> Rows:
         """At the end of each row, so that the bonus is added last."""
-        if self.bonus is None:
-            return rows
-        ends = rows.indptr[1:]
-        return Rows(
-            rows.indptr + np.arange(len(rows.indptr)),
-            np.insert(rows.indices, ends, self.weights.n_items),
-            np.insert(rows.values, ends, 1),
-        )
+        return rows if self.bonus is None else with_last_item(rows, self.weights.n_items)
 
     def scores(self, histories: sp.csr_array) -> Floats:
         scores = self.weights.scores(histories)
@@ -90,3 +83,27 @@ class Scoring:
     def scores_at(self, histories: Rows, wanted: Rows) -> Floats:
         scores = self.weights.scores_at(histories, wanted)
         return scores if self.bonus is None else scores + self.bonus[wanted.indices]
+
+
+def shifts_of(popularity: Offsets, rarity_shift: float) -> Doubles:
+    return np.maximum(popularity, 1.0) ** rarity_shift
+
+
+def scales_of(shifts: Array, lift: Array | None) -> tuple[Array, Array]:
+    """Of the rows of W, and of its columns."""
+    return shifts, (1 if lift is None else lift) / shifts
+
+
+def shares_of(popularity: Offsets, trend: Trend | None) -> Doubles:
+    return popularity / max(popularity.sum(), 1) if trend is None else trend.shares
+
+
+def bonus_of(shares: Array, popularity_blend: float) -> Array:
+    return (popularity_blend * shares).astype(np.float32)
+
+
+def with_last_item(rows: Rows, item: int) -> Rows:
+    """With a 1 for this item at the end of each row."""
+    ends = rows.indptr[1:]
+    indptr = rows.indptr + np.arange(len(rows.indptr))
+    return Rows(indptr, np.insert(rows.indices, ends, item), np.insert(rows.values, ends, 1))

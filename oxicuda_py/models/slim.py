@@ -1,12 +1,11 @@
 """SLIM: sparse, non-negative item-to-item weights."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.base import clone
 
 from oxicuda_py.backends.protocol import Backend
 from oxicuda_py.backends.selection import backend_for
@@ -17,15 +16,15 @@ from oxicuda_py.host.threads import default_thread_count
 from oxicuda_py.models.device_data import DeviceData
 from oxicuda_py.models.fitter import Fitter
 from oxicuda_py.models.recommender import Recommender
+from oxicuda_py.models.slim_fitter import SlimFitter
 from oxicuda_py.models.trend import Trend, trend_of
-from oxicuda_py.parameters import SlimParameters, Stage, checked, copy_as, values_at
+from oxicuda_py.parameters import SlimParameters, checked, copy_as
 from oxicuda_py.sparse.rearrange import transpose
-from oxicuda_py.sparse.rows import Indices, Offsets, Rows
+from oxicuda_py.sparse.rows import Offsets, Rows
 from oxicuda_py.training.arrangement import Arrangement
 from oxicuda_py.training.checkpoint import Checkpoint
 from oxicuda_py.training.columns import Fit
 from oxicuda_py.training.plan import Plan
-from oxicuda_py.training.solvers.tiles import sample_of_tiles
 from oxicuda_py.training.starts import reindexed
 from oxicuda_py.training.trainer import Trainer
 
@@ -151,7 +150,7 @@ class SLIM(SlimParameters, Recommender):
         return Trainer(plain, parameters, backend).plan
 
     def _fitter(self, data: Interactions) -> Fitter:
-        return _SlimFitter(self, data)
+        return SlimFitter(self, data)
 
     def _checked(self) -> SlimParameters:
         return checked(copy_as(SlimParameters, self))
@@ -225,37 +224,3 @@ def _arranged(
         return Arrangement.of(data.matrix, parameters.n_threads), None
     backend = backend_for(parameters)
     return Arrangement.on(backend, data.matrix, parameters), backend
-
-
-class _SlimFitter(Fitter):
-    """X is arranged once, and prepared again only when its weighting changes."""
-
-    def __init__(self, model: SLIM, data: Interactions) -> None:
-        super().__init__(model, data)
-        parameters = model._checked()
-        self._backend = backend_for(parameters)
-        self._plain = Arrangement.on(self._backend, data.matrix, parameters)
-        self._popularity = self._plain.popularity()
-        self._trainers: dict[tuple[Any, ...], Trainer] = {}
-
-    def sample(self, share: float) -> Indices:
-        problem = self._plain.problem
-        if self._backend.on_host:
-            return self._plain.original[sample_of_tiles(problem, share)]
-        # With no tiles, even steps through the items take in every popularity.
-        return self._plain.original[np.arange(0.5 / share, problem.n_items, 1 / share).astype(int)]
-
-    def fit(
-        self, parameters: Mapping[str, Any], start: Rows | None, only: Indices | None
-    ) -> tuple[SLIM, Rows]:
-        model = clone(self.model).set_params(**parameters)
-        solved = model._checked()
-        weighting = tuple(values_at(solved, Stage.PROBLEM).values())
-        if weighting not in self._trainers:
-            self._trainers.clear()  # one Gram matrix at a time
-            self._trainers[weighting] = Trainer(self._plain, solved, self._backend)
-        trainer = self._trainers[weighting]
-        fit = trainer.fit(solved, start, only=only)
-        trend = trend_of(self.data, solved.half_life)
-        model._finish(self.data, trainer.plan, fit, self._popularity, trend)
-        return model, fit.by_column

@@ -52,15 +52,20 @@ class Trainer:
         checkpoint: Checkpoint | None = None,
         progress: Callable[[float], None] | None = None,
         only: Indices | None = None,
+        device_budget: int | None = None,
     ) -> Fit:
-        """`start` has a row of weights for each column. `only` is a sample of the columns."""
+        """`start` has a row of weights for each column. `only` is a sample of the columns.
+
+        W stays on a device while it fits `device_budget`, which by default is the plan's.
+        """
         arrangement, runner, plan = self._arrangement, self._runner, self.plan
         self._require_penalty_in_range(parameters)
-        run, device_budget = runner.run, None
+        device_budget = plan.device_weights_budget if device_budget is None else device_budget
         # A checkpoint brings each batch to the host, so W is then put together there.
-        if isinstance(runner, Engine) and plan.device_weights_budget and checkpoint is None:
+        if isinstance(runner, Engine) and device_budget and checkpoint is None:
             arrangement, run = runner.arrangement, runner.run_on_device
-            device_budget = plan.device_weights_budget
+        else:
+            run, device_budget = runner.run, None
         store = ColumnStore(
             arrangement, plan.weights_budget, parameters.row_top_k, self._n_threads, device_budget
         )

@@ -48,7 +48,7 @@ def test_nvrtc_compiles_without_spills(nvrtc_architectures, source, architecture
     assert cubin.startswith(b"\x7fELF")
     assert not re.search(r"\(\d+\): warning", report), report
     assert set(re.findall(r"(\d+) bytes (?:stack frame|spill)", report)) == {"0"}, report
-    assert max(map(int, re.findall(r"(\d+) bytes smem", report))) <= 16 << 10
+    assert max(map(int, re.findall(r"(\d+) bytes smem", report)), default=0) <= 16 << 10
 
 
 @each_source

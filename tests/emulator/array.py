@@ -18,7 +18,10 @@ class _Thread(threading.local):
 
 
 class Meter:
-    """What has crossed to and from the devices, and the processor time that stood in for them."""
+    """What has crossed to and from the devices, and the processor time that stood in for them.
+
+    The time is the whole process's, so it is right only while one thread works at a time.
+    """
 
     def __init__(self):
         self.uploaded = self.downloaded = 0
@@ -31,12 +34,12 @@ class Meter:
     @contextmanager
     def as_device(self):
         is_outermost, this_thread.is_device = not this_thread.is_device, True
-        began = time.thread_time()
+        began = time.process_time()
         try:
             yield
         finally:
             if is_outermost:
-                self.device_seconds += time.thread_time() - began
+                self.device_seconds += time.process_time() - began
                 this_thread.is_device = False
 
 

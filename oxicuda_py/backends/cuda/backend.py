@@ -8,6 +8,7 @@ from oxicuda_py.backends.cuda import limits as known_limits
 from oxicuda_py.backends.cuda.gram.loops import CudaGramLoops
 from oxicuda_py.backends.cuda.gram.matrix import build_gram, gram_bytes
 from oxicuda_py.backends.cuda.matrices import canonical_rows
+from oxicuda_py.backends.cuda.ranking.lists import CudaLists
 from oxicuda_py.backends.cuda.ranking.ranker import CudaRanker
 from oxicuda_py.backends.cuda.residual.loops import CudaResidualLoops
 from oxicuda_py.backends.cuda.row_algebra import CudaRows
@@ -34,6 +35,7 @@ class CudaBackend:
         self.n_threads = n_threads
         self.limits = limits or known_limits.DEFAULT
         self.row_algebra = CudaRows(gpu, self.limits)
+        self.lists = CudaLists(gpu, self.limits)
 
     @property
     def algebra(self) -> Algebra:
@@ -65,5 +67,7 @@ class CudaBackend:
     def read_matrix(self, matrix: Any, room: int) -> Rows | None:
         return canonical_rows(self.gpu.cupy, matrix, room)
 
-    def ranker(self, weights: sp.csr_array | Floats) -> CudaRanker:
+    def ranker(self, weights: sp.csr_array | Floats | Rows) -> CudaRanker:
         return CudaRanker(self.gpu, weights, self.limits)
+
+    device_ranker = ranker

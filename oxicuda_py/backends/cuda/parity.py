@@ -9,13 +9,14 @@ from oxicuda_py.backends.cuda import remedies
 from oxicuda_py.backends.cuda.backend import CudaBackend
 from oxicuda_py.backends.cuda.device import Gpu
 from oxicuda_py.backends.cuda.selfcheck.algebra import check_algebra
+from oxicuda_py.backends.cuda.selfcheck.lists import check_lists
 from oxicuda_py.backends.cuda.selfcheck.matrix import check_gram
 from oxicuda_py.backends.cuda.selfcheck.ranking import check_ranking
 from oxicuda_py.backends.cuda.selfcheck.rows import check_rows
 from oxicuda_py.backends.cuda.selfcheck.solvers import check_solvers
 from oxicuda_py.errors import BackendUnavailable
 
-CHECKS = (check_rows, check_gram, check_solvers, check_ranking)
+CHECKS = (check_rows, check_gram, check_solvers, check_ranking, check_lists)
 
 _passed_algebra: set[Gpu] = set()
 

@@ -53,8 +53,9 @@ class CudaRows:
         return Rows(indptr, self._gpu.to_device(matrix.indices, np.int32), self.to_device(values))
 
     def numbers(self, indices: Indices) -> Array:
-        if len(indices) and (np.diff(indices) == 1).all():
-            return self.xp.arange(int(indices[0]), int(indices[-1]) + 1, dtype=np.int32)
+        steps = np.diff(indices)
+        if len(indices) and (steps == (step := int(steps.max(initial=1)))).all():
+            return self.xp.arange(int(indices[0]), int(indices[-1]) + 1, step, dtype=np.int32)
         return self._gpu.to_device(indices, np.int32)
 
     def look_up(self, table: np.ndarray, keys: Array, keys_on_host: Array) -> Array:

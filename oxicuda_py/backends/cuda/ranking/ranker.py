@@ -15,35 +15,50 @@ _SHARE_OF_FREE_MEMORY = 1 / 4
 class CudaRanker:
     """Scratch belongs to a call, so any number of threads may call at once."""
 
-    def __init__(self, gpu: Gpu, weights: sp.csr_array | Floats, limits: Limits) -> None:
-        self._gpu, self._limits, self._n_items = gpu, limits, weights.shape[0]
+    def __init__(self, gpu: Gpu, weights: sp.csr_array | Floats | Rows, limits: Limits) -> None:
+        self._gpu, self._limits = gpu, limits
         self._weights: Array
         with gpu.active():
             gpu.release_idle_memory()
             if isinstance(weights, np.ndarray):
-                self._kernel, self._weights = "topk.top_k_dense", gpu.to_device(weights)
+                self._kernel, self._n_items = "topk.top_k_dense", len(weights)
+                self._weights = gpu.to_device(weights)
             else:
-                self._kernel, self._weights = "topk.top_k_sparse", gpu.upload(Rows.of(weights))
+                self._weights = gpu.upload(
+                    weights if isinstance(weights, Rows) else Rows.of(weights)
+                )
+                self._kernel, self._n_items = "topk.top_k_sparse", self._weights.n_rows
 
     def top_k(
         self, histories: Rows, hidden: Rows, pool: Indices | None, k: int
     ) -> tuple[Indices, Floats]:
-        gpu, cupy, limits = self._gpu, self._gpu.cupy, self._limits
-        n_users, n_items, k = histories.n_rows, self._n_items, int(k)
+        gpu = self._gpu
         with gpu.active():
-            items = cupy.empty((n_users, k), np.int32)
-            scores = cupy.empty((n_users, k), np.float32)
-            users = (gpu.upload(histories), gpu.upload(hidden), n_users, cupy.zeros(1, np.int32))
-            blocks = self._count_blocks(n_users, k)
-            scratch = (
-                cupy.zeros((blocks, n_items), np.uint32),  # cells
-                cupy.empty((blocks, n_items), np.uint64),  # keys
-                cupy.empty((blocks, k), np.uint64),  # chosen
+            sent = gpu.upload(histories)
+            items, scores = self.rank(
+                sent, sent if hidden is histories else gpu.upload(hidden), pool, int(k)
             )
-            sizes = (k, limits.small_k, limits.shortlist, n_items)
-            request = (users, self._upload_pool(pool), sizes, scratch, items, scores)
-            gpu.launch(self._kernel, (blocks,), limits.top_k_threads, request, self._weights)
             return items.get(), scores.get()
+
+    def rank(
+        self, histories: Rows, hidden: Rows, pool: Array | None, k: int
+    ) -> tuple[Array, Array]:
+        """The same from the device to the device, inside `with gpu.active()`."""
+        gpu, cupy, limits = self._gpu, self._gpu.cupy, self._limits
+        n_users, n_items = histories.n_rows, self._n_items
+        items = cupy.empty((n_users, k), np.int32)
+        scores = cupy.empty((n_users, k), np.float32)
+        users = (histories, hidden, n_users, cupy.zeros(1, np.int32))
+        blocks = self._count_blocks(n_users, k)
+        scratch = (
+            cupy.zeros((blocks, n_items), np.uint32),  # cells
+            cupy.empty((blocks, n_items), np.uint64),  # keys
+            cupy.empty((blocks, k), np.uint64),  # chosen
+        )
+        sizes = (k, limits.small_k, limits.shortlist, n_items)
+        request = (users, self._marked(pool), sizes, scratch, items, scores)
+        gpu.launch(self._kernel, (blocks,), limits.top_k_threads, request, self._weights)
+        return items, scores
 
     def _count_blocks(self, n_users: int, k: int) -> int:
         limits, block_bytes = self._limits, 12 * self._n_items + 8 * k
@@ -54,10 +69,10 @@ class CudaRanker:
             blocks = min(blocks, affordable)
         return max(blocks, 1)
 
-    def _upload_pool(self, pool: Indices | None) -> tuple[Array, Array, int, bool]:
+    def _marked(self, pool: Array | None) -> tuple[Array, Array, int, bool]:
         gpu, cupy = self._gpu, self._gpu.cupy
         if pool is None:
             return cupy.empty(0, np.int32), cupy.empty(0, np.uint8), self._n_items, False
-        eligible = np.zeros(self._n_items, np.uint8)
+        pool, eligible = gpu.to_device(pool, np.int32), cupy.zeros(self._n_items, np.uint8)
         eligible[pool] = 1
-        return gpu.to_device(pool, np.int32), gpu.to_device(eligible), len(pool), True
+        return pool, eligible, len(pool), True
