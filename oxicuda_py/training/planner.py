@@ -23,6 +23,8 @@ from oxicuda_py.training.solvers.protocol import Solver
 BYTES_PER_BATCH_ENTRY = 24
 LARGEST_HOST_BATCH = 2**22
 LARGEST_DEVICE_BATCH = 2**27
+# Parts of CuPy count in 32 bits, so the host puts together any larger W.
+LARGEST_DEVICE_SORT = 2**31 - 1
 
 
 def plan_fit(
@@ -74,7 +76,9 @@ def plan_fit(
         largest_batch = min(LARGEST_DEVICE_BATCH, room // BYTES_PER_BATCH_ENTRY, all_at_once)
     footprint = solver.footprint(backend, problem)
     n_workers, batch_entries, extra = _spend(spare, footprint, widest_tile, largest_batch, on_host)
-    for_weights = 0 if on_host else spare - extra
+    for_weights = (
+        0 if on_host else min(spare - extra, DEVICE_BYTES_PER_WEIGHT * LARGEST_DEVICE_SORT)
+    )
     extra += min(for_weights, DEVICE_BYTES_PER_WEIGHT * most_weights)
     plan = Plan(
         backend=backend.name,

@@ -125,6 +125,23 @@ def test_arranging_takes_no_more_than_is_asked_for(kind):
     assert memory.used - before == arranged.nbytes
 
 
+def test_a_sort_that_runs_out_of_memory_names_the_remedy():
+    algebra, keys = open_backend(None, 1).row_algebra, standin.asarray(np.zeros(1000, np.int32))
+    memory.release_idle()
+    memory.capacity = memory.reserved + 6000
+    with pytest.raises(ox.InsufficientMemory, match=r"bad_alloc.*memory_limit"), algebra.active():
+        algebra.count(keys, 1)
+
+
+@pytest.mark.parametrize("version", ["13.6.0", "14.0.1"])
+def test_a_cupy_whose_sorts_can_fail_silently_is_refused(monkeypatch, version):
+    monkeypatch.setattr("cupy.__version__", version)
+    with pytest.raises(ox.BackendUnavailable, match=r"older than 14\.1.*pip install"):
+        slim().fit(X)
+    monkeypatch.setattr("cupy.__version__", "14.10.0")
+    assert open_backend(None, 1).name == "cuda"
+
+
 class SparseOnDevice:
     """What is read of a sparse matrix of CuPy's."""
 

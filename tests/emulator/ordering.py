@@ -3,6 +3,7 @@
 import numpy as np
 
 from tests.emulator.array import meter, ndarray, unwrap, wrap
+from tests.emulator.pool import OutOfMemoryError
 
 
 def _vector(a):
@@ -15,6 +16,13 @@ def _workspace(n_bytes):
     return ndarray(np.empty(n_bytes, np.uint8))
 
 
+def _thrust_workspace(n_bytes):
+    try:
+        _workspace(n_bytes)
+    except OutOfMemoryError:
+        raise MemoryError("std::bad_alloc") from None
+
+
 def _require_stable(kind):
     if kind not in (None, "stable"):
         raise ValueError("kind can only be None or 'stable'")
@@ -25,7 +33,7 @@ def sort(a, axis=-1, kind=None):
     """Thrust's radix sort moves the keys between two buffers."""
     _require_stable(kind)
     result = wrap(np.sort(unwrap(a), axis))
-    _workspace(a.nbytes)
+    _thrust_workspace(a.nbytes)
     return result
 
 
@@ -34,7 +42,7 @@ def argsort(a, axis=-1, kind=None):
     """Always stable. It copies the keys, and has a second buffer for them and for the result."""
     _require_stable(kind)
     _keys, result = _workspace(a.nbytes), wrap(np.argsort(unwrap(a), axis, kind="stable"))
-    _workspace(a.nbytes + result.nbytes)
+    _thrust_workspace(a.nbytes + result.nbytes)
     return result
 
 

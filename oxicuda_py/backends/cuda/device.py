@@ -1,6 +1,7 @@
 """One GPU through CuPy: its context, its memory, and the launching of kernels."""
 
 import importlib
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -40,7 +41,7 @@ class Gpu:
                 self.cupy.cuda.get_current_stream().synchronize()
         except MemoryError as error:
             is_cupys = isinstance(error, self.cupy.cuda.memory.OutOfMemoryError)
-            if not is_cupys and "out_of_memory" not in str(error):  # RMM's words
+            if not is_cupys and not re.search("out_of_memory|bad_alloc", str(error)):  # RMM, Thrust
                 raise
             raise InsufficientMemory(
                 f"The GPU ({self.name}) ran out of memory. {error} Stop other programs that use "
@@ -120,9 +121,13 @@ def _flatten(args: tuple[Any, ...]) -> Iterator[Any]:
 
 def import_cupy() -> Any:
     try:
-        return importlib.import_module("cupy")
+        cupy = importlib.import_module("cupy")
     except Exception as error:  # a broken installation raises many kinds
         raise BackendUnavailable(remedies.for_import(error)) from error
+    # Before 14.1, a sort that runs out of memory goes on without its workspace (cupy#9894).
+    if re.match(r"(1[0-3]|14\.0)\.", cupy.__version__):
+        raise BackendUnavailable(remedies.for_old_version(cupy.__version__))
+    return cupy
 
 
 def count_devices(cupy: Any) -> int:

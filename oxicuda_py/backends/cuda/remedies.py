@@ -21,6 +21,10 @@ def for_import(error: Exception) -> str:
     return f"{_NO_GPU} A GPU also needs CuPy: {_INSTALL}."
 
 
+def for_old_version(version: str) -> str:
+    return f"CuPy {version} is older than 14.1. To upgrade it, {_INSTALL}."
+
+
 def for_driver(error: Exception) -> str:
     if not gpu_present():
         return _NO_GPU
