@@ -139,7 +139,7 @@ def _time_lists(backend, histories, weights):
     counts, order = xp.ones(n_users, np.int32), xp.arange(weights.n_rows, dtype=np.int32)
     answers = Answers(histories, counts, counts, xp.ones(n_users))
     with timing(backend.gpu) as seconds:
-        backend.lists.fill(items, scores, histories, histories, order, False)
+        backend.lists.fill(items, scores, histories, histories, order, None)
         backend.lists.measure(items, answers, xp.ones(k), k, xp.zeros_like(order))
     return seconds, items.size
 

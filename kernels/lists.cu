@@ -14,7 +14,8 @@ __device__ inline bool holds(const Rows& rows, int row, int index) {
   return at < last && rows.index(at) == index;
 }
 
-__device__ inline bool has_negative_value(const Rows& rows, int row) {
+__device__ inline bool may_score_below_zero(const Rows& rows, int row, int longest) {
+  if (rows.length(row) > longest) return true;
   for (Offset at = rows.begin(row); at < rows.end(row); ++at) {
     if (rows.value(at) < 0) return true;
   }
@@ -22,16 +23,18 @@ __device__ inline bool has_negative_value(const Rows& rows, int row) {
 }
 
 // Empties the places that have no positive score, and gives them to the first items of `order` that
-// are neither hidden nor listed. With `only_ties`, it leaves alone a user who may score below 0.
+// are neither hidden nor listed. With `only_ties`, it leaves alone a user who may score below 0:
+// one whose history has a negative value, or more than `longest` entries.
 extern "C" __global__ void __launch_bounds__(kListThreads, 4)
 fill(int n_users, int width, int* lists, const float* scores, ROWS_PARAMETERS(histories),
-     ROWS_PARAMETERS(hidden), int only_ties, const int* order, int n_ordered) {
+     ROWS_PARAMETERS(hidden), int only_ties, int longest, const int* order, int n_ordered) {
   const int user = own_user();
   if (user >= n_users) return;
   int* list = lists + Offset(user) * width;
   int n_scored = 0;
   while (n_scored < width && scores[Offset(user) * width + n_scored] > 0) ++n_scored;
-  if (n_scored == width || (only_ties && has_negative_value(ROWS(histories), user))) return;
+  if (n_scored == width) return;
+  if (only_ties && may_score_below_zero(ROWS(histories), user, longest)) return;
 
   int place = n_scored;
   for (int next = 0; next < n_ordered && place < width; ++next) {

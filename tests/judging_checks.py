@@ -40,19 +40,20 @@ def split_log():
     return log(250, 66, N_ITEMS), log(300, 72, N_ITEMS + 2)
 
 
-def check_judging(backend, cases=CASES):
+def check_judging(backend, cases=CASES, dense=False):
+    """Dense weights are signed, as EASE's are."""
     train, test = split_log()
     held_out = HeldOut.of(IdIndex(train.item_ids), train.rule, train, test)
-    weights = random_sparse((N_ITEMS, N_ITEMS), 0.08, 0, values=(0.3, 0.5, 1))
+    weights = random_sparse((N_ITEMS, N_ITEMS), 0.08, 0, values=(0.3, -0.5 if dense else 0.5, 1))
     algebra = backend.row_algebra
     with algebra.active():
-        rows = algebra.upload(Rows.of(weights))
+        sent = algebra.to_device(weights.toarray()) if dense else algebra.upload(Rows.of(weights))
     judge = DeviceJudge(backend, train, model_with(weights, data=train).item_popularity_)
     for case in cases:
         asked, scoring = CASES[case]
         exam = Exam(held_out, 7, False, "popular")._replace(**asked)
-        on_host = HostTrial(model_with(weights, data=train), train)
-        on_device = DeviceTrial(ox.SLIM(), rows, rows, judge)
+        on_host = HostTrial(model_with(weights, dense=dense, data=train), train)
+        on_device = DeviceTrial(ox.SLIM(), sent, None, judge)
         for trial in (on_host, on_device):
             trial.rescore(scoring)
         assert on_device.measure(exam) == on_host.measure(exam), case

@@ -12,8 +12,6 @@ OpenBLAS's threaded Cholesky crashes at 40,000 rows, and cuBLAS's indices may en
 from collections.abc import Callable
 from itertools import combinations_with_replacement, pairwise
 
-import numpy as np
-
 from oxicuda_py.backends.algebra import Algebra, Array
 
 
@@ -46,7 +44,7 @@ def _sweep(algebra: Algebra, matrix: Array, pivots: slice) -> bool:
     lower = algebra.cholesky(matrix[pivots, pivots])
     if lower is None:
         return False
-    inverse = algebra.solve_lower(lower, algebra.to_device(np.eye(len(lower), dtype=matrix.dtype)))
+    inverse = algebra.solve_lower(lower, algebra.xp.eye(len(lower), dtype=matrix.dtype))
     spans = _spans(0, pivots.start, algebra.tile) + _spans(pivots.stop, len(matrix), algebra.tile)
 
     def scale_panel(span: slice) -> Array:

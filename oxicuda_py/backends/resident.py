@@ -37,11 +37,11 @@ class Lists(Protocol):
         histories: Rows,
         hidden: Rows,
         order: Array,
-        only_ties: bool,
+        longest: int | None,
     ) -> None:
         """Give the places with no positive score to the first items of `order` that may go there.
 
-        With `only_ties`, a user whose history has a negative value keeps the list as it is.
+        Given `longest`, a history that is longer, or has a negative value, keeps its list as it is.
         """
 
     def measure(
@@ -56,7 +56,7 @@ class DeviceBackend(Backend, Protocol):
     @property
     def lists(self) -> Lists: ...
 
-    def device_ranker(self, weights: Rows) -> DeviceRanker: ...
+    def device_ranker(self, weights: Rows | Array) -> DeviceRanker: ...
 
     def read_matrix(self, matrix: Any, room: int) -> Rows | None:
         """X, from a CuPy matrix of a checked shape, in at most `room` bytes.

@@ -8,6 +8,7 @@ import numpy as np
 
 from oxicuda_py.backends.algebra import Array
 from oxicuda_py.backends.resident import Answers, DeviceBackend
+from oxicuda_py.backends.row_algebra import RowAlgebra
 from oxicuda_py.data.interactions import Interactions
 from oxicuda_py.metrics.lists import METRICS, best_possible, discounts, summed
 from oxicuda_py.models.fitter import Exam
@@ -49,14 +50,19 @@ class DeviceJudge:
         self._questions: _Questions | None = None
         self._popular: _Popular | None = None
 
-    def measure(self, weights: Rows, scoring: ScoringParameters, exam: Exam) -> dict[str, float]:
-        xp, n_items = self._algebra.xp, weights.n_rows
+    def measure(
+        self, weights: Rows | Array, scoring: ScoringParameters, exam: Exam
+    ) -> dict[str, float]:
+        xp, n_items = self._algebra.xp, len(self._popularity)
         with self._algebra.active():
             questions = self._asked(exam)
             popular = self._popular_at(scoring.half_life, exam)
             ranker = self._backend.device_ranker(self._for_ranker(weights, scoring, popular))
             order = popular.order[:0] if exam.no_signal == "drop" else popular.order
             only_ties, lists = exam.no_signal == "keep", self._backend.lists
+            # Under signed weights, only a history of the bonus alone cannot score below 0.
+            is_signed = not isinstance(weights, Rows) and weights.min() < 0
+            longest = (1 if is_signed else n_items + 1) if only_ties else None
             n_users, width = questions.histories.n_rows, _width(exam)
             totals, times_listed = [Fraction(0)] * (len(METRICS) - 1), xp.zeros(n_items, np.int32)
             for first in range(0, n_users, step := _users_per_batch(exam)):
@@ -67,7 +73,7 @@ class DeviceJudge:
                 )
                 items, scores = ranker.rank(histories, hidden, questions.pool, width)
                 if scoring.fill_popular or not only_ties:
-                    lists.fill(items, scores, histories, hidden, order, only_ties)
+                    lists.fill(items, scores, histories, hidden, order, longest)
                 relevant, *of_users = questions.answers
                 answers = Answers(_some(relevant, users), *(each[users] for each in of_users))
                 values = lists.measure(items, answers, questions.discounts, exam.k, times_listed)
@@ -113,35 +119,32 @@ class DeviceJudge:
             self._popular = _Popular(half_life, lift, shares, send(order))
         return self._popular
 
-    def _for_ranker(self, weights: Rows, scoring: ScoringParameters, popular: _Popular) -> Rows:
+    def _for_ranker(
+        self, weights: Rows | Array, scoring: ScoringParameters, popular: _Popular
+    ) -> Rows | Array:
         """As `Scoring.for_ranker`, but with a last row even where there is no bonus."""
-        algebra, xp = self._algebra, self._algebra.xp
+        algebra, scales = self._algebra, []
         if self._counts is None:
             self._counts = algebra.to_device(self._popularity)
         if scoring.rarity_shift or popular.lift is not None:
             table = shifts_of(np.arange(self._popularity.max() + 1), scoring.rarity_shift)
-            scales = scales_of(algebra.look_up(table, self._counts, self._popularity), popular.lift)
-            weights = algebra.scaled(weights, *(each.astype(np.float32) for each in scales))
-        indptr, indices, values = weights
-        if scoring.popularity_blend:
-            bonus = bonus_of(popular.shares, scoring.popularity_blend)
-            items = xp.flatnonzero(bonus).astype(np.int32)
-            indices, values = (
-                xp.concatenate([indices, items]),
-                xp.concatenate([values, bonus[items]]),
-            )
-        return Rows(xp.concatenate([indptr, xp.full(1, len(indices), np.int64)]), indices, values)
+            shifts = algebra.look_up(table, self._counts, self._popularity)
+            scales = [each.astype(np.float32) for each in scales_of(shifts, popular.lift)]
+        extended = _extended_rows if isinstance(weights, Rows) else _extended_array
+        return extended(
+            algebra, weights, scales, bonus_of(popular.shares, scoring.popularity_blend)
+        )
 
 
 class DeviceTrial(NamedTuple):
     model: Any  # not fitted: it holds the parameters
-    weights: Rows
-    start: Rows
+    weights: Rows | Array
+    start: Rows | None
     judge: DeviceJudge
 
     @property
     def n_weights(self) -> int:
-        return len(self.weights.indices)
+        return int((self.weights.indices if isinstance(self.weights, Rows) else self.weights).size)
 
     def rescore(self, parameters: Mapping[str, Any]) -> None:
         self.model.set_params(**parameters)
@@ -158,6 +161,26 @@ def exam_bytes(exam: Exam) -> int:
     kept = 8 * values.nnz + 4 * (seen.nnz + relevant.nnz) + 56 * (n_users + 1)
     listed = min(n_users, _users_per_batch(exam)) * (8 * _width(exam) + _BYTES_PER_LISTED_USER)
     return int(kept + listed + _BYTES_PER_ITEM * n_items)
+
+
+def _extended_rows(algebra: RowAlgebra, weights: Rows, scales: list[Array], bonus: Array) -> Rows:
+    xp = algebra.xp
+    indptr, indices, values = algebra.scaled(weights, *scales) if scales else weights
+    if len(items := xp.flatnonzero(bonus).astype(np.int32)):
+        indices, values = xp.concatenate([indices, items]), xp.concatenate([values, bonus[items]])
+    return Rows(xp.concatenate([indptr, xp.full(1, len(indices), np.int64)]), indices, values)
+
+
+def _extended_array(
+    algebra: RowAlgebra, weights: Array, scales: list[Array], bonus: Array
+) -> Array:
+    extended = algebra.xp.zeros((len(weights) + 1,) * 2, np.float32)
+    inside = extended[:-1, :-1]
+    inside[...], extended[-1, :-1] = weights, bonus
+    if scales:
+        inside *= scales[0][:, np.newaxis]
+        inside *= scales[1]
+    return extended
 
 
 def _width(exam: Exam) -> int:

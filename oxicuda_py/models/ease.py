@@ -6,17 +6,19 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse as sp
 
-from oxicuda_py.backends.algebra import add_to_diagonal
+from oxicuda_py.backends.algebra import Array, add_to_diagonal
 from oxicuda_py.backends.inverse import negated_inverse, workspace_bytes
 from oxicuda_py.backends.problem import Problem
 from oxicuda_py.backends.protocol import Backend
-from oxicuda_py.backends.resident import algebra_of
+from oxicuda_py.backends.resident import algebra_of, with_device
 from oxicuda_py.data.convert import as_interactions
 from oxicuda_py.data.interactions import Interactions
 from oxicuda_py.errors import InvalidLambda
 from oxicuda_py.host.memory import memory_budget, require_memory
 from oxicuda_py.host.threads import run_all
 from oxicuda_py.models.device_data import DeviceData
+from oxicuda_py.models.ease_fitter import EaseFitter
+from oxicuda_py.models.fitter import Fitter
 from oxicuda_py.models.recommender import Recommender
 from oxicuda_py.models.trend import trend_of
 from oxicuda_py.parameters import EaseParameters, checked, copy_as, memory_bytes
@@ -115,6 +117,8 @@ class EASE(EaseParameters, Recommender):
         matrix = _invert(
             backend, problem, parameters.lambda_l2, lambda done: report(_SHARE_OF_INVERSE * done)
         )
+        with backend.algebra.active():
+            matrix = backend.algebra.to_host(matrix)
         weights = _weights(matrix, parameters, backend.n_threads)
         self._set_fitted(data, weights, popularity, backend.name, trend)
         if trend is not None:
@@ -154,11 +158,20 @@ class EASE(EaseParameters, Recommender):
                 problem = Problem.of_rows(
                     rows, algebra.transpose(rows, len(data.item_ids)), algebra
                 )
-        beta, gamma = parameters.user_normalization, parameters.item_normalization
-        with (algebra := algebra_of(problem, backend)).active():
-            problem = problem.normalized(beta, gamma, algebra)
-            problem.require_penalty_in_range(parameters.lambda_l2)
-        return data, backend, problem
+        return data, backend, _weighted(problem, backend, parameters)
+
+    def _fitter(self, data: Interactions) -> Fitter:
+        backend = None if self.top_k or self.row_top_k else with_device(self._backend())
+        return Fitter(self, data) if backend is None else EaseFitter(self, data, backend)
+
+    def _weights_on_device(self, plain: Problem, backend: Backend) -> Array:
+        parameters, algebra = self._checked(), backend.algebra
+        problem = _weighted(plain, backend, parameters)
+        matrix = _invert(backend, problem, parameters.lambda_l2, lambda _done: None)
+        with algebra.active():
+            matrix /= -matrix.diagonal()
+            add_to_diagonal(algebra, matrix, 1)  # each entry there is exactly −1
+        return matrix
 
     def _plan(self, problem: Problem, backend: Backend) -> Plan:
         n, top_k = problem.n_items, self.top_k or self.row_top_k
@@ -181,21 +194,29 @@ class EASE(EaseParameters, Recommender):
         return Plan(backend.name, "inverse", *sizes, work)
 
 
+def _weighted(problem: Problem, backend: Backend, parameters: EaseParameters) -> Problem:
+    beta, gamma = parameters.user_normalization, parameters.item_normalization
+    with (algebra := algebra_of(problem, backend)).active():
+        problem = problem.normalized(beta, gamma, algebra)
+        problem.require_penalty_in_range(parameters.lambda_l2)
+    return problem
+
+
 def _invert(
     backend: Backend, problem: Problem, lambda_l2: float, progress: Callable[[float], None]
-) -> Floats:
-    """−P, on the host."""
+) -> Array:
+    """−P, on the backend."""
     algebra, matrix = backend.algebra, backend.gram(problem)
     with algebra.active():
-        norms, scales = algebra.to_host(problem.norms), algebra.to_host(problem.ridge_scales)
+        norms, scales = algebra.to_device(problem.norms), algebra.to_device(problem.ridge_scales)
         ridge = lambda_l2 * scales
-        add_to_diagonal(algebra, matrix, algebra.to_device(ridge.astype(np.float32)))
+        add_to_diagonal(algebra, matrix, ridge.astype(np.float32))
         if negated_inverse(algebra, matrix, progress):
-            inflation = -algebra.to_host(matrix.diagonal()) * (norms + ridge)
-            if np.all((inflation > 0) & (inflation <= MAX_INFLATION)):
-                return algebra.to_host(matrix)
-    # P_jj ≤ 1/λ₂, so this penalty keeps the inflation in bounds whatever the data.
-    enough = max(2 * (norms / scales).max() / MAX_INFLATION, 10 * lambda_l2)
+            inflation = -matrix.diagonal() * (norms + ridge)
+            if ((inflation > 0) & (inflation <= MAX_INFLATION)).all():
+                return matrix
+        # P_jj ≤ 1/λ₂, so this penalty keeps the inflation in bounds whatever the data.
+        enough = max(2 * float((norms / scales).max()) / MAX_INFLATION, 10 * lambda_l2)
     raise InvalidLambda(
         f"lambda_l2={lambda_l2:g} is too small for this data: some items are so nearly alike that "
         f"float32 cannot invert XᵀX + λ₂I. Raise lambda_l2 to about {enough:.1g}. Large values "

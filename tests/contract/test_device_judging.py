@@ -17,8 +17,9 @@ pytestmark = pytest.mark.parametrize(
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_the_metrics_have_the_bits_of_the_hosts(backend, case):
-    check_judging(select_backend(backend), [case])
+@pytest.mark.parametrize("form", ["sparse", "dense"])
+def test_the_metrics_have_the_bits_of_the_hosts(backend, case, form):
+    check_judging(select_backend(backend), [case], dense=form == "dense")
 
 
 def test_one_judge_takes_exam_after_exam_in_batches_of_users(backend, monkeypatch):

@@ -48,6 +48,7 @@ FAULTS = {
         ("trend and blend", "precisions / most_hits[user]", "precisions / n_relevant[user]"),
         ("popular", "at < last && rows", "rows"),
         ("keep, filling ties", "rows.value(at) < 0", "false"),
+        ("keep, filling ties", "rows.length(row) > longest", "false"),
         ("drop", "list[place] = -1", "list[place] += 0"),
         ("drop", "if (item < 0) continue;", ""),
     ],
@@ -66,7 +67,8 @@ def kernels(emulated_cuda, monkeypatch, tmp_path):
 def run(check):
     backend = CudaBackend(Gpu(sys.modules["cupy"], 0), 1)
     if check in CASES:
-        check_judging(backend, [check])
+        for dense in (False, True):
+            check_judging(backend, [check], dense)
         return
     with backend.gpu.active():
         row_checks.CHECKS[f"check_{check}"](backend.row_algebra)

@@ -11,7 +11,7 @@ import oxicuda_py as ox
 from oxicuda_py.backends.cuda import open_backend
 from oxicuda_py.evaluation import trials
 from oxicuda_py.metrics.lists import summed
-from oxicuda_py.models import device_trials, slim_fitter
+from oxicuda_py.models import device_trials, ease_fitter, slim_fitter
 from oxicuda_py.models.fitter import HostTrial
 from tests.cuda.cases import interactions
 from tests.emulator.array import memory, meter
@@ -61,6 +61,24 @@ def test_the_trials_are_those_of_a_search_whose_weights_go_to_the_host(cuda, mon
     monkeypatch.setattr(slim_fitter, "_SHARE_OF_ONE_FIT", 0)
     monkeypatch.delattr(device_trials.DeviceTrial, "measure")
     assert_same_search(found, searched(x, **options))
+
+
+def test_the_same_holds_for_ease(cuda, monkeypatch):
+    x, grid = interactions("ratings", 40, 15, density=0.4), GRID | {"lambda_l1": None}
+    with monkeypatch.context() as patch:
+        patch.delattr(HostTrial, "measure")
+        found = ox.tune(ox.EASE(backend="cuda"), x, k=5, **grid)
+    monkeypatch.setattr(ease_fitter, "exam_bytes", lambda _: 2**60)
+    monkeypatch.delattr(device_trials.DeviceTrial, "measure")
+    assert_same_search(found, ox.tune(ox.EASE(backend="cuda"), x, k=5, **grid))
+
+
+@pytest.mark.emulator
+def test_a_further_trial_of_ease_moves_next_to_nothing(emulated_cuda):
+    x, crossed = interactions("ratings", 20, 200, density=0.02), []
+    options = GRID | {"lambda_l1": None, "progress": lambda _: crossed.append(meter.crossed)}
+    ox.tune(ox.EASE(backend="cuda"), x, k=5, **options)
+    assert max(np.diff(crossed[:8])) < 4 * 200
 
 
 @pytest.mark.emulator

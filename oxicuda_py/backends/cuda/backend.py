@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from oxicuda_py.backends.cuda.device import Array, Gpu
     from oxicuda_py.backends.problem import Problem
     from oxicuda_py.backends.protocol import Footprint, Prepared
-    from oxicuda_py.sparse.rows import Floats, Rows
+    from oxicuda_py.sparse.rows import Rows
 
 _LOOPS: dict[str, Any] = {"gram": CudaGramLoops, "residual": CudaResidualLoops}
 
@@ -67,7 +67,7 @@ class CudaBackend:
     def read_matrix(self, matrix: Any, room: int) -> Rows | None:
         return canonical_rows(self.gpu.cupy, matrix, room)
 
-    def ranker(self, weights: sp.csr_array | Floats | Rows) -> CudaRanker:
+    def ranker(self, weights: sp.csr_array | Rows | Array) -> CudaRanker:
         return CudaRanker(self.gpu, weights, self.limits)
 
     device_ranker = ranker

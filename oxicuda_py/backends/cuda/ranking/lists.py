@@ -22,8 +22,9 @@ class CudaLists:
         histories: Rows,
         hidden: Rows,
         order: Array,
-        only_ties: bool,
+        longest: int | None,
     ) -> None:
+        only_ties = (longest is not None, longest or 0)
         self._launch("lists.fill", lists, scores, histories, hidden, only_ties, order, len(order))
 
     def measure(

@@ -15,12 +15,12 @@ _SHARE_OF_FREE_MEMORY = 1 / 4
 class CudaRanker:
     """Scratch belongs to a call, so any number of threads may call at once."""
 
-    def __init__(self, gpu: Gpu, weights: sp.csr_array | Floats | Rows, limits: Limits) -> None:
+    def __init__(self, gpu: Gpu, weights: sp.csr_array | Rows | Array, limits: Limits) -> None:
         self._gpu, self._limits = gpu, limits
         self._weights: Array
         with gpu.active():
             gpu.release_idle_memory()
-            if isinstance(weights, np.ndarray):
+            if isinstance(weights, np.ndarray | gpu.cupy.ndarray):
                 self._kernel, self._n_items = "topk.top_k_dense", len(weights)
                 self._weights = gpu.to_device(weights)
             else:

@@ -31,7 +31,7 @@ def check_lists(backend: CudaBackend) -> None:
         )
         lists, scores = gpu.to_device(_RANKED, np.int32), gpu.to_device(_SCORES, np.float32)
         order = gpu.to_device([4, 3, 2, 1, 0], np.int32)
-        backend.lists.fill(lists, scores, histories, histories, order, only_ties=True)
+        backend.lists.fill(lists, scores, histories, histories, order, longest=4)
         if not np.array_equal(lists.get(), _FILLED):
             raise Mismatch("the popular fill differs from the reference")
 
