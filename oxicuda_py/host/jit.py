@@ -15,7 +15,8 @@ from numba import njit
 from numba.core.caching import FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
 
-# Called from compiled code only. It cannot allocate, so it pays for no reference counts.
+# Called from compiled code only. It cannot allocate, so it pays for no reference counts. For the
+# same reason it must not return an array to an entry point, which would release it once too often.
 ROUTINE_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 routine = njit(no_cpython_wrapper=True, **ROUTINE_OPTIONS)
 inlined = njit(no_cpython_wrapper=True, forceinline=True, **ROUTINE_OPTIONS)

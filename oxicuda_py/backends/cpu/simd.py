@@ -1,7 +1,7 @@
 """A vector of 16 float32 lanes for compiled code, which LLVM maps onto AVX-512, AVX2 or NEON.
 
-Explicit vectors cannot silently fail to vectorise, and need no fast-math. `+`, `-`, `*` and `abs`
-work lane by lane. Loads and stores check no bounds.
+Explicit vectors cannot silently fail to vectorise, and need no fast-math. `+`, `-`, `*`, `/` and
+`abs` work lane by lane. Loads and stores check no bounds.
 """
 
 import operator
@@ -207,5 +207,6 @@ def _define_operator(function: Any, n_operands: int, emit: Callable[..., Any]) -
 _define_operator(operator.add, 2, ir.IRBuilder.fadd)
 _define_operator(operator.sub, 2, ir.IRBuilder.fsub)
 _define_operator(operator.mul, 2, ir.IRBuilder.fmul)
+_define_operator(operator.truediv, 2, ir.IRBuilder.fdiv)
 _define_operator(operator.neg, 1, ir.IRBuilder.fneg)
 _define_operator(abs, 1, lambda builder, a: _call(builder, f"llvm.fabs.v{LANES}f32", _FLOATS, a))

@@ -5,14 +5,15 @@ import numpy as np
 from oxicuda_py.backends.cpu import greedy
 from oxicuda_py.backends.cpu.greedy import Candidates, WorkingSet, solve_column
 from oxicuda_py.backends.cpu.output import allocate_solution, append_support, trimmed
+from oxicuda_py.backends.cpu.residual import tail
 from oxicuda_py.backends.cpu.residual.screening import enter_candidates
 from oxicuda_py.backends.cpu.residual.sparse_source import SparseSource
 from oxicuda_py.backends.cpu.residual.sweeps import solve_tile
+from oxicuda_py.backends.cpu.residual.tail import TailScratch
 from oxicuda_py.backends.cpu.residual.tile import (
     BARRED,
     INVERSE,
     Tile,
-    link_heads,
     release,
     scratch_bytes,
     set_curvatures,
@@ -35,6 +36,7 @@ class CpuResidualLoops:
             lambda: (
                 SparseSource.allocate(problem, head),
                 Tile.allocate(problem, head),
+                TailScratch.allocate(problem),
                 Candidates.allocate(problem),
                 WorkingSet.allocate(problem.n_items, greedy.WORKING_SET_CAPACITY),
             )
@@ -45,7 +47,8 @@ class CpuResidualLoops:
         """The bytes that the threads share, and those of each. The head is its maker's to count."""
         n_users, n_items = problem.n_users, problem.n_items
         finishing = greedy.scratch_bytes(n_items) + 8 * (n_users + n_items)
-        return 0, scratch_bytes(n_users, n_items, n_head, head_entries) + finishing
+        sweeping = scratch_bytes(n_users, n_items, n_head, head_entries)
+        return 0, sweeping + tail.scratch_bytes(n_users, n_items) + finishing
 
     def solve(
         self, columns: Indices, settings: Settings, start: Rows | None, allowed: Rows | None
@@ -70,6 +73,7 @@ class CpuResidualLoops:
 def _solve_tiles(
     source: SparseSource,
     tile: Tile,
+    tail_scratch: TailScratch,
     candidates: Candidates,
     working: WorkingSet,
     columns: Indices,
@@ -96,11 +100,9 @@ def _solve_tiles(
         for row in rows:
             set_start(tile, row - first, start, row)
         set_curvatures(problem, tile, count, settings.lambda_l2)
-        n_heads = link_heads(tile, count)
         updates, steps, unconverged = solve_tile(
-            problem, tile, count, n_heads, columns[first], exact, settings
+            problem, tile, tail_scratch, count, columns[first], exact, settings
         )
-        release(tile, count, n_heads)
 
         for row in rows:
             n_updates, max_step = np.int64(lane(updates, row - first)), lane(steps, row - first)
@@ -113,6 +115,7 @@ def _solve_tiles(
                 )
                 append_support(solution.weights, row, candidates, n_support)
             solution.n_updates[row], solution.max_step[row] = n_updates, max_step
+        release(tile, count)
 
 
 @routine

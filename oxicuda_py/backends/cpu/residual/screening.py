@@ -1,16 +1,19 @@
-"""Finding a tile's candidates, and their entries of G."""
+"""Finding a tile's candidates, and their entries of G.
+
+Their targets wait in `tile.weights` in the order in which they were met, until all are known.
+"""
 
 from typing import Any
 
 import numpy as np
 
-from oxicuda_py.backends.cpu.greedy import has_short_flat_sums
-from oxicuda_py.backends.cpu.residual.products import gather_users
+from oxicuda_py.backends.cpu.greedy import MOST_USERS_SUMMED
+from oxicuda_py.backends.cpu.residual.item_set import drain, include
 from oxicuda_py.backends.cpu.residual.tile import BARRED, Tile
-from oxicuda_py.backends.cpu.simd import lanes_above, splat, store, where_above
+from oxicuda_py.backends.cpu.simd import lanes_above, load, prefetch, splat, store, where_above
 from oxicuda_py.backends.problem import Problem
 from oxicuda_py.host.jit import inlined, routine
-from oxicuda_py.sparse.access import index_at, span
+from oxicuda_py.sparse.access import index_at, row_length, span
 from oxicuda_py.sparse.cooccurrence import drain_gram_row, fill_gram_row
 from oxicuda_py.sparse.rows import Indices, Rows
 
@@ -29,48 +32,75 @@ def enter_candidates(
     single: bool,
 ) -> int:
     """Give each column a lane of an empty tile. Returns the number of candidates."""
-    reach = 0
+    longest = 0
     for column in columns:
-        reach += problem.reach[column]
-    counts_are_exact = problem.binary and len(tile.fitted) <= LARGEST_EXACT_COUNT
-    sums_suffice = counts_are_exact or (single and has_short_flat_sums(problem))
-    if sums_suffice and not restricted and reach > len(problem.by_item.indices):
-        return _add_all_columns(problem, tile, columns, lambda_l1)
-
-    count: Any = np.int64(0)
-    for lane, column in enumerate(columns):
-        row = first_row + lane
-        eligible = allowed.indices[allowed.indptr[row] : allowed.indptr[row + 1]]
-        count = _add_column(problem, tile, count, lane, column, lambda_l1, eligible, restricted)
-    return count
+        longest = max(longest, row_length(problem.by_item, column))
+    counts_are_exact = problem.binary and longest <= LARGEST_EXACT_COUNT
+    sums_suffice = counts_are_exact or (single and longest <= MOST_USERS_SUMMED)
+    if sums_suffice and not restricted:
+        _keep_candidates(problem, tile, _sum_in_lanes(problem, tile, columns), lambda_l1)
+    else:
+        count: Any = np.int64(0)
+        for lane, column in enumerate(columns):
+            row = first_row + lane
+            eligible = allowed.indices[allowed.indptr[row] : allowed.indptr[row + 1]]
+            count = _add_column(problem, tile, count, lane, column, lambda_l1, eligible, restricted)
+        store(tile.weights, count, splat(0))
+        for item in tile.items[:count]:
+            include(tile.entered, item)
+    return _put_in_order(tile)
 
 
 @routine
-def _add_all_columns(problem: Problem, tile: Tile, columns: Indices, lambda_l1: float) -> int:
-    """Where the columns reach most of X anyway, one pass over it counts for all the lanes."""
-    _mark_users(problem, tile, columns, np.float32(1))
-    least, count = splat(np.floor(lambda_l1) if problem.binary else lambda_l1), 0
-    for item in range(len(problem.norms)):
-        common = gather_users(problem, np.uint32(item), tile.fitted)
-        if lanes_above(common, least):
-            tile.items[count], tile.position_of[item] = item, count
-            targets = where_above(common, least, common - splat(lambda_l1), splat(BARRED))
-            store(tile.targets, count, targets)
-            store(tile.weights, count, splat(0))
-            count += 1
-    _mark_users(problem, tile, columns, np.float32(0))
+def _sum_in_lanes(problem: Problem, tile: Tile, columns: Indices) -> int:
+    """For flat data, one pass over a user's items serves all its columns. Returns the items met."""
+    by_user, by_item = problem.by_user, problem.by_item
+    for lane, column in enumerate(columns):
+        for entry in span(by_item, column):
+            user = index_at(by_item.indices, entry)
+            tile.fitted[user, lane] = by_item.values[entry] * by_item.values[entry]
+            prefetch(by_user.indices, by_user.indptr[user])
+    n_met = 0
+    for column in columns:
+        for entry in span(by_item, column):
+            user = index_at(by_item.indices, entry)
+            terms = load(tile.fitted, user)
+            if lanes_above(terms, splat(0)):
+                store(tile.fitted, user, splat(0))
+                for other in span(by_user, user):
+                    place, n_met = _place(tile, n_met, index_at(by_user.indices, other))
+                    store(tile.weights, place, load(tile.weights, place) + terms)
     for lane, column in enumerate(columns):
         if tile.position_of[column] >= 0:
-            tile.targets[tile.position_of[column], lane] = BARRED
-    return count
+            tile.weights[tile.position_of[column], lane] = 0
+    return n_met
 
 
 @routine
-def _mark_users(problem: Problem, tile: Tile, columns: Indices, mark: Any) -> None:
-    for lane, column in enumerate(columns):
-        for entry in span(problem.by_item, column):
-            value = problem.by_item.values[entry]
-            tile.fitted[index_at(problem.by_item.indices, entry), lane] = mark * value * value
+def _keep_candidates(problem: Problem, tile: Tile, n_met: int, lambda_l1: float) -> None:
+    """Turn entries of G into targets, and drop the items that have none above λ₁."""
+    least = splat(np.floor(lambda_l1) if problem.binary else lambda_l1)
+    for place in range(n_met):
+        common, item = load(tile.weights, place), index_at(tile.items, place)
+        if lanes_above(common, least):
+            targets = where_above(common, least, common - splat(lambda_l1), splat(BARRED))
+            store(tile.weights, place, targets)
+            include(tile.entered, item)
+        else:
+            store(tile.weights, place, splat(0))
+            tile.position_of[item] = -1
+
+
+@routine
+def _put_in_order(tile: Tile) -> int:
+    count = drain(tile.entered, tile.items)
+    for position in range(count):
+        item = index_at(tile.items, position)
+        place = index_at(tile.position_of, item)
+        store(tile.targets, position, load(tile.weights, place))
+        store(tile.weights, place, splat(0))
+        tile.position_of[item] = position
+    return count
 
 
 @routine
@@ -103,11 +133,17 @@ def _add_column(
 
 @inlined
 def _enter(tile: Tile, count: int, lane: int, item: Any, target: float) -> int:
-    # The next free place is made ready every time, which avoids an unpredictable branch.
+    store(tile.weights, count, splat(BARRED))
+    place, count = _place(tile, count, item)
+    tile.weights[place, np.uintp(lane)] = target
+    return count
+
+
+@inlined
+def _place(tile: Tile, count: int, item: Any) -> tuple[Any, int]:
+    """Where the item waits, and the new number of places."""
+    # The next free place is claimed every time, which avoids an unpredictable branch.
     tile.items[np.uintp(count)] = item
-    store(tile.targets, count, splat(BARRED))
-    store(tile.weights, count, splat(0))
     known = tile.position_of[item]
-    tile.position_of[item] = position = np.uint32(count if known < 0 else known)
-    tile.targets[position, np.uintp(lane)] = target
-    return count + (known < 0)
+    tile.position_of[item] = place = np.uint32(count if known < 0 else known)
+    return place, count + (known < 0)

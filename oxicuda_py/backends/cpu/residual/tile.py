@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oxicuda_py.backends.cpu.simd import LANES, aligned_zeros
+from oxicuda_py.backends.cpu.residual.item_set import ItemSet
+from oxicuda_py.backends.cpu.simd import LANES, aligned_zeros, splat, store
 from oxicuda_py.backends.problem import HeadRows, Problem
 from oxicuda_py.host.jit import routine
 from oxicuda_py.sparse.access import index_at, span
@@ -14,58 +15,56 @@ from oxicuda_py.sparse.rows import Floats, Indices, Rows
 # The target of an item in a lane where it is no candidate: its step can never be positive.
 BARRED = -np.inf
 RIDGE, INVERSE = 0, 1
+# How many candidates ahead of a sweep their own data, and then their lists of users, are fetched.
+FAR_AHEAD, NEAR_AHEAD = 8, 4
 
 
 class Tile(NamedTuple):
-    """Arrays are by candidate position unless marked, and two-dimensional ones are LANES wide."""
+    """Arrays are by candidate position unless marked, and two-dimensional ones are LANES wide.
+
+    Positions ascend with the items, so the head's come first, and neighbours have lists of users
+    that are about as long, and close together in memory.
+    """
 
     head: HeadRows
     items: Indices
     position_of: Indices  # by item; −1 for all others, and between tiles
     targets: Floats  # G_ij − λ₁, or BARRED
-    weights: Floats
-    last_steps: Floats
-    curvatures: Floats  # in pairs: the item's own λ₂, and 1 / (G_ii + λ₂)
+    weights: Floats  # zero between tiles
+    heat: Floats  # the last step of the lane that moved most, in thresholds
+    curvatures: Floats  # in pairs: what is added to G_ii of the products, and 1 / (G_ii + λ₂)
     fitted: Floats  # by user: Xw over the tail, times √c if flat; zero between tiles
-    heads: Indices  # the candidates that are in the head, as items
-    head_rank: Indices  # by head item: its place in `heads`, or −1
-    head_weights: Floats  # by place in `heads`
-    head_products: Floats  # by place in `heads`: Gw
-    with_heads: Rows  # G between each tail candidate and `heads`
-    order: Indices  # the positions to sweep, the active ones first
+    head_products: Floats  # Gw, for the head's positions
+    with_heads: Rows  # G between each tail candidate and the head's positions
+    active: Indices  # the positions to sweep
+    hot: Indices  # those of them that moved most
+    entered: ItemSet
     gram_row: GramRow
 
     @classmethod
     def allocate(cls, problem: Problem, head: HeadRows) -> "Tile":
-        n_items, n_head = len(problem.norms), len(head.among_head)
-        n_crossings = len(head.with_tail.indices) + 1
+        n_items, n_crossings = problem.n_items, len(head.with_tail.indices) + 1
         return cls(
             head=head,
             items=np.zeros(n_items + 1, np.int32),
             position_of=np.full(n_items, -1, np.int32),
-            targets=aligned_zeros((n_items + 1, LANES)),
+            targets=aligned_zeros((n_items, LANES)),
             weights=aligned_zeros((n_items + 1, LANES)),
-            last_steps=aligned_zeros((n_items, LANES)),
+            heat=np.zeros(n_items, np.float32),
             curvatures=aligned_zeros(2 * n_items),
-            fitted=aligned_zeros((problem.by_user.n_rows, LANES)),
-            heads=np.zeros(n_head, np.int32),
-            head_rank=np.full(n_head, -1, np.int32),
-            head_weights=aligned_zeros((n_head, LANES)),
-            head_products=aligned_zeros((n_head, LANES)),
-            with_heads=Rows(
-                np.zeros(n_items + 1, np.int64),
-                np.zeros(n_crossings, np.int32),
-                np.zeros(n_crossings, np.float32),
-            ),
-            order=np.zeros(n_items, np.int32),
+            fitted=aligned_zeros((problem.n_users, LANES)),
+            head_products=aligned_zeros((len(head.among_head), LANES)),
+            with_heads=Rows.with_room(n_items, n_crossings),
+            active=np.zeros(n_items + FAR_AHEAD, np.int32),
+            hot=np.zeros(n_items + FAR_AHEAD, np.int32),
+            entered=ItemSet.allocate(n_items),
             gram_row=GramRow.allocate(n_items),
         )
 
 
 def scratch_bytes(n_users: int, n_items: int, n_head: int, head_entries: int) -> int:
     vector = 4 * LANES
-    by_item = 3 * vector + 48
-    return n_users * vector + n_items * by_item + n_head * (2 * vector + 8) + 8 * head_entries
+    return (n_users + n_head) * vector + n_items * (2 * vector + 57) + 8 * head_entries
 
 
 @routine
@@ -89,28 +88,24 @@ def set_curvatures(problem: Problem, tile: Tile, count: int, lambda_l2: float) -
 def link_heads(tile: Tile, count: int) -> int:
     """Cut the head's rows of G down to the candidates. Returns the number of head candidates."""
     n_heads = 0
-    for position in range(count):
-        item = tile.items[position]
-        if item < len(tile.head_rank):
-            tile.head_rank[item] = n_heads
-            tile.heads[n_heads] = item
-            n_heads += 1
+    while n_heads < count and tile.items[n_heads] < len(tile.head.among_head):
+        n_heads += 1
+    if not n_heads:
+        return 0
     source, kept = tile.head.with_tail, tile.with_heads
-    n_kept = 0
-    for position in range(count):
-        if n_heads:
-            for entry in span(source, tile.items[position]):
-                rank = tile.head_rank[index_at(source.indices, entry)]
-                kept.indices[np.uintp(n_kept)] = rank
-                kept.values[np.uintp(n_kept)] = source.values[entry]
-                n_kept += rank >= 0
+    kept.indptr[n_heads] = n_kept = 0
+    for position in range(n_heads, count):
+        for entry in span(source, tile.items[position]):
+            head = tile.position_of[index_at(source.indices, entry)]
+            kept.indices[np.uintp(n_kept)] = head
+            kept.values[np.uintp(n_kept)] = source.values[entry]
+            n_kept += head >= 0
         kept.indptr[position + 1] = n_kept
     return n_heads
 
 
 @routine
-def release(tile: Tile, count: int, n_heads: int) -> None:
+def release(tile: Tile, count: int) -> None:
     for position in range(count):
         tile.position_of[index_at(tile.items, position)] = -1
-    for rank in range(n_heads):
-        tile.head_rank[index_at(tile.heads, rank)] = -1
+        store(tile.weights, position, splat(0))
