@@ -14,9 +14,12 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from oxicuda_py.host.jit import inlined
+
 LANES = 16
 CACHE_LINE = 64
 HUGE_PAGE = 2**21
+LINES_PREFETCHED = 16
 
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INT32 = ir.IntType(32)
@@ -99,6 +102,13 @@ def prefetch(typing: Any, array: Any, index: Any) -> Any:
         )
 
     return types.void(array, index), build
+
+
+@inlined
+def prefetch_range(array: Any, begin: int, end: int) -> None:
+    """Of 4-byte elements. The processor follows a longer range by itself."""
+    for index in range(begin, min(end, begin + LINES_PREFETCHED * LANES), LANES):
+        prefetch(array, index)
 
 
 @intrinsic

@@ -9,8 +9,17 @@ import numpy as np
 
 from oxicuda_py.backends.cpu.greedy import MOST_USERS_SUMMED
 from oxicuda_py.backends.cpu.residual.item_set import drain, include
-from oxicuda_py.backends.cpu.residual.tile import BARRED, Tile
-from oxicuda_py.backends.cpu.simd import lanes_above, load, prefetch, splat, store, where_above
+from oxicuda_py.backends.cpu.residual.numbering import begin_numbering, number_of
+from oxicuda_py.backends.cpu.residual.tile import BARRED, NEAR_AHEAD, Tile
+from oxicuda_py.backends.cpu.simd import (
+    lanes_above,
+    load,
+    prefetch,
+    prefetch_range,
+    splat,
+    store,
+    where_above,
+)
 from oxicuda_py.backends.problem import Problem
 from oxicuda_py.host.jit import inlined, routine
 from oxicuda_py.sparse.access import index_at, row_length, span
@@ -55,24 +64,28 @@ def enter_candidates(
 def _sum_in_lanes(problem: Problem, tile: Tile, columns: Indices) -> int:
     """For flat data, one pass over a user's items serves all its columns. Returns the items met."""
     by_user, by_item = problem.by_user, problem.by_item
+    n_looks = len(columns)
     for lane, column in enumerate(columns):
+        n_looks += problem.reach[column]
         for entry in span(by_item, column):
             user = index_at(by_item.indices, entry)
             tile.fitted[user, lane] = by_item.values[entry] * by_item.values[entry]
-            prefetch(by_user.indices, by_user.indptr[user])
-    n_met = 0
+            prefetch(by_user.indptr, user)
+    n_met, n_slots = 0, begin_numbering(tile.met, n_looks)
     for column in columns:
-        for entry in span(by_item, column):
-            user = index_at(by_item.indices, entry)
+        users = by_item.indices[by_item.indptr[column] : by_item.indptr[column + 1]]
+        for k in range(len(users)):
+            user, ahead = index_at(users, k), index_at(users, min(k + NEAR_AHEAD, len(users) - 1))
+            prefetch_range(by_user.indices, by_user.indptr[ahead], by_user.indptr[ahead + 1])
             terms = load(tile.fitted, user)
             if lanes_above(terms, splat(0)):
                 store(tile.fitted, user, splat(0))
-                for other in span(by_user, user):
-                    place, n_met = _place(tile, n_met, index_at(by_user.indices, other))
+                for entry in span(by_user, user):
+                    tile.items[np.uintp(n_met)] = item = index_at(by_user.indices, entry)
+                    place, n_met = number_of(tile.met, n_slots, item, n_met)
                     store(tile.weights, place, load(tile.weights, place) + terms)
     for lane, column in enumerate(columns):
-        if tile.position_of[column] >= 0:
-            tile.weights[tile.position_of[column], lane] = 0
+        tile.weights[number_of(tile.met, n_slots, np.uint32(column), n_met)[0], lane] = 0
     return n_met
 
 
@@ -81,14 +94,15 @@ def _keep_candidates(problem: Problem, tile: Tile, n_met: int, lambda_l1: float)
     """Turn entries of G into targets, and drop the items that have none above λ₁."""
     least = splat(np.floor(lambda_l1) if problem.binary else lambda_l1)
     for place in range(n_met):
-        common, item = load(tile.weights, place), index_at(tile.items, place)
+        common = load(tile.weights, place)
         if lanes_above(common, least):
             targets = where_above(common, least, common - splat(lambda_l1), splat(BARRED))
             store(tile.weights, place, targets)
+            item = index_at(tile.items, place)
+            tile.position_of[item] = place
             include(tile.entered, item)
         else:
             store(tile.weights, place, splat(0))
-            tile.position_of[item] = -1
 
 
 @routine
@@ -133,17 +147,10 @@ def _add_column(
 
 @inlined
 def _enter(tile: Tile, count: int, lane: int, item: Any, target: float) -> int:
-    store(tile.weights, count, splat(BARRED))
-    place, count = _place(tile, count, item)
-    tile.weights[place, np.uintp(lane)] = target
-    return count
-
-
-@inlined
-def _place(tile: Tile, count: int, item: Any) -> tuple[Any, int]:
-    """Where the item waits, and the new number of places."""
-    # The next free place is claimed every time, which avoids an unpredictable branch.
+    # The next free place is made ready every time, which avoids an unpredictable branch.
     tile.items[np.uintp(count)] = item
+    store(tile.weights, count, splat(BARRED))
     known = tile.position_of[item]
     tile.position_of[item] = place = np.uint32(count if known < 0 else known)
-    return place, count + (known < 0)
+    tile.weights[place, np.uintp(lane)] = target
+    return count + (known < 0)

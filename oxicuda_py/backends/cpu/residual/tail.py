@@ -4,8 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oxicuda_py.backends.cpu.residual.tile import RIDGE, Tile
-from oxicuda_py.backends.cpu.simd import LANES, prefetch
+from oxicuda_py.backends.cpu.residual.numbering import Numbering, begin_numbering, number_of
+from oxicuda_py.backends.cpu.residual.tile import NEAR_AHEAD, RIDGE, Tile
+from oxicuda_py.backends.cpu.simd import prefetch_range
 from oxicuda_py.backends.problem import Problem
 from oxicuda_py.host.jit import inlined, routine
 from oxicuda_py.sparse.access import index_at, span
@@ -28,23 +29,24 @@ class Tail(NamedTuple):
 
 class TailScratch(NamedTuple):
     bounds: Offsets
-    number_of: Indices  # by user of X, its number in the copy; −1 between tiles
-    numbered: Indices  # the inverse
-    n_uses: Indices  # by that number; zero between tiles
+    numbering: Numbering
+    n_uses: Indices  # by a user's number; zero between tiles
     users: Indices
     values: Floats
 
     @classmethod
     def allocate(cls, problem: Problem) -> "TailScratch":
         room = int(ENTRIES_PER_USER_COPIED * problem.n_users) + 1
-        numbered, n_uses, users = np.zeros((3, room), np.int32)
-        bounds = np.zeros(2 * problem.n_items, np.int64)
-        number_of = np.full(problem.n_users, -1, np.int32)
-        return cls(bounds, number_of, numbered, n_uses, users, np.zeros(room, np.float32))
+        bounds, (n_uses, users) = (
+            np.zeros(2 * problem.n_items, np.int64),
+            np.zeros((2, room), np.int32),
+        )
+        numbering = Numbering.allocate(problem.n_users)
+        return cls(bounds, numbering, n_uses, users, np.zeros(room, np.float32))
 
 
 def scratch_bytes(n_users: int, n_items: int) -> int:
-    return 16 * n_items + int((4 + 16 * ENTRIES_PER_USER_COPIED) * n_users)
+    return 16 * n_items + int((8 + 12 * ENTRIES_PER_USER_COPIED) * n_users)
 
 
 @inlined
@@ -55,7 +57,7 @@ def bounds_of(tail: Any, position: Any) -> tuple[Any, Any]:
 
 @routine
 def list_users(problem: Problem, tile: Tile, first: int, count: int, scratch: TailScratch) -> Tail:
-    lists, n_users, n_entries = problem.by_item, len(scratch.number_of), 0
+    lists, n_users, n_entries = problem.by_item, len(tile.fitted), 0
     for position in range(first, count):
         item = index_at(tile.items, position)
         begin, end = lists.indptr[item], lists.indptr[item + 1]
@@ -63,10 +65,9 @@ def list_users(problem: Problem, tile: Tile, first: int, count: int, scratch: Ta
         n_entries += end - begin
     users, values = lists.indices, lists.values
     if n_entries < len(scratch.users):
-        n_users = _renumber_users(problem, tile, first, count, scratch)
+        n_users = _renumber_users(problem, first, count, n_entries, scratch)
         n_entries = _fold_lone_users(problem, tile, first, count, scratch)
         for number in range(n_users):
-            scratch.number_of[index_at(scratch.numbered, number)] = -1
             scratch.n_uses[number] = 0
         users, values = scratch.users, scratch.values
     return Tail(
@@ -76,26 +77,20 @@ def list_users(problem: Problem, tile: Tile, first: int, count: int, scratch: Ta
 
 @routine
 def _renumber_users(
-    problem: Problem, tile: Tile, first: int, count: int, scratch: TailScratch
+    problem: Problem, first: int, count: int, n_entries: int, scratch: TailScratch
 ) -> int:
     """Number the users as they come, so that Xw stays in cache. Returns how many there are."""
-    lists, n_users, n_copied = problem.by_item, 0, 0
+    users, n_slots = problem.by_item.indices, begin_numbering(scratch.numbering, n_entries)
+    n_users = n_copied = 0
     for position in range(first, count):
-        prefetch(lists.indices, scratch.bounds[2 * position])
-        prefetch(lists.indices, scratch.bounds[2 * position] + LANES)
-    for position in range(first, count):
-        for entry in span(lists, tile.items[position]):
-            scratch.users[np.uintp(n_copied)] = user = index_at(lists.indices, entry)
-            prefetch(scratch.number_of, user)
+        prefetch_range(users, *bounds_of(scratch, min(position + NEAR_AHEAD, count - 1)))
+        begin, end = bounds_of(scratch, position)
+        for entry in range(begin, end):
+            user = index_at(users, entry)
+            number, n_users = number_of(scratch.numbering, n_slots, user, n_users)
+            scratch.users[np.uintp(n_copied)] = number
+            scratch.n_uses[number] += 1
             n_copied += 1
-    for entry in range(n_copied):
-        user = index_at(scratch.users, entry)
-        known = scratch.number_of[user]
-        number = np.uint32(n_users if known < 0 else known)
-        scratch.number_of[user] = scratch.users[entry] = number
-        scratch.numbered[number] = user
-        scratch.n_uses[number] += 1
-        n_users += known < 0
     return n_users
 
 

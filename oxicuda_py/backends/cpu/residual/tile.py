@@ -5,7 +5,15 @@ from typing import NamedTuple
 import numpy as np
 
 from oxicuda_py.backends.cpu.residual.item_set import ItemSet
-from oxicuda_py.backends.cpu.simd import LANES, aligned_zeros, splat, store
+from oxicuda_py.backends.cpu.residual.numbering import Numbering
+from oxicuda_py.backends.cpu.simd import (
+    LANES,
+    aligned_zeros,
+    prefetch,
+    prefetch_range,
+    splat,
+    store,
+)
 from oxicuda_py.backends.problem import HeadRows, Problem
 from oxicuda_py.host.jit import routine
 from oxicuda_py.sparse.access import index_at, span
@@ -38,6 +46,7 @@ class Tile(NamedTuple):
     with_heads: Rows  # G between each tail candidate and the head's positions
     active: Indices  # the positions to sweep
     hot: Indices  # those of them that moved most
+    met: Numbering
     entered: ItemSet
     gram_row: GramRow
 
@@ -57,6 +66,7 @@ class Tile(NamedTuple):
             with_heads=Rows.with_room(n_items, n_crossings),
             active=np.zeros(n_items + FAR_AHEAD, np.int32),
             hot=np.zeros(n_items + FAR_AHEAD, np.int32),
+            met=Numbering.allocate(n_items),
             entered=ItemSet.allocate(n_items),
             gram_row=GramRow.allocate(n_items),
         )
@@ -64,7 +74,7 @@ class Tile(NamedTuple):
 
 def scratch_bytes(n_users: int, n_items: int, n_head: int, head_entries: int) -> int:
     vector = 4 * LANES
-    return (n_users + n_head) * vector + n_items * (2 * vector + 57) + 8 * head_entries
+    return (n_users + n_head) * vector + n_items * (2 * vector + 65) + 8 * head_entries
 
 
 @routine
@@ -94,7 +104,12 @@ def link_heads(tile: Tile, count: int) -> int:
         return 0
     source, kept = tile.head.with_tail, tile.with_heads
     kept.indptr[n_heads] = n_kept = 0
+    for item in tile.items[n_heads:count]:
+        prefetch(source.indptr, item)
     for position in range(n_heads, count):
+        ahead = index_at(tile.items, min(position + NEAR_AHEAD, count - 1))
+        prefetch_range(source.indices, source.indptr[ahead], source.indptr[ahead + 1])
+        prefetch_range(source.values, source.indptr[ahead], source.indptr[ahead + 1])
         for entry in span(source, tile.items[position]):
             head = tile.position_of[index_at(source.indices, entry)]
             kept.indices[np.uintp(n_kept)] = head
