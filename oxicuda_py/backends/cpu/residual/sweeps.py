@@ -36,9 +36,9 @@ CONVERGED = 0.9  # what the check asks; the rest covers float32 rounding
 LEAST_HOT = 0.5
 
 # From zero, the candidates that happen to come first would take far too much of the weight.
-FIRST_DAMPING = 0.5
+FIRST_DAMPING = 0.6
 # Multiples of a sweep's largest step:
-RETIRE_BELOW = -0.2  # a zero weight whose raw step is lower is unlikely to come back
+RETIRE_BELOW = -0.15  # a zero weight whose raw step is lower is unlikely to come back
 HOT = 0.15  # the few candidates that moved more are swept again at once
 HOT_SWEEPS = 2
 
