@@ -8,9 +8,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 import oxicuda_py as ox
 from oxicuda_py.backends.cpu import greedy
 from oxicuda_py.backends.cpu.gram import matrix
-from oxicuda_py.backends.problem import Problem
+from oxicuda_py.backends.cpu.residual import tail
+from oxicuda_py.backends.cpu.residual.loops import CpuResidualLoops
+from oxicuda_py.backends.problem import HeadRows, Problem
+from oxicuda_py.backends.protocol import Settings
 from oxicuda_py.backends.selection import select_backend
 from oxicuda_py.data.synthetic import catalogue
+from oxicuda_py.sparse.rows import Rows
+from oxicuda_py.training.solvers.tiles import tiled_order
 from tests.cuda.cases import KINDS, interactions
 from tests.slim_checks import assert_optimal, assert_same_bits, each_solver, force_best_sellers
 
@@ -66,12 +71,50 @@ def test_a_catalogue_of_many_batches_and_few_candidates(monkeypatch, solver, n_b
 
 @pytest.mark.parametrize("lambda_l1", [0, 2.999, 3, 7.5])
 @pytest.mark.parametrize("n_best_sellers", [0, 16])
-def test_dense_binary_data_is_screened_for_a_whole_tile_at_once(
-    monkeypatch, lambda_l1, n_best_sellers
-):
+def test_binary_data_is_screened_for_a_whole_tile_at_once(monkeypatch, lambda_l1, n_best_sellers):
     force_best_sellers(monkeypatch, n_best_sellers)
     X = interactions("binary", 80, 45, 0.3)
-    assert np.sort(Problem.of(X).reach)[:13].sum() > X.nnz  # even the last, short tile takes it
     model = ox.SLIM(lambda_l1=lambda_l1, backend="cpu", solver="residual").fit(X)
     assert_optimal(model, X)
     assert (X.T @ X).toarray()[model.weights_.nonzero()].min() > lambda_l1
+
+
+@pytest.mark.parametrize("in_stages", [False, True])
+def test_tiles_hold_every_column_once_and_keep_communities_together(in_stages):
+    blocks = list(np.random.default_rng(0).random((5, 40, 32)) < 0.7)
+    X = sp.csr_array(sp.block_diag([*blocks, sp.csr_array((1, 7))]), dtype=np.float32)
+    mixed = np.append(np.random.default_rng(0).permutation(160), range(160, 167))
+    order = tiled_order(Problem.of(X[:, mixed].sorted_indices()), in_stages)
+    assert_array_equal(np.sort(order), np.arange(167))
+    communities = (mixed[order[:160]] // 32).reshape(-1, 16)
+    assert (communities == communities[:, :1]).all()
+
+
+@pytest.mark.parametrize("n_best_sellers", [0, 16])
+@pytest.mark.parametrize(("kind", "beta"), [("binary", 0), ("binary", 0.5), ("ratings", 0)])
+def test_a_tile_with_few_users_solves_the_same_on_a_copy_of_them(
+    monkeypatch, kind, beta, n_best_sellers
+):
+    force_best_sellers(monkeypatch, n_best_sellers)
+    X = interactions(kind, 3000, 200, 0.004)
+    model = ox.SLIM(lambda_l1=0.1, lambda_l2=2, user_normalization=beta, tol=2e-5, backend="cpu")
+    fits = []
+    for entries_per_user in (0, 100):
+        monkeypatch.setattr(tail, "ENTRIES_PER_USER_COPIED", entries_per_user)
+        fits.append(model.set_params(solver="residual").fit(X).weights_.toarray())
+    expected = model.set_params(backend="numpy", solver="auto", tol=1e-7).fit(X).weights_.toarray()
+    assert np.count_nonzero(expected) > 1000
+    for weights in fits:
+        assert_allclose(weights, expected, atol=5e-5)
+
+
+def test_items_far_apart_in_a_large_catalogue_of_empty_ones():
+    small = sp.coo_array(interactions("binary", 60, 40, 0.2))
+    places = np.sort(np.random.default_rng(0).choice(20_000, 40, replace=False))
+    X = sp.csr_array((small.data, (small.row, places[small.col])), (60, 20_000))
+    problem, settings = Problem.of(X), Settings(0.5, 3, 1e-5, 10**9)
+    loops = CpuResidualLoops(problem, 1, HeadRows(np.zeros((0, 0), np.float32), Rows.empty(20_000)))
+    by_column = loops.solve(places.astype(np.int32), settings, None, None).weights.to_csr(20_000)
+    expected = ox.SLIM(lambda_l1=0.5, lambda_l2=3, tol=1e-7, backend="numpy").fit(small).weights_
+    assert by_column.nnz == by_column[:, places].nnz
+    assert_allclose(by_column[:, places].T.toarray(), expected.toarray(), atol=5e-5)

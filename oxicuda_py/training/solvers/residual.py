@@ -42,6 +42,7 @@ class ResidualSolver:
     n_head: int
     head_entries: int  # a bound on the entries of `HeadRows.with_tail`
     tiled: bool = True  # whether the backend solves the columns of a tile together
+    crowded: bool = False  # whether one common user makes a candidate, so that tiles matter most
 
     @classmethod
     def sized_for(cls, bands: Bands, on_host: bool) -> Self:
@@ -54,9 +55,9 @@ class ResidualSolver:
         }
         n_head = min(by_head, key=by_head.__getitem__)
         if by_head[n_head] > (1 - LEAST_SAVING) * by_head[0]:
-            return cls(by_head[0], 0, 0, on_host)
-        head_entries = bands.algebra.head_entry_bound(bands.problem, n_head)
-        return cls(by_head[n_head], n_head, head_entries, on_host)
+            n_head = 0
+        head_entries = n_head and bands.algebra.head_entry_bound(bands.problem, n_head)
+        return cls(by_head[n_head], n_head, head_entries, on_host, bands.sparsity < 1)
 
     @property
     def description(self) -> str:
@@ -78,7 +79,9 @@ class ResidualSolver:
         return backend.prepare(self.name, problem, n_workers, head=head)
 
     def column_order(self, problem: Problem) -> Indices:
-        return tiled_order(problem) if self.tiled else np.arange(problem.n_items, dtype=np.int32)
+        if not self.tiled:
+            return np.arange(problem.n_items, dtype=np.int32)
+        return tiled_order(problem, in_stages=self.crowded)
 
 
 def _residual_work(bands: Bands, n_head: int, tile: int) -> ResidualWork:

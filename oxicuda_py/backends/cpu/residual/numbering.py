@@ -1,4 +1,4 @@
-"""Numbering users or items as they are met, in a table no larger than a tile needs.
+"""NumberTable users or items as they are met, in a table no larger than a tile needs.
 
 A table over a large catalogue would miss the cache at nearly every look.
 """
@@ -16,17 +16,17 @@ SLOTS_PER_LOOK = 4
 GOLDEN_RATIO = 0x9E3779B9  # times 2³², for Fibonacci hashing
 
 
-class Numbering(NamedTuple):
+class NumberTable(NamedTuple):
     keys: Indices  # by slot
     numbers: Indices
 
     @classmethod
-    def allocate(cls, n_keys: int) -> "Numbering":
+    def allocate(cls, n_keys: int) -> "NumberTable":
         return cls(aligned_zeros(n_keys, np.int32), aligned_zeros(n_keys, np.int32))
 
 
 @routine
-def begin_numbering(table: Numbering, n_looks: int) -> int:
+def begin_numbering(table: NumberTable, n_looks: int) -> int:
     """Empty as many slots as so many looks need, and return how many that is."""
     n_slots = min(SLOTS_PER_LOOK * n_looks, len(table.keys))
     for slot in range(n_slots):
@@ -35,7 +35,7 @@ def begin_numbering(table: Numbering, n_looks: int) -> int:
 
 
 @inlined
-def number_of(table: Numbering, n_slots: int, key: Any, count: int) -> tuple[Any, int]:
+def number_of(table: NumberTable, n_slots: int, key: Any, count: int) -> tuple[Any, int]:
     """The key's number, which is `count` if it is new, and how many are numbered now."""
     slot = np.uintp(key)
     if n_slots < len(table.keys):

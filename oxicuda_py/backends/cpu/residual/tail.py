@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oxicuda_py.backends.cpu.residual.numbering import Numbering, begin_numbering, number_of
+from oxicuda_py.backends.cpu.residual.numbering import NumberTable, begin_numbering, number_of
 from oxicuda_py.backends.cpu.residual.tile import NEAR_AHEAD, RIDGE, Tile
 from oxicuda_py.backends.cpu.simd import prefetch_range
 from oxicuda_py.backends.problem import Problem
@@ -29,7 +29,7 @@ class Tail(NamedTuple):
 
 class TailScratch(NamedTuple):
     bounds: Offsets
-    numbering: Numbering
+    numbering: NumberTable
     n_uses: Indices  # by a user's number; zero between tiles
     users: Indices
     values: Floats
@@ -41,7 +41,7 @@ class TailScratch(NamedTuple):
             np.zeros(2 * problem.n_items, np.int64),
             np.zeros((2, room), np.int32),
         )
-        numbering = Numbering.allocate(problem.n_users)
+        numbering = NumberTable.allocate(problem.n_users)
         return cls(bounds, numbering, n_uses, users, np.zeros(room, np.float32))
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from oxicuda_py.backends.cpu.residual.item_set import ItemSet
-from oxicuda_py.backends.cpu.residual.numbering import Numbering
+from oxicuda_py.backends.cpu.residual.numbering import NumberTable
 from oxicuda_py.backends.cpu.simd import (
     LANES,
     aligned_zeros,
@@ -46,7 +46,7 @@ class Tile(NamedTuple):
     with_heads: Rows  # G between each tail candidate and the head's positions
     active: Indices  # the positions to sweep
     hot: Indices  # those of them that moved most
-    met: Numbering
+    met: NumberTable
     entered: ItemSet
     gram_row: GramRow
 
@@ -66,7 +66,7 @@ class Tile(NamedTuple):
             with_heads=Rows.with_room(n_items, n_crossings),
             active=np.zeros(n_items + FAR_AHEAD, np.int32),
             hot=np.zeros(n_items + FAR_AHEAD, np.int32),
-            met=Numbering.allocate(n_items),
+            met=NumberTable.allocate(n_items),
             entered=ItemSet.allocate(n_items),
             gram_row=GramRow.allocate(n_items),
         )
