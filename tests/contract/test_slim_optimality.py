@@ -8,7 +8,7 @@ from sklearn.linear_model import ElasticNet
 
 import oxicuda_py as ox
 from tests.cuda.cases import KINDS, interactions
-from tests.slim_checks import assert_optimal, force_best_sellers, scrambled
+from tests.slim_checks import assert_optimal, force_best_sellers, relative_steps, scrambled
 
 
 def random_problem(kind, seed):
@@ -27,6 +27,15 @@ def test_random_problems_are_solved(slim, kind):
     for seed in range(5):
         X, penalties = random_problem(kind, seed)
         assert_optimal(slim(**penalties).fit(X), X)
+
+
+@pytest.mark.filterwarnings("ignore::oxicuda_py.ConvergenceWarning")
+@pytest.mark.parametrize("seed", [174, 206, 221, 258])
+def test_rounding_is_not_taken_for_convergence(slim, seed):
+    X, penalties = random_problem("counts", seed)
+    model = slim(**penalties).fit(X)
+    steps = relative_steps(X, model.weights_, model.lambda_l1, model.lambda_l2)
+    assert steps[model.converged_].max() < model.tol
 
 
 @pytest.mark.parametrize("kind", ["binary", "ratings", "signed"])

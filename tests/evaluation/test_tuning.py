@@ -62,8 +62,8 @@ def test_the_best_trial_is_refitted_on_all_the_data(result):
 
 def test_a_trial_scores_what_a_cold_fit_does():
     train, test = ox.split(DATA, seed=0)
-    for trial in ox.tune(ox.SLIM(tol=1e-6), DATA, k=5).trials.to_dict("records"):
-        cold = ox.SLIM(tol=1e-6, **{name: trial[name] for name in SEARCHED}).fit(train)
+    for trial in ox.tune(ox.SLIM(tol=1e-7), DATA, k=5).trials.to_dict("records"):
+        cold = ox.SLIM(tol=1e-7, **{name: trial[name] for name in SEARCHED}).fit(train)
         assert ox.evaluate(cold, train, test, k=5)["ndcg"] == pytest.approx(trial["ndcg"], abs=1e-4)
 
 

@@ -12,7 +12,7 @@ from oxicuda_py.backends.cpu.residual.products import (
     spread,
 )
 from oxicuda_py.backends.cpu.residual.tail import Tail, TailScratch, list_users
-from oxicuda_py.backends.cpu.residual.tile import Tile, link_heads
+from oxicuda_py.backends.cpu.residual.tile import BARRED, INVERSE, Tile, link_heads
 from oxicuda_py.backends.cpu.simd import (
     lanes_above,
     largest_lane,
@@ -34,6 +34,8 @@ NEGLIGIBLE = 0.27  # a smaller step is not worth a pass over the item's users
 SETTLED = 2.4  # after a sweep with no larger step, the check is likely to pass
 CONVERGED = 0.9  # what the check asks; the rest covers float32 rounding
 LEAST_HOT = 0.5
+# Of a gradient in float32, as a share of the entry of G that it is the rest of.
+ROUNDING = 2.0**-21
 
 # From zero, the candidates that happen to come first would take far too much of the weight.
 FIRST_DAMPING = 0.6
@@ -60,7 +62,8 @@ def solve_tile(
     """Sweep until converged or out of sweeps. Xw is zero before and after.
 
     Returns per lane the updates and the largest step that remains, and a bit for each lane that
-    has not converged. Unless `exact` says that Xw cannot drift, it is rebuilt for every check.
+    is not shown to have converged. Unless `exact` says that Xw cannot drift, it is rebuilt for
+    every check.
     """
     tail = list_users(problem, tile, link_heads(tile, count), count, scratch)
     _activate_all(tile, count)
@@ -93,6 +96,8 @@ def solve_tile(
         unconverged = lanes_above(max_step, splat(CONVERGED) * threshold)
         if not unconverged or not may_sweep:
             clear_products(tile, tail, count)
+            if not exact:
+                unconverged |= lanes_above(max_step + _rounding_of_steps(tile, count), threshold)
             return n_updates, max_step, unconverged
 
 
@@ -198,6 +203,17 @@ def _threshold(tile: Tile, count: int, tol: float) -> Any:
     for position in range(count):
         scale = maximum(scale, load(tile.weights, position))
     return splat(tol) * scale
+
+
+@routine
+def _rounding_of_steps(tile: Tile, count: int) -> Any:
+    """Values of very different sizes can make it larger than the threshold."""
+    largest = splat(0)
+    for position in range(count):
+        targets = load(tile.targets, position)
+        sizes = where_above(targets, splat(BARRED), abs(targets), splat(0))
+        largest = maximum(largest, sizes * splat(tile.curvatures[2 * position + INVERSE]))
+    return splat(ROUNDING) * largest
 
 
 @routine
