@@ -116,6 +116,16 @@ TABLES = {
         | {name.title(): field(name, ",") for name in ("items", "entries", "weights")}
         | {"Fit": seconds("seconds"), "Top 10 of all": seconds("ranking_seconds"), "Peak": peak},
     ),
+    "ten_million": (
+        "ten_million",
+        {name.title(): field(name, ",") for name in ("items", "entries", "weights", "threads")}
+        | {"Fit": seconds("seconds"), "Peak": peak},
+    ),
+    "splitting": (
+        "splitting",
+        {"Method": field("method"), "Time": seconds("seconds")}
+        | {"In calls of `tocsc()`": field("transposes")},
+    ),
     "growth": (
         "scaling",
         {"Ten times the size": lambda pair: pair[0]["catalogue"]}

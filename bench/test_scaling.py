@@ -12,10 +12,11 @@ from bench.measure import best_of, in_turns, peak_memory, peak_so_far, rounded, 
 from bench.objective import SAME_ANSWER, objective, relative_steps
 from oxicuda_py.data.synthetic import catalogue
 
-SMALL, LARGE = 100_000, 1_000_000
+SMALL, LARGE, HUGE = 100_000, 1_000_000, 10_000_000
 # For ten times the size.
 MOST_FIT_GROWTH, MOST_RANKING_GROWTH = 18, 30
 MEMORY_TARGET = 4e9
+MOST_HUGE_GROWTH, HUGE_MEMORY_TARGET = 20, 16e9
 
 
 def fit_and_recommend(X, settings):
@@ -32,13 +33,28 @@ def fit_and_recommend(X, settings):
     }
     row |= {"seconds": rounded(fit_seconds), "ranking_seconds": rounded(ranking_seconds)}
     row["peak_bytes"] = peak_so_far()
+    assert_solved(X, model)
+    return row
 
+
+def fit_once(X, n_threads):
+    """Runs in a process of its own. The plan may have memory for fewer threads."""
+    model = ox.SLIM(
+        lambda_l1=1, lambda_l2=10, backend="cpu", solver="residual", n_threads=n_threads
+    )
+    model.fit(catalogue(20_000))  # loads the compiled code
+    row = {"items": X.shape[1], "threads": model.plan(X).n_workers}
+    row |= {"seconds": rounded(timed(model.fit, X)[1]), "peak_bytes": peak_so_far()}
+    assert_solved(X, model)
+    return row | {"entries": X.nnz, "weights": model.weights_.nnz}
+
+
+def assert_solved(X, model):
     assert model.converged_.all()
     if model.top_k is None:  # pruned weights are no longer optimal
         columns = np.unique(np.geomspace(1, X.shape[1], 40).astype(int) - 1)
         steps = relative_steps(X, model.weights_, model.lambda_l1, model.lambda_l2, columns)
         assert steps.max() < model.tol
-    return row
 
 
 @pytest.mark.parametrize("skew", [0.8, 1.0])
@@ -54,6 +70,17 @@ def test_ten_times_the_catalogue(benchmark, record, n_threads, skew):
     assert large["seconds"] <= MOST_FIT_GROWTH * small["seconds"]
     assert large["ranking_seconds"] <= MOST_RANKING_GROWTH * small["ranking_seconds"]
     assert large["peak_bytes"] < MEMORY_TARGET
+
+
+def test_ten_million_items(benchmark, record, n_threads):
+    job = (fit_once, catalogue(HUGE), n_threads)
+    huge, _ = benchmark.pedantic(peak_memory, job, rounds=1)
+    for threads in sorted({huge["threads"], n_threads}):
+        large, _ = peak_memory(fit_once, catalogue(LARGE), threads)
+        record("ten_million", large)
+    record("ten_million", huge)
+    assert huge["peak_bytes"] <= HUGE_MEMORY_TARGET
+    assert huge["seconds"] <= MOST_HUGE_GROWTH * large["seconds"]
 
 
 def test_an_item_that_all_have_and_a_user_who_has_a_tenth(benchmark, record, n_threads):

@@ -48,7 +48,11 @@ class Arrangement:
         remedy = "Free some memory, or drop rare items and very heavy users."
         require_memory(nbytes, "Arranging the interactions", remedy)
         algebra = HostRows(n_threads or default_thread_count())
-        return replace(cls.of_rows(Rows.of(matrix), n_items, algebra), nbytes=nbytes)
+        arranged = cls.of_rows(Rows.of(matrix), n_items, algebra)
+        if (problem := arranged.problem).binary:  # one array of ones serves both ways
+            by_user = problem.by_user._replace(values=problem.by_item.values)
+            problem, nbytes = problem._replace(by_user=by_user), nbytes - 4 * matrix.nnz
+        return replace(arranged, problem=problem, nbytes=nbytes)
 
     @classmethod
     def on(

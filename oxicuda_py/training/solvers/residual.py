@@ -65,7 +65,8 @@ class ResidualSolver:
 
     @property
     def precomputed_bytes(self) -> int:
-        return 4 * self.n_head**2 + 16 * self.head_entries
+        # While the rows are built they are held twice, but no worker has its own copy yet.
+        return 4 * self.n_head**2 + 8 * self.head_entries
 
     def footprint(self, backend: Backend, problem: Problem) -> Footprint:
         sizes = {"n_head": self.n_head, "head_entries": self.head_entries}
