@@ -29,7 +29,6 @@ from oxicuda_py.parameters import Stage, declarations, is_set
 
 OBJECTIVES = tuple(metric for metric in METRICS if metric != "coverage")
 
-N_FINALISTS = 2
 _RANDOM_OR_ORDER = checks.DefaultText("random")
 _SHARE_OF_SEARCH = 0.8  # of the progress shown; the rest is the refit
 
@@ -253,11 +252,13 @@ def _climb(trials: Trials, axes: list[Axis], n_fitted: int, of_time: list[bool])
     likeliest = climb.across(range(n_fitted))
     if is_sampled:
         trials.stop_sampling()
+        # The best by the surface, and by its own score. Where they agree, there is little doubt.
+        n_finalists = len({likeliest[0], climb.best})
         likeliest.insert(1, climb.best)
         climb = Climb(axes, trials.run)
         for point in likeliest:  # beyond the finalists only if memory forbids them
             climb.visit(point)
-            if len(trials.scores) == N_FINALISTS:
+            if len(trials.scores) == n_finalists:
                 break
         if not trials.scores:
             raise InsufficientMemory(f"No setting could be fitted in whole: {trials.failures[0]}")

@@ -329,15 +329,24 @@ def test_rows_without_times_are_validated_in_their_order_unless_they_were_sorted
     assert ox.tune(ox.EASE(), log, k=5, lambda_l2=9).validation == "random"
 
 
-def test_a_large_search_samples_its_trials_and_fits_the_finalists_whole(monkeypatch):
+@pytest.mark.parametrize("n_finalists", [1, 2])
+def test_a_large_search_samples_its_trials_and_fits_the_finalists_whole(monkeypatch, n_finalists):
+    across = search.Climb.across
+
+    def favouring(climb, dimensions):
+        """The surface prefers the point with the best score, or the next best."""
+        tried = sorted(across(climb, dimensions), key=climb.scores.get, reverse=True)
+        return tried[n_finalists - 1 :]
+
     train, validation = ox.split(shaped_like(2500, 800, 60_000))
     whole = ox.tune(ox.SLIM(), train, validation=validation)
     monkeypatch.setattr(trials, "SAMPLED_PAIRS", 3000)
     monkeypatch.setattr(trials, "SAMPLED_ITEMS", 200)
+    monkeypatch.setattr(search.Climb, "across", favouring)
     found = ox.tune(ox.SLIM(), train, validation=validation)
     sampled, confirmed = (found.trials[found.trials["sampled"] == mark] for mark in (True, False))
     assert len(sampled) > 10 and sampled["ndcg"].isna().all() and sampled["sample_score"].all()
-    assert len(confirmed.drop_duplicates(SEARCHED[:4])) == 2
+    assert len(confirmed.drop_duplicates(SEARCHED[:4])) == n_finalists
     assert found.best_score == confirmed["ndcg"].max() > 0.98 * whole.best_score
     assert ox.evaluate(found.model, train, validation)["ndcg"] == pytest.approx(
         found.best_score, abs=1e-3
