@@ -21,6 +21,9 @@ from oxicuda_py.sparse.rows import Floats, Indices
 
 # The power to which a loop raises the values of X. Each is compiled to a loop of its own.
 ONES, VALUES, SQUARES = 0, 1, 2
+# Longer float32 sums are taken in parts, since a large total swallows small terms.
+LONGEST_SUM = 4096
+CANDIDATES_PER_PART = 512  # fewer, since they go into one running sum and not several
 
 
 @inlined
@@ -30,7 +33,9 @@ def raw_step(tile: Tile, tail: Tail, position: Any, weights: Any) -> Any:
         product = load(tile.head_products, position)
     else:
         begin, end = bounds_of(tail, position)
-        if tail.flat:
+        if end - begin > LONGEST_SUM:
+            product = _gather_in_parts(tail, begin, end, tile.fitted)
+        elif tail.flat:
             product = _gather(tail.users, tail.values, ONES, begin, end, tile.fitted)
         else:
             product = _gather(tail.users, tail.values, VALUES, begin, end, tile.fitted)
@@ -46,10 +51,9 @@ def raw_step(tile: Tile, tail: Tail, position: Any, weights: Any) -> Any:
 @inlined
 def spread(tile: Tile, tail: Tail, position: Any, change: Any) -> None:
     """Carry a change that was made to the candidate's weights into the products."""
+    if tail.first:
+        _spread_to_heads(tile, tail, position, change)
     if position < tail.first:
-        row = tile.head.among_head[index_at(tile.items, position)]
-        for head in range(tail.first):
-            _add_scaled(tile.head_products, head, row[index_at(tile.items, head)], change)
         return
     begin, end = bounds_of(tail, position)
     if tail.binary:
@@ -58,7 +62,15 @@ def spread(tile: Tile, tail: Tail, position: Any, change: Any) -> None:
         _scatter(tail.users, tail.values, SQUARES, begin, end, change, tile.fitted)
     else:
         _scatter(tail.users, tail.values, VALUES, begin, end, change, tile.fitted)
-    if tail.first:
+
+
+@inlined
+def _spread_to_heads(tile: Tile, tail: Tail, position: Any, change: Any) -> None:
+    if position < tail.first:
+        row = tile.head.among_head[index_at(tile.items, position)]
+        for head in range(tail.first):
+            _add_scaled(tile.head_products, head, row[index_at(tile.items, head)], change)
+    else:
         links = tile.with_heads
         for entry in span(links, position):
             head = index_at(links.indices, entry)
@@ -94,6 +106,23 @@ def rebuild_products(tile: Tile, tail: Tail, count: int) -> bool:
 
 
 @routine
+def resum_head_products(tile: Tile, tail: Tail, count: int) -> None:
+    """A best-seller's product has a term from nearly every candidate, for every sweep."""
+    products, totals = tile.head_products, tile.head_totals
+    for head in range(tail.first):
+        store(products, head, splat(0))
+        store(totals, head, splat(0))
+    for first in range(0, count, CANDIDATES_PER_PART):
+        for position in range(first, min(first + CANDIDATES_PER_PART, count)):
+            _spread_to_heads(tile, tail, np.uint32(position), load(tile.weights, position))
+        for head in range(tail.first):
+            store(totals, head, load(totals, head) + load(products, head))
+            store(products, head, splat(0))
+    for head in range(tail.first):
+        store(products, head, load(totals, head))
+
+
+@routine
 def clear_products(tile: Tile, tail: Tail, count: int) -> None:
     """Zero Xw: for the users of the candidates, or for all users if that is less work."""
     if tail.n_entries >= tail.n_users:
@@ -104,6 +133,18 @@ def clear_products(tile: Tile, tail: Tail, count: int) -> None:
         begin, end = bounds_of(tail, position)
         for entry in range(begin, end):
             store(tile.fitted, index_at(tail.users, entry), splat(0))
+
+
+@routine
+def _gather_in_parts(tail: Tail, begin: int, end: int, fitted: Floats) -> Any:
+    total = splat(0)
+    for first in range(begin, end, LONGEST_SUM):
+        last = min(first + LONGEST_SUM, end)
+        if tail.flat:
+            total = total + _gather(tail.users, tail.values, ONES, first, last, fitted)
+        else:
+            total = total + _gather(tail.users, tail.values, VALUES, first, last, fitted)
+    return total
 
 
 @inlined

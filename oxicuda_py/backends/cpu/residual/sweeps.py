@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 
 from oxicuda_py.backends.cpu.residual.products import (
+    LONGEST_SUM,
     clear_products,
     look_ahead,
     raw_step,
     rebuild_products,
+    resum_head_products,
     spread,
 )
 from oxicuda_py.backends.cpu.residual.tail import Tail, TailScratch, list_users
@@ -91,6 +93,8 @@ def solve_tile(
 
         if not exact:
             _undo_drift(tile, tail, count)
+        if tail.first and count > LONGEST_SUM:
+            resum_head_products(tile, tail, count)
         threshold = _threshold(tile, count, settings.tol)
         n_active, max_step = _check(tile, tail, count, threshold)
         unconverged = lanes_above(max_step, splat(CONVERGED) * threshold)

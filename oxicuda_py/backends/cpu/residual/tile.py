@@ -43,6 +43,7 @@ class Tile(NamedTuple):
     curvatures: Floats  # in pairs: what is added to G_ii of the products, and 1 / (G_ii + λ₂)
     fitted: Floats  # by user: Xw over the tail, times √c if flat; zero between tiles
     head_products: Floats  # Gw, for the head's positions
+    head_totals: Floats  # room to sum those anew
     with_heads: Rows  # G between each tail candidate and the head's positions
     active: Indices  # the positions to sweep
     hot: Indices  # those of them that moved most
@@ -63,6 +64,7 @@ class Tile(NamedTuple):
             curvatures=aligned_zeros(2 * n_items),
             fitted=aligned_zeros((problem.n_users, LANES)),
             head_products=aligned_zeros((len(head.among_head), LANES)),
+            head_totals=aligned_zeros((len(head.among_head), LANES)),
             with_heads=Rows.with_room(n_items, n_crossings),
             active=np.zeros(n_items + FAR_AHEAD, np.int32),
             hot=np.zeros(n_items + FAR_AHEAD, np.int32),
@@ -74,7 +76,7 @@ class Tile(NamedTuple):
 
 def scratch_bytes(n_users: int, n_items: int, n_head: int, head_entries: int) -> int:
     vector = 4 * LANES
-    return (n_users + n_head) * vector + n_items * (2 * vector + 65) + 8 * head_entries
+    return (n_users + 2 * n_head) * vector + n_items * (2 * vector + 65) + 8 * head_entries
 
 
 @routine
