@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from oxicuda_py.models.slim import SLIM
     from oxicuda_py.training.plan import Plan
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "EASE",

@@ -14,10 +14,18 @@ from tests.released.freeze import CHECKPOINTED, MODELS, log, results_of
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/surface.json"))
 
+SAVED_MODELS = [path for each in RELEASES for name in MODELS for path in each.glob(f"{name}.npz")]
+
 
 @pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
 def release(request):
     return request.param
+
+
+@pytest.fixture(params=SAVED_MODELS, ids=lambda path: f"{path.parent.name}-{path.stem}")
+def saved(request):
+    """A release, and the name of a model that it saved."""
+    return request.param.parent, request.param.stem
 
 
 def keeps(name, promise, today):
@@ -48,8 +56,8 @@ def test_the_surface_has_only_grown(release):
     assert not changed
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_a_saved_model_gives_the_results_that_it_gave(release, name, tmp_path):
+def test_a_saved_model_gives_the_results_that_it_gave(saved, tmp_path):
+    release, name = saved
     kind, parameters, rule = MODELS[name]
     ox.load(release / f"{name}.npz").save(tmp_path / "again.npz")
     for model in map(ox.load, (release / f"{name}.npz", tmp_path / "again.npz")):
@@ -61,8 +69,8 @@ def test_a_saved_model_gives_the_results_that_it_gave(release, name, tmp_path):
                 assert_array_equal(found, expected[part], strict=True, err_msg=part)
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_the_same_program_fits_the_same_model(release, name):
+def test_the_same_program_fits_the_same_model(saved):
+    release, name = saved
     kind, parameters, rule = MODELS[name]
     found = results_of(kind(backend="cpu", **parameters).fit(ox.read_interactions(log(), **rule)))
     with np.load(release / f"{name}.results.npz") as expected:
