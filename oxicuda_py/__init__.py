@@ -22,20 +22,20 @@ from oxicuda_py.errors import (
 if TYPE_CHECKING:
     from oxicuda_py.backends.reference import soft_threshold
     from oxicuda_py.data.interactions import Interactions
-    from oxicuda_py.data.reading import read_interactions
     from oxicuda_py.data.rule import ValueRule
     from oxicuda_py.data.splits import split
     from oxicuda_py.evaluation.judging import evaluate
-    from oxicuda_py.evaluation.tuning import TuningResult, tune
+    from oxicuda_py.io import read_interactions
     from oxicuda_py.metrics.evaluation import Evaluation
     from oxicuda_py.models.ease import EASE
     from oxicuda_py.models.fitted import NotFitted
     from oxicuda_py.models.loading import load
     from oxicuda_py.models.recommendations import Recommendations
     from oxicuda_py.models.recommender import Recommender
-    from oxicuda_py.models.ridge import Ridge2FoldCV
     from oxicuda_py.models.slim import SLIM
+    from oxicuda_py.ridge import Ridge2FoldCV
     from oxicuda_py.training.plan import Plan
+    from oxicuda_py.tuning.tune import TuningResult, tune
 
 __version__ = "0.3.0"
 
@@ -81,16 +81,16 @@ _HOME_MODULES = {
     "Plan": "training.plan",
     "Recommendations": "models.recommendations",
     "Recommender": "models.recommender",
-    "Ridge2FoldCV": "models.ridge",
+    "Ridge2FoldCV": "ridge",
     "SLIM": "models.slim",
-    "TuningResult": "evaluation.tuning",
+    "TuningResult": "tuning.tune",
     "ValueRule": "data.rule",
     "evaluate": "evaluation.judging",
     "load": "models.loading",
-    "read_interactions": "data.reading",
+    "read_interactions": "io",
     "soft_threshold": "backends.reference",
     "split": "data.splits",
-    "tune": "evaluation.tuning",
+    "tune": "tuning.tune",
 }
 
 

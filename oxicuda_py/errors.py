@@ -2,9 +2,41 @@
 
 import sys
 import warnings
+from collections.abc import Callable
+
+# No path holds this character, and `repr` escapes it, so users' text cannot pose as an argument.
+_MARK = "\0"
 
 
-class RecsysError(ValueError):
+def argument(name: str, value: object = ...) -> str:
+    """An argument, with or without a value, for the message of an error or a warning.
+
+    Python's users read it as ``allow_seen=True``, and the command's as ``--allow-seen``.
+    """
+    return f"{_MARK}{name}{'' if value is ... else f'={value!r}'}{_MARK}"
+
+
+class _Message(Exception):
+    """It knows which parts of its text are arguments. To quote it in another, use `template`."""
+
+    def __init__(self, template: str = "") -> None:
+        super().__init__(template.replace(_MARK, ""))
+        self.template = template
+
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        """The names of the arguments that the message speaks of."""
+        return tuple(part.partition("=")[0] for part in self.template.split(_MARK)[1::2])
+
+
+def spelled(message: _Message, spell: Callable[[str, str], str]) -> str:
+    """Its text, in which `spell` writes each argument from its name and its value's `repr`."""
+    parts = message.template.split(_MARK)
+    parts[1::2] = [spell(*part.partition("=")[::2]) for part in parts[1::2]]
+    return "".join(parts)
+
+
+class RecsysError(_Message, ValueError):
     """The base of every error that the library raises on purpose."""
 
 
@@ -48,7 +80,7 @@ class InsufficientMemory(RecsysError):
     """The job does not fit the memory that is free, or the limit that was set."""
 
 
-class RecsysWarning(UserWarning):
+class RecsysWarning(_Message, UserWarning):
     """The base of every warning that the library gives."""
 
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pandas as pd
+from oxicuda_py.models.device_trials import DeviceJudge, DeviceTrial
 
 import oxicuda_py as ox
 from oxicuda_py.data.ids import IdIndex
 from oxicuda_py.metrics.held_out import HeldOut
-from oxicuda_py.models.device_trials import DeviceJudge, DeviceTrial
 from oxicuda_py.models.fitter import Exam, HostTrial
 from oxicuda_py.sparse.rows import Rows
 from tests.handmade import model_with, random_sparse

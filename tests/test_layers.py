@@ -10,12 +10,16 @@ import pytest
 PACKAGE = Path(__file__).parent.parent / "oxicuda_py"
 TOP_DOWN = [
     "cli",
+    "tuning",
     "evaluation",
     "models",
+    "ridge",
     "metrics",
     "training",
+    "io",
     "data",
     "backends",
+    "native",
     "sparse",
     "host",
 ]
@@ -35,8 +39,8 @@ def test_a_layer_imports_none_above_it(layer):
 
 
 def test_only_the_command_reaches_the_file_reader():
-    users = {path for path, text in text_of(".").items() if "oxicuda_py.data.reading" in text}
-    assert {path.parent.name for path in users} == {"oxicuda_py", "cli", "reading"}
+    users = {path for path, text in text_of(".").items() if "oxicuda_py.io" in text}
+    assert {path.parent.name for path in users} == {"oxicuda_py", "cli", "io"}
 
 
 def test_no_two_classes_share_a_name():

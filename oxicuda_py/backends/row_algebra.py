@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 import numpy as np
 
-from oxicuda_py.sparse import head, products, pruning, rearrange, summaries
+from oxicuda_py.native import head, products, pruning, rearrange, summaries
 from oxicuda_py.sparse.rows import Rows
 
 if TYPE_CHECKING:

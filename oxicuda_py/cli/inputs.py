@@ -102,8 +102,8 @@ def typed_ids(typed: list[str] | None, known: Any) -> list[str] | None:
 
 def read_filter(typed: list[str] | None, path: Path | None, layout: FileLayout, model: Any) -> Any:
     """Items from a repeated option and from a file."""
-    from oxicuda_py.data.reading import filters
     from oxicuda_py.data.tables.options import Options
+    from oxicuda_py.io import filters
 
     ids = typed_ids(typed, model.item_ids_)
     if path is None:
@@ -120,7 +120,7 @@ def read_users(
     typed: list[str] | None, path: Path | None, layout: FileLayout, data: ox.Interactions
 ) -> list[str] | None:
     from oxicuda_py.data.interactions import user_index
-    from oxicuda_py.data.reading.filters import read_user_list
+    from oxicuda_py.io.filters import read_user_list
 
     ids = typed_ids(typed, data.user_ids)
     if path is None:

@@ -60,7 +60,7 @@ def table_path(destination: TableOutput) -> Path | None:
 
 
 def check_table_output(destination: TableOutput, *inputs: Path | None) -> None:
-    from oxicuda_py.data.writing import check_table_path
+    from oxicuda_py.io.writing import check_table_path
 
     if path := table_path(destination):
         check_output(path, *inputs, destination.titles)
@@ -72,7 +72,7 @@ def shows_on_terminal(destination: TableOutput) -> bool:
 
 
 def write_frames(frames: Iterable[pd.DataFrame], destination: TableOutput) -> None:
-    from oxicuda_py.data.writing import csv_chunks, write_table
+    from oxicuda_py.io.writing import csv_chunks, write_table
 
     # The first batch may compile or fail, which should happen before a file is opened.
     remaining = iter(frames) if destination.titles is None else _with_titles(frames, destination)
@@ -93,7 +93,7 @@ def _with_titles(
     frames: Iterable[pd.DataFrame], destination: TableOutput
 ) -> Iterator[pd.DataFrame]:
     """The details are those of the neighbor in a table that has one, and otherwise of the item."""
-    from oxicuda_py.data.reading.descriptions import read_descriptions
+    from oxicuda_py.io.descriptions import read_descriptions
 
     details = read_descriptions(Path(str(destination.titles)), destination.titles_encoding)
     n_rows = n_undescribed = 0

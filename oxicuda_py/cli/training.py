@@ -161,7 +161,7 @@ def tune(
     machine: Machine,
 ) -> None:
     """Find the best parameters, then fit on all the data with them, and save the model."""
-    from oxicuda_py.evaluation.plot import check_plot_path
+    from oxicuda_py.tuning.plot import check_plot_path
 
     if validation and split:
         raise InvalidConfig("--validation is held out already. Leave out --split.")

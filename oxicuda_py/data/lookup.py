@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from oxicuda_py.host.jit import entry_point, inlined, routine
+from oxicuda_py.native.jit import entry_point, inlined, routine
 from oxicuda_py.sparse.rows import Indices, Offsets
 
 Bytes = NDArray[np.uint8]

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oxicuda_py.data.events import Events, Mask
-from oxicuda_py.host.jit import entry_point
+from oxicuda_py.native.jit import entry_point
 from oxicuda_py.sparse.rows import Indices, Offsets, offsets_of
 
 

@@ -6,7 +6,7 @@ NumPy draws and swaps in turn, and so waits for memory at each swap. Drawn befor
 import numpy as np
 from numpy.typing import NDArray
 
-from oxicuda_py.host.jit import entry_point
+from oxicuda_py.native.jit import entry_point
 from oxicuda_py.sparse.rows import Indices
 
 _WORDS_AT_ONCE = 1 << 15

@@ -1,1 +1,1 @@
-"""How good a model is on held-out interactions, and the search for its penalties."""
+"""How good a model is on held-out interactions, beside the baselines."""

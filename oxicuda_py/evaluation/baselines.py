@@ -9,12 +9,12 @@ from oxicuda_py.data.ids import IdIndex
 from oxicuda_py.data.interactions import Interactions
 from oxicuda_py.data.splits import split
 from oxicuda_py.errors import InvalidData
-from oxicuda_py.evaluation.ranges import half_lives
 from oxicuda_py.metrics.held_out import HeldOut
 from oxicuda_py.metrics.lists import measure
 from oxicuda_py.models.popularity import fill_in_order, item_popularity
 from oxicuda_py.models.trend import current_popularity, trend_of
 from oxicuda_py.sparse.rows import Indices, Rows
+from oxicuda_py.tuning.ranges import half_lives
 
 BASELINES = ("popular", "recent")
 _RESULTS_PER_BLOCK = 1 << 18

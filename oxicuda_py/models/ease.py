@@ -10,20 +10,18 @@ from oxicuda_py.backends.algebra import Array, add_to_diagonal
 from oxicuda_py.backends.inverse import negated_inverse, workspace_bytes
 from oxicuda_py.backends.problem import Problem
 from oxicuda_py.backends.protocol import Backend
-from oxicuda_py.backends.resident import algebra_of, with_device
+from oxicuda_py.backends.resident import algebra_of
 from oxicuda_py.data.convert import as_interactions
 from oxicuda_py.data.interactions import Interactions
 from oxicuda_py.errors import InvalidLambda
 from oxicuda_py.host.memory import memory_budget, require_memory
 from oxicuda_py.host.threads import run_all
 from oxicuda_py.models.device_data import DeviceData
-from oxicuda_py.models.ease_fitter import EaseFitter
-from oxicuda_py.models.fitter import Fitter
 from oxicuda_py.models.recommender import Recommender
 from oxicuda_py.models.trend import trend_of
+from oxicuda_py.native.pruning import keep_largest
+from oxicuda_py.native.rearrange import join_rows, transpose
 from oxicuda_py.parameters import EaseParameters, checked, copy_as, memory_bytes
-from oxicuda_py.sparse.pruning import keep_largest
-from oxicuda_py.sparse.rearrange import join_rows, transpose
 from oxicuda_py.sparse.rows import Floats, Rows
 from oxicuda_py.training.plan import Plan
 
@@ -159,19 +157,6 @@ class EASE(EaseParameters, Recommender):
                     rows, algebra.transpose(rows, len(data.item_ids)), algebra
                 )
         return data, backend, _weighted(problem, backend, parameters)
-
-    def _fitter(self, data: Interactions) -> Fitter:
-        backend = None if self.top_k or self.row_top_k else with_device(self._backend())
-        return Fitter(self, data) if backend is None else EaseFitter(self, data, backend)
-
-    def _weights_on_device(self, plain: Problem, backend: Backend) -> Array:
-        parameters, algebra = self._checked(), backend.algebra
-        problem = _weighted(plain, backend, parameters)
-        matrix = _invert(backend, problem, parameters.lambda_l2, lambda _done: None)
-        with algebra.active():
-            matrix /= -matrix.diagonal()
-            add_to_diagonal(algebra, matrix, 1)  # each entry there is exactly −1
-        return matrix
 
     def _plan(self, problem: Problem, backend: Backend) -> Plan:
         n, top_k = problem.n_items, self.top_k or self.row_top_k

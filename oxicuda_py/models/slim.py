@@ -18,8 +18,8 @@ from oxicuda_py.models.fitter import Fitter
 from oxicuda_py.models.recommender import Recommender
 from oxicuda_py.models.slim_fitter import SlimFitter
 from oxicuda_py.models.trend import Trend, trend_of
+from oxicuda_py.native.rearrange import transpose
 from oxicuda_py.parameters import SlimParameters, checked, copy_as
-from oxicuda_py.sparse.rearrange import transpose
 from oxicuda_py.sparse.rows import Offsets, Rows
 from oxicuda_py.training.arrangement import Arrangement
 from oxicuda_py.training.checkpoint import Checkpoint

@@ -5,10 +5,8 @@ from typing import Any
 
 from sklearn.base import clone
 
-from oxicuda_py.backends.resident import with_device
 from oxicuda_py.backends.selection import backend_for
 from oxicuda_py.data.interactions import Interactions
-from oxicuda_py.models.device_trials import DeviceJudge, DeviceTrial, exam_bytes
 from oxicuda_py.models.fitter import Exam, Fitter, HostTrial, Trial
 from oxicuda_py.models.trend import trend_of
 from oxicuda_py.parameters import Stage, values_at
@@ -16,9 +14,6 @@ from oxicuda_py.sparse.rows import Indices, Rows
 from oxicuda_py.training.arrangement import Arrangement
 from oxicuda_py.training.solvers.tiles import sample_of_tiles
 from oxicuda_py.training.trainer import Trainer
-
-# Two earlier fits, each by rows and by columns, take as much as putting the next one together.
-_SHARE_OF_ONE_FIT = 1 / 2
 
 
 class SlimFitter(Fitter):
@@ -31,8 +26,6 @@ class SlimFitter(Fitter):
         self._plain = Arrangement.on(self._backend, data.matrix, parameters)
         self._popularity = self._plain.popularity()
         self._trainers: dict[tuple[Any, ...], Trainer] = {}
-        device = with_device(self._backend)
-        self._judge = None if device is None else DeviceJudge(device, data, self._popularity)
 
     def sample(self, share: float) -> Indices:
         problem = self._plain.problem
@@ -52,10 +45,8 @@ class SlimFitter(Fitter):
             self._trainers.clear()  # one Gram matrix at a time
             self._trainers[weighting] = Trainer(self._plain, solved, self._backend)
         trainer = self._trainers[weighting]
-        room = max(trainer.plan.device_weights_budget - exam_bytes(exam), 0)
-        fit = trainer.fit(solved, start, only=only, device_budget=int(_SHARE_OF_ONE_FIT * room))
-        if self._judge is not None and not fit.algebra.on_host:
-            return DeviceTrial(model, fit.by_row, fit.by_column, self._judge)
+        fit = trainer.fit(solved, start, only=only)
         trend = trend_of(self.data, solved.half_life)
         model._finish(self.data, trainer.plan, fit, self._popularity, trend)
-        return HostTrial(model, self.data, fit.by_column)
+        with fit.algebra.active():
+            return HostTrial(model, self.data, fit.algebra.download(fit.by_column))

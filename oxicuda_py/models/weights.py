@@ -15,7 +15,7 @@ from oxicuda_py.data.matrices import canonical_csr, on_host
 from oxicuda_py.errors import DimensionMismatch, InvalidData
 from oxicuda_py.host.lazy import cached_property
 from oxicuda_py.host.memory import require_memory
-from oxicuda_py.sparse.products import add_dense_scores, add_sparse_scores, scaled_values
+from oxicuda_py.native.products import add_dense_scores, add_sparse_scores, scaled_values
 from oxicuda_py.sparse.rows import Doubles, Floats, Indices, Rows
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)

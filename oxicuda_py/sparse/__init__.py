@@ -1,1 +1,1 @@
-"""Sparse rows as compiled code takes them: reading, rearranging and pruning."""
+"""Sparse rows as plain arrays, which every layer shares. It needs NumPy alone."""

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import oxicuda_py as ox
-from oxicuda_py.data.writing import write_table
+from oxicuda_py.io.writing import write_table
 
 AWKWARD = [
     "=1+1",

@@ -177,10 +177,10 @@ def test_the_choices_in_the_help_are_those_of_the_library():
     from oxicuda_py.data.rule import DUPLICATE_RULES
     from oxicuda_py.data.splits import METHODS
     from oxicuda_py.data.tables.options import FORMATS
-    from oxicuda_py.evaluation.tuning import OBJECTIVES
     from oxicuda_py.models.recommender import NO_SIGNAL
     from oxicuda_py.parameters import declarations
     from oxicuda_py.training.solvers import SOLVERS
+    from oxicuda_py.tuning.tune import OBJECTIVES
 
     for choices, expected in [
         (options.Duplicates, DUPLICATE_RULES),

@@ -9,10 +9,10 @@ from pandas.testing import assert_frame_equal
 
 import oxicuda_py as ox
 from oxicuda_py.backends.cuda import open_backend
-from oxicuda_py.evaluation import trials
 from oxicuda_py.metrics.lists import summed
 from oxicuda_py.models import device_trials, ease_fitter, slim_fitter
 from oxicuda_py.models.fitter import HostTrial
+from oxicuda_py.tuning import trials
 from tests.cuda.cases import interactions
 from tests.emulator.array import memory, meter
 from tests.slim_checks import each_solver

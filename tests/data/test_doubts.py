@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import oxicuda_py as ox
-from oxicuda_py.data.reading import sources
+from oxicuda_py.io import sources
 from tests.data.views import entries, seen
 
 NUMBERED = "user,item\n" + "".join(f"{user},p{user % 7}\n" for user in range(1, 40))

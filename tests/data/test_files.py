@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 import oxicuda_py as ox
-from oxicuda_py.data.reading import sources
+from oxicuda_py.io import sources
 from tests.data.samples import BODY, CLEAN, EXPECTED
 from tests.data.views import entries
 

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import oxicuda_py as ox
-from oxicuda_py.data.reading import sources
+from oxicuda_py.io import sources
 from tests.data.samples import BODY, CLEAN, EXPECTED, each_line
 from tests.data.views import entries, times
 

@@ -10,10 +10,10 @@ from sklearn.base import clone
 
 import oxicuda_py as ox
 from bench.datasets import shaped_like
-from oxicuda_py.evaluation import ranges, search, trials
 from oxicuda_py.metrics.lists import METRICS
 from oxicuda_py.parameters import declarations
 from oxicuda_py.training.engine import Engine
+from oxicuda_py.tuning import ranges, search, trials
 from tests.data.views import seen
 from tests.evaluation.logs import drifting_log
 

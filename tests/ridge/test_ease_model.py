@@ -12,7 +12,7 @@ import oxicuda_py as ox
 from oxicuda_py.backends import inverse
 from oxicuda_py.backends.algebra import HostAlgebra
 from oxicuda_py.backends.cpu import simd
-from oxicuda_py.sparse.pruning import keep_largest
+from oxicuda_py.native.pruning import keep_largest
 from oxicuda_py.sparse.rows import Rows
 from tests.ridge.direct import ease_weights, ratings
 

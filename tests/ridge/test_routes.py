@@ -7,7 +7,7 @@ from sklearn.model_selection import KFold
 
 import oxicuda_py as ox
 from bench import ridge_workloads
-from oxicuda_py.models.ridge import refit, search, spectrum
+from oxicuda_py.ridge import refit, search, spectrum
 from tests.ridge import direct
 from tests.ridge.direct import assert_close, fit_and_check, problem
 

@@ -29,8 +29,8 @@ from oxicuda_py.backends.cpu.simd import (
 )
 from oxicuda_py.backends.problem import Problem
 from oxicuda_py.backends.protocol import ACCEPT, AIM, Settings
-from oxicuda_py.host.jit import ROUTINE_OPTIONS, inlined, routine
-from oxicuda_py.sparse.access import index_at
+from oxicuda_py.native.access import index_at
+from oxicuda_py.native.jit import ROUTINE_OPTIONS, inlined, routine
 from oxicuda_py.sparse.rows import Doubles, Floats, Indices
 
 WORKING_SET_CAPACITY = 4096

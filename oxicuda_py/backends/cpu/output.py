@@ -5,7 +5,7 @@ import numpy as np
 from oxicuda_py.backends.cpu.greedy import Candidates
 from oxicuda_py.backends.problem import Problem
 from oxicuda_py.backends.protocol import Solution
-from oxicuda_py.host.jit import routine
+from oxicuda_py.native.jit import routine
 from oxicuda_py.sparse.rows import Indices, Rows
 
 

@@ -14,7 +14,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from oxicuda_py.host.jit import inlined
+from oxicuda_py.native.jit import inlined
 
 LANES = 16
 CACHE_LINE = 64

@@ -5,8 +5,8 @@ from numpy.typing import NDArray
 
 from oxicuda_py.backends.problem import Problem
 from oxicuda_py.backends.protocol import TILE
-from oxicuda_py.host.jit import entry_point, inlined, routine
-from oxicuda_py.sparse.access import index_at, row_length, span
+from oxicuda_py.native.access import index_at, row_length, span
+from oxicuda_py.native.jit import entry_point, inlined, routine
 from oxicuda_py.sparse.rows import Indices, Offsets, Rows
 
 Flags = NDArray[np.bool_]

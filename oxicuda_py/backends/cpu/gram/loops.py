@@ -29,9 +29,9 @@ from oxicuda_py.backends.cpu.simd import (
 )
 from oxicuda_py.backends.problem import Problem
 from oxicuda_py.backends.protocol import Settings, Solution
-from oxicuda_py.host.jit import ROUTINE_OPTIONS, entry_point, inlined, routine
 from oxicuda_py.host.threads import ScratchPool
-from oxicuda_py.sparse.access import index_at, row_length, span
+from oxicuda_py.native.access import index_at, row_length, span
+from oxicuda_py.native.jit import ROUTINE_OPTIONS, entry_point, inlined, routine
 from oxicuda_py.sparse.rows import Floats, Indices, Rows
 
 # Picking an entry out of a row of G costs about as much as streaming this many.

@@ -12,10 +12,10 @@ import numpy as np
 from oxicuda_py.backends.cpu.greedy import has_short_flat_sums
 from oxicuda_py.backends.cpu.simd import LANES, aligned_zeros, load, multiply_add, splat, store
 from oxicuda_py.backends.problem import Problem
-from oxicuda_py.host.jit import entry_point, routine
 from oxicuda_py.host.threads import ScratchPool, even_ranges, run_all
-from oxicuda_py.sparse.access import index_at, span
-from oxicuda_py.sparse.cooccurrence import GramRow, drain_gram_row, fill_gram_row
+from oxicuda_py.native.access import index_at, span
+from oxicuda_py.native.cooccurrence import GramRow, drain_gram_row, fill_gram_row
+from oxicuda_py.native.jit import entry_point, routine
 from oxicuda_py.sparse.rows import Doubles, Floats, Rows
 
 PANEL = 4 * LANES

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from oxicuda_py.host.jit import inlined, routine
-from oxicuda_py.sparse.pruning import ranking_key
+from oxicuda_py.native.jit import inlined, routine
+from oxicuda_py.native.pruning import ranking_key
 from oxicuda_py.sparse.rows import Floats, Indices, Offsets
 
 # The key of the score −inf at the index −1, which is how short results are padded.

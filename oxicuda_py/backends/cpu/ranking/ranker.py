@@ -23,12 +23,12 @@ from oxicuda_py.backends.cpu.simd import (
     splat,
     store,
 )
-from oxicuda_py.host.jit import entry_point, inlined, routine
 from oxicuda_py.host.threads import ScratchPool
-from oxicuda_py.sparse.access import find_entry, index_at, row_length, span
-from oxicuda_py.sparse.products import LOOKUP_COST
-from oxicuda_py.sparse.pruning import keep_largest
-from oxicuda_py.sparse.rearrange import take_rows
+from oxicuda_py.native.access import find_entry, index_at, row_length, span
+from oxicuda_py.native.jit import entry_point, inlined, routine
+from oxicuda_py.native.products import LOOKUP_COST
+from oxicuda_py.native.pruning import keep_largest
+from oxicuda_py.native.rearrange import take_rows
 from oxicuda_py.sparse.rows import Floats, Indices, Offsets, Rows, offsets_of
 
 # Rows of W longer than LONG_ROW are first read by their STRONG_ENTRIES largest weights alone.

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oxicuda_py.backends.cpu.simd import lowest_bit
-from oxicuda_py.host.jit import inlined, routine
+from oxicuda_py.native.jit import inlined, routine
 from oxicuda_py.sparse.rows import Indices
 
 WORD = 64

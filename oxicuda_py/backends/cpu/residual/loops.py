@@ -22,9 +22,9 @@ from oxicuda_py.backends.cpu.residual.tile import (
 from oxicuda_py.backends.cpu.simd import LANES, lane
 from oxicuda_py.backends.problem import HeadRows, Problem
 from oxicuda_py.backends.protocol import Settings, Solution
-from oxicuda_py.host.jit import entry_point, routine
 from oxicuda_py.host.threads import ScratchPool
-from oxicuda_py.sparse.access import index_at
+from oxicuda_py.native.access import index_at
+from oxicuda_py.native.jit import entry_point, routine
 from oxicuda_py.sparse.rows import Indices, Rows
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oxicuda_py.backends.cpu.simd import aligned_zeros
-from oxicuda_py.host.jit import inlined, routine
+from oxicuda_py.native.jit import inlined, routine
 from oxicuda_py.sparse.rows import Indices
 
 FREE = -1

@@ -15,8 +15,8 @@ from oxicuda_py.backends.cpu.simd import (
     splat,
     store,
 )
-from oxicuda_py.host.jit import inlined, routine
-from oxicuda_py.sparse.access import index_at, span
+from oxicuda_py.native.access import index_at, span
+from oxicuda_py.native.jit import inlined, routine
 from oxicuda_py.sparse.rows import Floats, Indices
 
 # The power to which a loop raises the values of X. Each is compiled to a loop of its own.

@@ -21,9 +21,9 @@ from oxicuda_py.backends.cpu.simd import (
     where_above,
 )
 from oxicuda_py.backends.problem import Problem
-from oxicuda_py.host.jit import inlined, routine
-from oxicuda_py.sparse.access import index_at, row_length, span
-from oxicuda_py.sparse.cooccurrence import drain_gram_row, fill_gram_row
+from oxicuda_py.native.access import index_at, row_length, span
+from oxicuda_py.native.cooccurrence import drain_gram_row, fill_gram_row
+from oxicuda_py.native.jit import inlined, routine
 from oxicuda_py.sparse.rows import Indices, Rows
 
 LARGEST_EXACT_COUNT = 2**24  # in float32

@@ -8,8 +8,8 @@ from oxicuda_py.backends.cpu import greedy
 from oxicuda_py.backends.cpu.greedy import Candidates, implements
 from oxicuda_py.backends.problem import HeadRows, Problem
 from oxicuda_py.backends.protocol import Settings
-from oxicuda_py.host.jit import inlined, routine
-from oxicuda_py.sparse.access import find_entry, index_at, span
+from oxicuda_py.native.access import find_entry, index_at, span
+from oxicuda_py.native.jit import inlined, routine
 from oxicuda_py.sparse.rows import Doubles, Floats, Indices
 
 

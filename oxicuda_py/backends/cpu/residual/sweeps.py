@@ -27,8 +27,8 @@ from oxicuda_py.backends.cpu.simd import (
 )
 from oxicuda_py.backends.problem import Problem
 from oxicuda_py.backends.protocol import MAX_SWEEPS, Settings
-from oxicuda_py.host.jit import inlined, routine
-from oxicuda_py.sparse.access import index_at
+from oxicuda_py.native.access import index_at
+from oxicuda_py.native.jit import inlined, routine
 from oxicuda_py.sparse.rows import Indices
 
 # Multiples of the threshold, tol × max(1, max w):

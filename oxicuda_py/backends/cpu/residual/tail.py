@@ -8,8 +8,8 @@ from oxicuda_py.backends.cpu.residual.numbering import NumberTable, begin_number
 from oxicuda_py.backends.cpu.residual.tile import NEAR_AHEAD, RIDGE, Tile
 from oxicuda_py.backends.cpu.simd import prefetch_range
 from oxicuda_py.backends.problem import Problem
-from oxicuda_py.host.jit import inlined, routine
-from oxicuda_py.sparse.access import index_at, span
+from oxicuda_py.native.access import index_at, span
+from oxicuda_py.native.jit import inlined, routine
 from oxicuda_py.sparse.rows import Floats, Indices, Offsets
 
 # A tile with fewer entries for each user of X touches most of its own users only once.

@@ -15,9 +15,9 @@ from oxicuda_py.backends.cpu.simd import (
     store,
 )
 from oxicuda_py.backends.problem import HeadRows, Problem
-from oxicuda_py.host.jit import routine
-from oxicuda_py.sparse.access import index_at, span
-from oxicuda_py.sparse.cooccurrence import GramRow
+from oxicuda_py.native.access import index_at, span
+from oxicuda_py.native.cooccurrence import GramRow
+from oxicuda_py.native.jit import routine
 from oxicuda_py.sparse.rows import Floats, Indices, Rows
 
 # The target of an item in a lane where it is no candidate: its step can never be positive.

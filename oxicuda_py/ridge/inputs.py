@@ -10,8 +10,8 @@ from sklearn.model_selection import KFold, check_cv
 
 from oxicuda_py.data.matrices import on_host
 from oxicuda_py.errors import InvalidConfig, InvalidData, InvalidLambda, RecsysError, warn
-from oxicuda_py.models.ridge.search import Folds
-from oxicuda_py.models.ridge.spectrum import EPSILON, Penalty
+from oxicuda_py.ridge.search import Folds
+from oxicuda_py.ridge.spectrum import EPSILON, Penalty
 from oxicuda_py.sparse.rows import Doubles
 
 _ROUNDING_MARGIN, _NEGLIGIBLE, _DWARFED = 10, 0.03, 1e6

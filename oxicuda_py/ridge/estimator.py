@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 from oxicuda_py import checks
 from oxicuda_py.backends.selection import select_backend
 from oxicuda_py.errors import DimensionMismatch, InvalidConfig, InvalidData
-from oxicuda_py.models.ridge.inputs import (
+from oxicuda_py.ridge.inputs import (
     checked_alphas,
     checked_factorisations,
     checked_splits,
@@ -22,16 +22,16 @@ from oxicuda_py.models.ridge.inputs import (
     reported_as,
     warn_of_lost_features,
 )
-from oxicuda_py.models.ridge.refit import refit
-from oxicuda_py.models.ridge.samples import Samples
-from oxicuda_py.models.ridge.search import (
+from oxicuda_py.ridge.refit import refit
+from oxicuda_py.ridge.samples import Samples
+from oxicuda_py.ridge.search import (
     Judge,
     Model,
     cross_validate,
     host_model,
     top_singular_value,
 )
-from oxicuda_py.models.ridge.spectrum import Penalty
+from oxicuda_py.ridge.spectrum import Penalty
 from oxicuda_py.sparse.rows import Doubles
 
 _FLOATS = {"dtype": np.float64, "order": "C"}

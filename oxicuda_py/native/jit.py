@@ -54,7 +54,7 @@ class _OptionalCache(FunctionCache):
 def _digest_of_compiled_sources() -> str:
     package = Path(__file__).parents[1]
     sources = (path.read_bytes() for path in sorted(package.rglob("*.py")))
-    marks = (b"numba", b"host.jit", b"class Settings(", b"class Rows(")
+    marks = (b"numba", b"native.jit", b"class Settings(", b"class Rows(")
     return hashlib.sha256(b"".join(s for s in sources if any(m in s for m in marks))).hexdigest()
 
 

@@ -8,13 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from oxicuda_py.data.reading.dialect import Block
-from oxicuda_py.data.reading.layout import TextLayout
-from oxicuda_py.data.reading.sources import Source
 from oxicuda_py.data.tables.columns import choose_columns, labels
 from oxicuda_py.data.tables.options import Options
 from oxicuda_py.data.tables.table import Parsed, Table, convert
 from oxicuda_py.errors import InvalidData
+from oxicuda_py.io.dialect import Block
+from oxicuda_py.io.layout import TextLayout
+from oxicuda_py.io.sources import Source
 
 _BYTES_PER_TASK = 1 << 21
 

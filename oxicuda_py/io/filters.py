@@ -8,14 +8,14 @@ from typing import Any
 import pyarrow.parquet
 
 from oxicuda_py.data.ids import IdIndex
-from oxicuda_py.data.reading.dialect import SPACES, Dialect
-from oxicuda_py.data.reading.files import read_file
-from oxicuda_py.data.reading.layout import MAX_TITLE_LINES, SEPARATORS, has_column, split_rows
-from oxicuda_py.data.reading.sources import Source
 from oxicuda_py.data.rule import PAIRS_ONLY
 from oxicuda_py.data.tables.columns import simplified, usual_columns
 from oxicuda_py.data.tables.options import Options
 from oxicuda_py.errors import InvalidData
+from oxicuda_py.io.dialect import SPACES, Dialect
+from oxicuda_py.io.files import read_file
+from oxicuda_py.io.layout import MAX_TITLE_LINES, SEPARATORS, has_column, split_rows
+from oxicuda_py.io.sources import Source
 
 
 def read_filter(path: Path, catalogue: IdIndex, options: Options) -> Any:

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from oxicuda_py.backends.algebra import Array
-from oxicuda_py.models.ridge.samples import Samples
-from oxicuda_py.models.ridge.scoring import distinct_rows, squared_errors, survives_rounding
-from oxicuda_py.models.ridge.spectrum import (
+from oxicuda_py.ridge.samples import Samples
+from oxicuda_py.ridge.scoring import distinct_rows, squared_errors, survives_rounding
+from oxicuda_py.ridge.spectrum import (
     Penalty,
     Spectrum,
     full_spectrum,

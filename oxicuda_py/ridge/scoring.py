@@ -7,8 +7,8 @@ a quadratic in φ, whose matrix (AᵀA) ∘ (BBᵀ) serves all alphas.
 import numpy as np
 
 from oxicuda_py.backends.algebra import Algebra, Array, sum_of_squares
-from oxicuda_py.models.ridge.samples import Samples
-from oxicuda_py.models.ridge.spectrum import EPSILON, Penalty, Spectrum
+from oxicuda_py.ridge.samples import Samples
+from oxicuda_py.ridge.spectrum import EPSILON, Penalty, Spectrum
 from oxicuda_py.sparse.rows import Doubles
 
 # The relative error that rounding may add to a score, by pessimistic estimates.

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from oxicuda_py.host.jit import entry_point
 from oxicuda_py.host.threads import ScratchPool, even_ranges, run_all
-from oxicuda_py.sparse.access import index_at, row_length, span
-from oxicuda_py.sparse.cooccurrence import GramRow, drain_gram_row, fill_gram_row
-from oxicuda_py.sparse.rearrange import join_rows, transpose
+from oxicuda_py.native.access import index_at, row_length, span
+from oxicuda_py.native.cooccurrence import GramRow, drain_gram_row, fill_gram_row
+from oxicuda_py.native.jit import entry_point
+from oxicuda_py.native.rearrange import join_rows, transpose
 from oxicuda_py.sparse.rows import Floats, Indices, Offsets, Rows
 
 

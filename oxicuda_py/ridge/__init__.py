@@ -4,6 +4,6 @@
 every alpha, `spectrum` and `refit` factorise, and `samples` holds the rows on the device.
 """
 
-from oxicuda_py.models.ridge.estimator import Ridge2FoldCV
+from oxicuda_py.ridge.estimator import Ridge2FoldCV
 
 __all__ = ["Ridge2FoldCV"]

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from oxicuda_py.host.jit import inlined
+from oxicuda_py.native.jit import inlined
 from oxicuda_py.sparse.rows import Rows
 
 

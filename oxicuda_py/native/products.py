@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from oxicuda_py.host.jit import entry_point
-from oxicuda_py.sparse.access import find_entry, index_at, row_length, span
+from oxicuda_py.native.access import find_entry, index_at, row_length, span
+from oxicuda_py.native.jit import entry_point
 from oxicuda_py.sparse.rows import Floats, Rows
 
 # Finding one weight in a row by bisection, in weights read in order.

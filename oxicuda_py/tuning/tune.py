@@ -17,15 +17,15 @@ from oxicuda_py.errors import (
     InvalidConfig,
     warn,
 )
-from oxicuda_py.evaluation import plot
-from oxicuda_py.evaluation.ranges import Axis
-from oxicuda_py.evaluation.search import Climb, Point, expected_trials, grid
-from oxicuda_py.evaluation.trials import Goal, Trials, described
-from oxicuda_py.evaluation.validation import Validation, final_data, hold_out
 from oxicuda_py.metrics.lists import METRICS
 from oxicuda_py.models.ranking import Progress, part_of
 from oxicuda_py.models.recommender import NO_SIGNAL, Recommender
 from oxicuda_py.parameters import Stage, declarations, is_set
+from oxicuda_py.tuning import plot
+from oxicuda_py.tuning.ranges import Axis
+from oxicuda_py.tuning.search import Climb, Point, expected_trials, grid
+from oxicuda_py.tuning.trials import Goal, Trials, described
+from oxicuda_py.tuning.validation import Validation, final_data, hold_out
 
 OBJECTIVES = tuple(metric for metric in METRICS if metric != "coverage")
 

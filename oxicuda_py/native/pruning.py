@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from oxicuda_py.host.jit import entry_point, inlined, routine
-from oxicuda_py.sparse.rearrange import allocate_rows
+from oxicuda_py.native.jit import entry_point, inlined, routine
+from oxicuda_py.native.rearrange import allocate_rows
 from oxicuda_py.sparse.rows import Indices, Offsets, Rows
 
 LOWEST_KEY = np.iinfo(np.int64).min

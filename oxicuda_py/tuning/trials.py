@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oxicuda_py.errors import InsufficientMemory, InvalidLambda
-from oxicuda_py.evaluation.ranges import Axis, scales_of_gram
-from oxicuda_py.evaluation.search import Point
-from oxicuda_py.evaluation.validation import Validation
 from oxicuda_py.host.lazy import cached_property
 from oxicuda_py.metrics.lists import METRICS
 from oxicuda_py.models.fitter import Exam, Trial
 from oxicuda_py.models.recommender import Recommender
 from oxicuda_py.parameters import is_set
 from oxicuda_py.sparse.rows import Indices
+from oxicuda_py.tuning.ranges import Axis, scales_of_gram
+from oxicuda_py.tuning.search import Point
+from oxicuda_py.tuning.validation import Validation
 
 # A sample orders the settings as the whole does if it has this many held-out pairs and items.
 SAMPLED_PAIRS, SAMPLED_ITEMS = 20_000, 4_000

@@ -7,8 +7,6 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import NamedTuple
 
-from oxicuda_py.data.reading.dialect import SPACES, Dialect
-from oxicuda_py.data.reading.sources import Source
 from oxicuda_py.data.tables.columns import simplified, usual_columns
 from oxicuda_py.data.tables.frames import SAMPLE_LINES
 from oxicuda_py.data.tables.looks import (
@@ -20,6 +18,8 @@ from oxicuda_py.data.tables.looks import (
 )
 from oxicuda_py.data.tables.options import ROLES, Options
 from oxicuda_py.errors import InvalidData, InvalidNumUsers
+from oxicuda_py.io.dialect import SPACES, Dialect
+from oxicuda_py.io.sources import Source
 
 SEPARATORS = ("::", "\t", ";", ",", "|", SPACES)
 SAMPLE_CHARACTERS = 1 << 18

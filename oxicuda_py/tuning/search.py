@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF
 
-from oxicuda_py.evaluation.ranges import Axis
+from oxicuda_py.tuning.ranges import Axis
 
 Point = tuple[int, ...]  # a position along each axis
 

@@ -1,8 +1,8 @@
 """The weights of the chosen alpha, on all the rows."""
 
 from oxicuda_py.backends.algebra import Array, sum_of_squares
-from oxicuda_py.models.ridge.samples import Samples
-from oxicuda_py.models.ridge.spectrum import (
+from oxicuda_py.ridge.samples import Samples
+from oxicuda_py.ridge.spectrum import (
     MAX_CONDITION,
     Penalty,
     full_spectrum,

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from oxicuda_py.host.jit import entry_point
-from oxicuda_py.sparse.access import index_at, span
+from oxicuda_py.native.access import index_at, span
+from oxicuda_py.native.jit import entry_point
 from oxicuda_py.sparse.rows import Doubles, Floats, Indices, Offsets, Rows
 
 

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oxicuda_py.host.jit import routine
-from oxicuda_py.sparse.access import index_at, span
+from oxicuda_py.native.access import index_at, span
+from oxicuda_py.native.jit import routine
 from oxicuda_py.sparse.rows import Doubles, Indices, Rows
 
 # Terms that cancel give +0.0, so only a sum that was never touched has the bits of −0.0.

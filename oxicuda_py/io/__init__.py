@@ -12,12 +12,12 @@ import numpy as np
 from oxicuda_py.checks import DefaultText, whole_number
 from oxicuda_py.data.interactions import Interactions, events_of, from_matrix, reading_of
 from oxicuda_py.data.pruning import drop_rare
-from oxicuda_py.data.reading.files import read_file
 from oxicuda_py.data.rule import ValueRule
 from oxicuda_py.data.tables.frames import as_frame, read_frame
 from oxicuda_py.data.tables.options import Options
 from oxicuda_py.data.tables.table import Parsed
 from oxicuda_py.errors import InvalidConfig, InvalidData
+from oxicuda_py.io.files import read_file
 
 __all__ = ["read_interactions"]
 

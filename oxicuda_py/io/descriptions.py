@@ -6,12 +6,12 @@ import pandas as pd
 import pyarrow.parquet
 
 from oxicuda_py.data.ids import as_ids, listed
-from oxicuda_py.data.reading.dialect import Dialect
-from oxicuda_py.data.reading.layout import MAX_TITLE_LINES, SEPARATORS, Row, split_rows
-from oxicuda_py.data.reading.sources import Source
 from oxicuda_py.data.tables.columns import usual_columns
 from oxicuda_py.data.tables.options import Options
 from oxicuda_py.errors import InvalidData
+from oxicuda_py.io.dialect import Dialect
+from oxicuda_py.io.layout import MAX_TITLE_LINES, SEPARATORS, Row, split_rows
+from oxicuda_py.io.sources import Source
 
 
 def read_descriptions(path: Path, encoding: str) -> pd.DataFrame:

@@ -6,12 +6,12 @@ import pyarrow as pa
 import pyarrow.dataset
 
 from oxicuda_py.data.matrices import check_entry_count
-from oxicuda_py.data.reading.sources import Source, require_room
 from oxicuda_py.data.tables.columns import labels
 from oxicuda_py.data.tables.frames import SAMPLE_LINES, choose_in_arrow, place_of_row
 from oxicuda_py.data.tables.options import Options
 from oxicuda_py.data.tables.table import Parsed, Table, convert
 from oxicuda_py.errors import InvalidData
+from oxicuda_py.io.sources import Source, require_room
 
 _BYTES_PER_ROW = 16  # as text of that length
 

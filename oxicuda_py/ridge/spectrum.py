@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from oxicuda_py.backends.algebra import Algebra, Array, add_to_diagonal, sum_of_squares
-from oxicuda_py.models.ridge.samples import Samples
+from oxicuda_py.ridge.samples import Samples
 from oxicuda_py.sparse.rows import Doubles
 
 EPSILON = float(np.finfo(np.float64).eps)

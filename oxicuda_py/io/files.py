@@ -8,14 +8,14 @@ from typing import Any
 import scipy.sparse as sp
 
 from oxicuda_py.data.interactions import events_of, from_matrix
-from oxicuda_py.data.reading.delimited import read_table
-from oxicuda_py.data.reading.layout import find_layout
-from oxicuda_py.data.reading.lists import read_lists
-from oxicuda_py.data.reading.parquet import read_parquet
-from oxicuda_py.data.reading.sources import Source, require_room
 from oxicuda_py.data.tables.options import Options
 from oxicuda_py.data.tables.table import Parsed
 from oxicuda_py.errors import InvalidData, RecsysError
+from oxicuda_py.io.delimited import read_table
+from oxicuda_py.io.layout import find_layout
+from oxicuda_py.io.lists import read_lists
+from oxicuda_py.io.parquet import read_parquet
+from oxicuda_py.io.sources import Source, require_room
 
 _REMEDIES = {
     **dict.fromkeys((".xlsx", ".xls", ".xlsm", ".ods"), "Save the sheet as CSV"),

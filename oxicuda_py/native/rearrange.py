@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from oxicuda_py.host.jit import entry_point
 from oxicuda_py.host.threads import even_ranges, run_all
-from oxicuda_py.sparse.access import index_at, span
+from oxicuda_py.native.access import index_at, span
+from oxicuda_py.native.jit import entry_point
 from oxicuda_py.sparse.rows import Indices, Offsets, Rows, offsets_of
 
 # Below this many entries a thread costs more to start than it saves.

@@ -7,13 +7,13 @@ import pyarrow.compute as pc
 from oxicuda_py.data.events import Events
 from oxicuda_py.data.interactions import Reading
 from oxicuda_py.data.matrices import check_entry_count, check_shape
-from oxicuda_py.data.reading.dialect import SPACES, Block, Dialect
-from oxicuda_py.data.reading.layout import TextLayout
-from oxicuda_py.data.reading.sources import Source
 from oxicuda_py.data.tables.cells import matches
 from oxicuda_py.data.tables.options import Options
 from oxicuda_py.data.tables.table import Parsed, encode_ids
 from oxicuda_py.errors import InvalidData
+from oxicuda_py.io.dialect import SPACES, Block, Dialect
+from oxicuda_py.io.layout import TextLayout
+from oxicuda_py.io.sources import Source
 
 
 def read_lists(source: Source, layout: TextLayout, options: Options) -> Parsed:

@@ -1,0 +1,1 @@
+"""All that Numba compiles, behind plain typed functions."""

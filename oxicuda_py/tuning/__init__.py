@@ -1,0 +1,1 @@
+"""The search for the parameters of a model, its ranges and its plot."""
