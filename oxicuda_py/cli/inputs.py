@@ -11,7 +11,7 @@ import oxicuda_py as ox
 from oxicuda_py.cli.groups import given
 from oxicuda_py.cli.messages import counted, note
 from oxicuda_py.cli.options import FileLayout, Machine, ModelOptions, Tunables, Values
-from oxicuda_py.errors import InvalidConfig
+from oxicuda_py.errors import InvalidConfig, argument
 from oxicuda_py.parameters import MachineParameters, defaults
 
 if TYPE_CHECKING:
@@ -154,7 +154,9 @@ def configure(
 
     if foreign := parameters.keys() - model.get_params().keys():
         name = min(foreign)
-        raise InvalidConfig(f"{name}={parameters[name]!r} is for SLIM only. Leave it out for EASE.")
+        raise InvalidConfig(
+            f"{argument(name, parameters[name])} is for SLIM only. Leave it out for EASE."
+        )
     model.set_params(**parameters, **given(machine))
     model._checked()
     if runs_here and machine.backend == "cuda":

@@ -5,7 +5,7 @@ import scipy.sparse as sp
 
 from oxicuda_py.data.events import Mask
 from oxicuda_py.data.interactions import Interactions, events_of, from_events, reading_of
-from oxicuda_py.errors import InvalidNumUsers
+from oxicuda_py.errors import InvalidNumUsers, argument
 
 
 def drop_rare(data: Interactions, min_user_count: int, min_item_count: int) -> Interactions:
@@ -15,8 +15,8 @@ def drop_rare(data: Interactions, min_user_count: int, min_item_count: int) -> I
     users, items = _core(data.matrix, min_user_count, min_item_count)
     if not users.any() or not items.any():
         raise InvalidNumUsers(
-            f"Nothing is left with min_user_count={min_user_count} and "
-            f"min_item_count={min_item_count}. Lower them."
+            f"Nothing is left with {argument('min_user_count', min_user_count)} and "
+            f"{argument('min_item_count', min_item_count)}. Lower them."
         )
     positions = np.where(items, np.cumsum(items) - 1, -1)
     events = events_of(data).take_users(np.flatnonzero(users))

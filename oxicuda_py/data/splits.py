@@ -13,7 +13,7 @@ from oxicuda_py.data.latest import take_latest, take_what_follows
 from oxicuda_py.data.marked import as_first_of_pair, count_by_user, marked_events
 from oxicuda_py.data.shuffling import shuffled_places
 from oxicuda_py.data.tables.times import parse_moment
-from oxicuda_py.errors import InvalidConfig, InvalidData
+from oxicuda_py.errors import InvalidConfig, InvalidData, argument
 from oxicuda_py.sparse.rows import Indices, Offsets
 
 METHODS = ("random", "last", "time", "order", "users")
@@ -75,7 +75,7 @@ def split(
     if flag("keep_repeats", keep_repeats) and method in ("random", "users"):
         raise InvalidConfig(
             "A random split holds out whole pairs, so it has no repeats to predict. Split with "
-            "method='time' or method='last'."
+            f"{argument('method', 'time')} or {argument('method', 'last')}."
         )
     data = as_interactions(data)
     if method == "users":
@@ -92,7 +92,7 @@ def split(
     if method in ("last", "time") and events.times is None:
         raise InvalidData(
             f"A split by {method!r} needs times, and the data has none. Name them with "
-            "time_column when reading, or split at random."
+            f"{argument('time_column')} when reading, or split at random."
         )
 
     ticks = None if method == "random" else _ticks(events)
@@ -111,8 +111,8 @@ def split(
     if not (in_test & is_entry).any():
         raise InvalidData(
             "After the cut users only repeat what they did before, so the test part would be "
-            "empty. Cut earlier, or predict the repeats: keep_repeats=True here, and "
-            "allow_seen=True."
+            f"empty. Cut earlier, or predict the repeats: {argument('keep_repeats', True)} here, "
+            f"and {argument('allow_seen', True)}."
         )
     return _part(data, events, ~is_later), _part(data, events, in_test)
 
@@ -176,11 +176,17 @@ def has_own_order(data: Interactions) -> bool:
 
 def _check_size(method: str, test_fraction: Any, n_test: Any, at: Any) -> tuple[float, int | None]:
     if sum(value is not None for value in (test_fraction, n_test, at)) > 1:
-        raise InvalidConfig("Give only one of test_fraction, n_test and the moment to split at.")
+        raise InvalidConfig(
+            f"Give only one of {argument('test_fraction')}, {argument('n_test')} and the moment to "
+            "split at."
+        )
     if method == "time" and n_test is not None:
-        raise InvalidConfig("n_test counts per user, so it needs method='random' or method='last'.")
+        raise InvalidConfig(
+            f"{argument('n_test')} counts per user, so it needs {argument('method', 'random')} or "
+            f"{argument('method', 'last')}."
+        )
     if method != "time" and at is not None:
-        raise InvalidConfig("A moment to split at needs method='time'.")
+        raise InvalidConfig(f"A moment to split at needs {argument('method', 'time')}.")
     if test_fraction is None:
         n_test = 1 if n_test is None and method == "last" else n_test
         return DEFAULT_TEST_FRACTION, None if n_test is None else whole_number("n_test", n_test)

@@ -16,7 +16,7 @@ from oxicuda_py.data.rule import ValueRule
 from oxicuda_py.data.tables.frames import as_frame, read_frame
 from oxicuda_py.data.tables.options import Options
 from oxicuda_py.data.tables.table import Parsed
-from oxicuda_py.errors import InvalidConfig, InvalidData
+from oxicuda_py.errors import InvalidConfig, InvalidData, argument
 from oxicuda_py.io.files import read_file
 
 __all__ = ["read_interactions"]
@@ -127,7 +127,9 @@ def read_interactions(
     )
     data = _parse(source, options).under(rule)
     if rule.event_values is not None and not _has_kinds(source, data):
-        raise InvalidConfig("event_values needs a table with a column for the kind of event.")
+        raise InvalidConfig(
+            f"{argument('event_values')} needs a table with a column for the kind of event."
+        )
     if rule.threshold is not None:
         _check_threshold(data, rule)
     return drop_rare(data, min_user_count, min_item_count)
@@ -153,12 +155,13 @@ def _check_threshold(data: Interactions, rule: ValueRule) -> None:
     ratings = events_of(data).read_by(rule).merged(rule.duplicates).ratings
     if ratings is None:
         raise InvalidConfig(
-            f"threshold={rule.threshold:g} needs ratings, and the data has none. "
-            "Name them with rating_column, or count repeats with duplicates='sum'."
+            f"{argument('threshold', rule.threshold)} needs ratings, and the data has none. Name "
+            f"them with {argument('rating_column')}, or count repeats with "
+            f"{argument('duplicates', 'sum')}."
         )
     if not data.matrix.nnz:
         highest = np.max(ratings, initial=0)
         raise InvalidData(
-            f"threshold={rule.threshold:g} leaves nothing, since no rating is above {highest:g}. "
-            "Lower it."
+            f"{argument('threshold', rule.threshold)} leaves nothing, since no rating is above "
+            f"{highest:g}. Lower it."
         )

@@ -11,7 +11,7 @@ import pyarrow.csv
 from oxicuda_py.data.tables.columns import choose_columns, labels
 from oxicuda_py.data.tables.options import Options
 from oxicuda_py.data.tables.table import Parsed, Table, convert
-from oxicuda_py.errors import InvalidData
+from oxicuda_py.errors import InvalidData, argument
 from oxicuda_py.io.dialect import Block
 from oxicuda_py.io.layout import TextLayout
 from oxicuda_py.io.sources import Source
@@ -25,7 +25,7 @@ def read_table(source: Source, layout: TextLayout, options: Options) -> Parsed:
     if not layout.is_certain and len(parsed.user_ids) == len(parsed.events):
         raise InvalidData(
             "No user has two lines, so a line could be one interaction, or a user and then all "
-            "their items. Pass format='table' or format='lists'."
+            f"their items. Pass {argument('format', 'table')} or {argument('format', 'lists')}."
         )
     return parsed
 
@@ -112,7 +112,7 @@ class _Parser:
         line = block.line + block.text.count("\n", 0, f"\n{block.text}".find(f"\n{record}\n")) + 1
         remedy = "Mend or remove it, and quote fields that hold the separator."
         if self.layout.names is None and line == self.layout.rows[0].line + 1:
-            remedy = f"If it is a title, pass skip_rows={line}."
+            remedy = f"If it is a title, pass {argument('skip_rows', line)}."
         if self.layout.names is None:
             remedy += self.layout.hint_of_lists
         return InvalidData(

@@ -31,7 +31,8 @@ def read_descriptions(path: Path, encoding: str) -> pd.DataFrame:
             repeated = details.index[details.index.duplicated()].to_numpy()
             raise InvalidData(f"It describes {listed(repeated[:1])} in two ways. Keep one row.")
     except InvalidData as error:
-        raise InvalidData(f"{path}: {error}".replace("encoding=", "titles_encoding=")) from None
+        message = error.template.replace("encoding=", "titles_encoding=")
+        raise InvalidData(f"{path}: {message}") from None
     return details
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from oxicuda_py.errors import InvalidData
+from oxicuda_py.errors import InvalidData, argument
 
 SPACES = " "
 MAX_QUOTED_CHARACTERS = 1 << 20
@@ -92,8 +92,8 @@ class Dialect:
                 break
         if unfinished:
             raise InvalidData(
-                f"Line {line + 1} opens a quote that is not closed at the end of a field. "
-                "Close it, or pass quoting=False if quotes are part of the text."
+                f"Line {line + 1} opens a quote that is not closed at the end of a field. Close "
+                f"it, or pass {argument('quoting', False)} if quotes are part of the text."
             )
 
     def _is_strict(self, text: str) -> bool:

@@ -35,7 +35,7 @@ def read_file(path_or_stream: Any, options: Options) -> Parsed:
     try:
         return _read(source, options)
     except RecsysError as error:
-        raise type(error)(f"{source.name}: {error}") from None
+        raise type(error)(f"{source.name}: {error.template}") from None
 
 
 def _read(source: Source, options: Options) -> Parsed:

@@ -36,14 +36,14 @@ def read_filter(path: Path, catalogue: IdIndex, options: Options) -> Any:
                 return table
         return _one_id_a_line(text, catalogue, "item")
     except InvalidData as error:
-        raise InvalidData(f"{path}: {str(error).removeprefix(f'{source.name}: ')}") from None
+        raise InvalidData(f"{path}: {error.template.removeprefix(f'{source.name}: ')}") from None
 
 
 def read_user_list(path: Path, users: IdIndex, encoding: str) -> list[str]:
     try:
         return _one_id_a_line("".join(Source.of(path).blocks(encoding)), users, "user")
     except InvalidData as error:
-        raise InvalidData(f"{path}: {error}") from None
+        raise InvalidData(f"{path}: {error.template}") from None
 
 
 def _under_header(source: Source, text: str, options: Options) -> Any:

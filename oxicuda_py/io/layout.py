@@ -17,7 +17,7 @@ from oxicuda_py.data.tables.looks import (
     surely_times,
 )
 from oxicuda_py.data.tables.options import ROLES, Options
-from oxicuda_py.errors import InvalidData, InvalidNumUsers
+from oxicuda_py.errors import InvalidData, InvalidNumUsers, argument
 from oxicuda_py.io.dialect import SPACES, Dialect
 from oxicuda_py.io.sources import Source
 
@@ -97,7 +97,7 @@ def _refuse_times_among_items(layout: TextLayout) -> None:
     if times and not are_long_ids and (len(times[0]) > 2 or not is_number(times[0][0])):
         raise InvalidData(
             f"Its lines hold times such as {times[0][0][:40]!r}, so they are not lists of items. "
-            "Pass format='table' to find the lines that differ from the rest."
+            f"Pass {argument('format', 'table')} to find the lines that differ from the rest."
         )
 
 
@@ -197,7 +197,8 @@ def _refuse_data_above(above: list[Row], layout: TextLayout) -> None:
         if len(last.filled) > 1 and any(map(_has_digit, last.cells)) and not _is_comment(last):
             raise InvalidData(
                 f"Line {last.line + 1} looks like data, but a header follows it. Move the header "
-                f"to the top, or pass skip_rows={last.line + 1} or header=False."
+                f"to the top, or pass {argument('skip_rows', last.line + 1)} or "
+                f"{argument('header', False)}."
             )
 
 
@@ -227,7 +228,7 @@ def _choose_dialect(readings: dict[Dialect, list[Row]]) -> Dialect:
     if not splitting:
         raise InvalidData(
             "Its lines do not split into a user and an item. Name what stands between them, as in "
-            "separator=';'. A line that is wholly in quotes is one field."
+            f"{argument('separator', ';')}. A line that is wholly in quotes is one field."
         )
 
     def leaves_ids_clean(dialect: Dialect) -> bool:
@@ -240,7 +241,7 @@ def _choose_dialect(readings: dict[Dialect, list[Row]]) -> Dialect:
     marks = [dialect for dialect in splitting if dialect.separator != SPACES]
     best = list(filter(leaves_ids_clean, splitting))[:1] or marks
     if len(best) > 1:
-        choices = " or ".join(f"separator={dialect.separator!r}" for dialect in best)
+        choices = " or ".join(argument("separator", dialect.separator) for dialect in best)
         raise InvalidData(f"Its lines can be split in more than one way. Pass {choices}.")
     return best[0]
 
@@ -331,7 +332,7 @@ def _starts_with_header(rows: list[Row], dialect: Dialect, options: Options) -> 
     if dialect.separator == "," and first == numbering and len(first) > 2:
         raise InvalidData(
             f"The first row, {','.join(first[:5])}, could be data or the column numbers that "
-            "pandas writes. Pass header=True or header=False."
+            f"pandas writes. Pass {argument('header', True)} or {argument('header', False)}."
         )
     columns = list(zip(*(cells for cells in rest if len(cells) == len(first)), strict=True))
     lacks_digits = [

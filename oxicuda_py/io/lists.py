@@ -10,7 +10,7 @@ from oxicuda_py.data.matrices import check_entry_count, check_shape
 from oxicuda_py.data.tables.cells import matches
 from oxicuda_py.data.tables.options import Options
 from oxicuda_py.data.tables.table import Parsed, encode_ids
-from oxicuda_py.errors import InvalidData
+from oxicuda_py.errors import InvalidData, argument
 from oxicuda_py.io.dialect import SPACES, Block, Dialect
 from oxicuda_py.io.layout import TextLayout
 from oxicuda_py.io.sources import Source
@@ -26,9 +26,10 @@ def read_lists(source: Source, layout: TextLayout, options: Options) -> Parsed:
     item_codes, item_ids = encode_ids(pa.chunked_array(items), "item", dialect)
     if not layout.is_certain and len(user_ids) < len(user_codes):
         raise InvalidData(
-            f"Its lines differ in length as lists of items do, but user "
-            f"{user_ids[np.bincount(user_codes).argmax()]!r} has several, as in a table. "
-            "Pass format='lists', or format='table' to find the faulty line."
+            "Its lines differ in length as lists of items do, but user "
+            f"{user_ids[np.bincount(user_codes).argmax()]!r} has several, as in a table. Pass "
+            f"{argument('format', 'lists')}, or {argument('format', 'table')} to find the faulty "
+            "line."
         )
     shape = len(user_ids), len(item_ids)
     check_shape(*shape)

@@ -16,7 +16,7 @@ from typing import IO, Any
 
 import pyarrow as pa
 
-from oxicuda_py.errors import InvalidData
+from oxicuda_py.errors import InvalidData, argument
 from oxicuda_py.host.memory import host_budget, require_memory
 
 BLOCK_CHARACTERS = 1 << 24
@@ -134,5 +134,5 @@ def _only_member(archive: zipfile.ZipFile) -> IO[bytes]:
 def _undecodable(encoding: str) -> InvalidData:
     return InvalidData(
         f"It is not {encoding.removesuffix('-sig')} text. Name its encoding: files from Windows "
-        "usually need encoding='cp1252' or encoding='utf-16'."
+        f"usually need {argument('encoding', 'cp1252')} or {argument('encoding', 'utf-16')}."
     )

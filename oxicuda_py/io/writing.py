@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from oxicuda_py.errors import InvalidConfig, warn
+from oxicuda_py.errors import InvalidConfig, argument, warn
 from oxicuda_py.host.files import atomic_write
 
 _TEXT = pa.large_string()
@@ -137,5 +137,6 @@ def _quoted(text: pa.Array) -> pa.Array:
 def _warn_of_formula(example: str) -> None:
     warn(
         f"Ids such as {example[:60]!r} were written with an apostrophe before them, so that no "
-        "spreadsheet runs them as formulas. For exact ids, pass raw_ids=True or write Parquet."
+        f"spreadsheet runs them as formulas. For exact ids, pass {argument('raw_ids', True)} or "
+        "write Parquet."
     )

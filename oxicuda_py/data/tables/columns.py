@@ -15,7 +15,7 @@ from oxicuda_py.data.tables.looks import (
     whole_parts,
 )
 from oxicuda_py.data.tables.options import Options
-from oxicuda_py.errors import InvalidData
+from oxicuda_py.errors import InvalidData, argument
 
 _USERS = "user|customer|visitor|member|reviewer|account|client|buyer|listener|reader|person|profile"
 _ITEMS = (
@@ -96,8 +96,8 @@ def choose_columns(
             _refuse_possible_ratings(columns, names, sample)
     if options.event_values is not None and options.needs_kinds and "event" not in columns:
         raise InvalidData(
-            f"No column holds the kinds of event that event_values is for. {listing} "
-            "Choose it with event_column."
+            f"No column holds the kinds of event that {argument('event_values')} is for. {listing} "
+            f"Choose it with {argument('event_column')}."
         )
     return columns
 
@@ -125,7 +125,9 @@ def _find_chosen(
                 return found[0]
     elif 0 <= choice < width:
         return int(choice)
-    raise InvalidData(f"{role}_column={choice!r} does not name exactly one column. {listing}")
+    raise InvalidData(
+        f"{argument(role + '_column', choice)} does not name exactly one column. {listing}"
+    )
 
 
 def _assign_by_name(columns: dict[str, int], roles: list[str], names: Cells, listing: str) -> None:
@@ -139,14 +141,14 @@ def _assign_by_name(columns: dict[str, int], roles: list[str], names: Cells, lis
             raise InvalidData(f"Several columns could be the {role}. {listing} Pass {choices}.")
     if missing := [role for role in ("user", "item") if role not in columns]:
         raise InvalidData(
-            f"No column has a usual name for the {' or the '.join(missing)}. {listing} "
-            f"Choose with {' and '.join(f'{role}_column' for role in missing)}, "
-            "or pass header=False if the first row is data."
+            f"No column has a usual name for the {' or the '.join(missing)}. {listing} Choose with "
+            f"{' and '.join(argument(role + '_column') for role in missing)}, or pass "
+            f"{argument('header', False)} if the first row is data."
         )
 
 
 def _choice(role: str, names: Cells, column: int) -> str:
-    return f"{role}_column={names[column] if names.count(names[column]) == 1 else column!r}"
+    return argument(f"{role}_column", names[column] if names.count(names[column]) == 1 else column)
 
 
 def _refuse_possible_ratings(
@@ -157,7 +159,8 @@ def _refuse_possible_ratings(
         if column not in columns.values() and not is_key and kind_of(sample[column]) == "number":
             raise InvalidData(
                 f"No column has a usual name for the rating, but {name[:40]!r} holds numbers. Pass "
-                f"{_choice('rating', names, column)} to use them, or rating_column=False."
+                f"{_choice('rating', names, column)} to use them, or "
+                f"{argument('rating_column', False)}."
             )
 
 
@@ -190,8 +193,9 @@ def _assign_by_position(
         columns["rating"] = numbers[0]
     elif (numbers or texts) and (options.needs_ratings or not options.names_columns):
         raise InvalidData(
-            f"It is unclear which column is the rating. {listing} Choose with rating_column and "
-            f"time_column, or pass rating_column=False.{hint_of_lists(sample[1:])}"
+            f"It is unclear which column is the rating. {listing} Choose with "
+            f"{argument('rating_column')} and {argument('time_column')}, or pass "
+            f"{argument('rating_column', False)}.{hint_of_lists(sample[1:])}"
         )
 
 
@@ -210,7 +214,8 @@ def _refuse_times_as_ids(
             return
     raise InvalidData(
         f"Column {column} would be the {role}, but it holds times. {listing} Pass "
-        f"time_column={column}, or {role}_column={column} if they are ids."
+        f"{argument('time_column', column)}, or {argument(role + '_column', column)} if they are "
+        "ids."
     )
 
 

@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from statistics import median
 
+from oxicuda_py.errors import argument
+
 _NUMBER = re.compile(r"[-+−]?([\d.,]*\d\.?(e[-+]?\d+)?|nan|inf|infinity)", re.IGNORECASE)
 _DATE = re.compile(
     r"\d{1,4}([-/.]) ?\d\d?\1 ?\d{1,4}(\D.*)?|\d{8}T\d{4}.*|"
@@ -73,7 +75,7 @@ def hint_of_lists(after_user: Sequence[Cells]) -> str:
     )
     if surely_times(items) or any(unlike):
         return ""
-    return " If a line holds a user and then all their items, pass format='lists'."
+    return f" If a line holds a user and then all their items, pass {argument('format', 'lists')}."
 
 
 def _are_stars(cells: Cells) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 from oxicuda_py.checks import flag, one_of, whole_number
 from oxicuda_py.data.rule import ValueRule
-from oxicuda_py.errors import InvalidConfig
+from oxicuda_py.errors import InvalidConfig, argument
 
 ROLES = ("user", "item", "rating", "time", "event")
 FORMATS = ("auto", "table", "lists")
@@ -43,15 +43,20 @@ class Options:
             may_be_absent = role in ("rating", "time")
             is_flag = isinstance(choice, bool) and (choice or not may_be_absent)
             if is_flag or not isinstance(choice, str | Integral):
-                raise InvalidConfig(f"{role}_column must be a name or a position, not {choice!r}.")
+                raise InvalidConfig(
+                    f"{argument(role + '_column')} must be a name or a position, not {choice!r}."
+                )
         flag("skip_missing", self.skip_missing)
         if self.event_values is not None and self.rating_column not in (None, False):
-            raise InvalidConfig("event_values gives the ratings, so leave out rating_column.")
+            raise InvalidConfig(
+                f"{argument('event_values')} gives the ratings, so leave out "
+                f"{argument('rating_column')}."
+            )
         one_of("format", self.format, FORMATS)
         whole_number("skip_rows", self.skip_rows, 0)
         if self.format == "lists" and self.names_columns:
             raise InvalidConfig(
-                "format='lists' has no columns to choose. Leave out one of the two."
+                f"{argument('format', 'lists')} has no columns to choose. Leave out one of the two."
             )
         if self.header not in (None, True, False) or self.quoting not in (True, False):
             raise InvalidConfig("header and quoting must be True or False.")
@@ -63,14 +68,15 @@ class Options:
             )
         if self.time_format not in (None, *DATE_ORDERS) and "%" not in str(self.time_format):
             raise InvalidConfig(
-                "time_format must be 'dmy', 'mdy', 'ymd' or a pattern such as '%d.%m.%Y %H:%M', "
-                f"not {self.time_format!r}."
+                f"{argument('time_format')} must be 'dmy', 'mdy', 'ymd' or a pattern such as "
+                f"'%d.%m.%Y %H:%M', not {self.time_format!r}."
             )
         try:
             io.TextIOWrapper(io.BytesIO(), self.encoding)
         except (LookupError, TypeError):
             raise InvalidConfig(
-                f"encoding={self.encoding!r} is unknown. Usual ones are utf-8, cp1252 and utf-16."
+                f"{argument('encoding', self.encoding)} is unknown. Usual ones are utf-8, cp1252 "
+                "and utf-16."
             ) from None
 
     @classmethod

@@ -6,10 +6,13 @@ import pyarrow.compute as pc
 
 from oxicuda_py.data.rule import kind_name
 from oxicuda_py.data.tables.cells import BadCell, factorize, is_text, matches, shown
-from oxicuda_py.errors import InvalidData
+from oxicuda_py.errors import InvalidData, argument
 from oxicuda_py.sparse.rows import Doubles, Floats
 
-_REMEDY = "Mend or remove the row, choose another rating_column, or pass rating_column=False."
+_REMEDY = (
+    f"Mend or remove the row, choose another {argument('rating_column')}, or pass "
+    f"{argument('rating_column', False)}."
+)
 _EMPTY = r"(?i)\s*(|na|n/a|#n/a|<na>|null|none|\\n)\s*"
 _WORDS = {"true": "1", "false": "0", "−": "-"}
 
@@ -46,9 +49,9 @@ def ratings_of_kinds(column: pa.ChunkedArray, values: dict[str, float]) -> Float
     if unknown := [code for code, kind in enumerate(kinds) if kind not in values]:
         raise BadCell(
             (codes == unknown[0]).argmax(),
-            f"the kind of event is {shown(distinct, unknown[0])}, and event_values has only "
-            f"{', '.join(map(repr, list(values)[:12]))}. Give it a value: 0 if it should not "
-            "count.",
+            f"the kind of event is {shown(distinct, unknown[0])}, and {argument('event_values')} "
+            f"has only {', '.join(map(repr, list(values)[:12]))}. Give it a value: 0 if it should "
+            "not count.",
         )
     return np.array([values[kind] for kind in kinds], np.float32)[codes]
 
@@ -91,6 +94,7 @@ def _decimal_mark(text: pa.Array, separator: str | None) -> str:
         raise BadCell(
             doubtful.argmax(),
             f"the rating {shown(text, doubtful.argmax())} could hold a decimal mark or a thousands "
-            "mark. Name the decimal mark: decimal='.' or decimal=','.",
+            f"mark. Name the decimal mark: {argument('decimal', '.')} or "
+            f"{argument('decimal', ',')}.",
         )
     return "."

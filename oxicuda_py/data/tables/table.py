@@ -26,7 +26,7 @@ from oxicuda_py.data.tables.cells import (
 from oxicuda_py.data.tables.options import ROLES, Options
 from oxicuda_py.data.tables.ratings import parse_ratings, ratings_of_kinds
 from oxicuda_py.data.tables.times import parse_times
-from oxicuda_py.errors import InvalidData, warn
+from oxicuda_py.errors import InvalidData, argument, warn
 from oxicuda_py.host.threads import as_finished
 from oxicuda_py.sparse.rows import Indices
 
@@ -226,13 +226,14 @@ def _warn_of_missing_id(encoded: Encoded, role: str) -> None:
     if len(others) and matches(others, r".*\d.*").mean() > 0.9:
         warn(
             f"The {role} of {n_rows:,} rows is {listed(encoded.ids[is_missing])}. If that means "
-            f"unknown, they are wrongly joined into one {role}: pass skip_missing=True."
+            f"unknown, they are wrongly joined into one {role}: pass "
+            f"{argument('skip_missing', True)}."
         )
 
 
 def _require_ids(encoded: Encoded, role: str) -> None:
     if encoded.codes.min() < 0:
-        complaint = f"the {role} is missing. Fill it in, or pass skip_missing=True."
+        complaint = f"the {role} is missing. Fill it in, or pass {argument('skip_missing', True)}."
         raise BadCell(encoded.codes.argmin(), complaint)
 
 

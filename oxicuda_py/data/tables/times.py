@@ -16,11 +16,14 @@ from oxicuda_py.data.tables.cells import BadCell, factorize, is_text, matches, s
 from oxicuda_py.data.tables.looks import SPREADSHEET_DAYS
 from oxicuda_py.data.tables.options import DATE_ORDERS
 from oxicuda_py.data.tables.ratings import parse_numbers
-from oxicuda_py.errors import InvalidConfig, InvalidData
+from oxicuda_py.errors import InvalidConfig, InvalidData, argument
 
 TIME = np.dtype("datetime64[us]")
 
-_REMEDY = "Mend the row, give the pattern with time_format, or pass time_column=False."
+_REMEDY = (
+    f"Mend the row, give the pattern with {argument('time_format')}, or pass "
+    f"{argument('time_column', False)}."
+)
 # A Unix time's unit shows in its size: 1e11 is the year 5138 in seconds, and 1973 in milliseconds.
 _MICROSECONDS_FROM_SIZE = ((1e11, 1e3), (1e14, 1.0), (1e17, 1e-3))
 _DIGIT_DATES = {(19_000_101, 21_001_231): "%Y%m%d", (1.9e13, 2.101e13): "%Y%m%d%H%M%S"}
@@ -46,7 +49,9 @@ def parse_times(column: pa.ChunkedArray, time_format: str | None) -> Times:
     elif pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind):
         times = _from_numbers(column.cast(pa.float64(), safe=False).to_numpy())
     else:
-        raise InvalidData(f"The times are {kind}, not dates or numbers. Pass time_column=False.")
+        raise InvalidData(
+            f"The times are {kind}, not dates or numbers. Pass {argument('time_column', False)}."
+        )
     if np.isnat(times).any():
         row = np.isnat(times).argmax()
         raise BadCell(
@@ -90,7 +95,9 @@ def _by_pattern(column: pa.ChunkedArray, pattern: str) -> Times:
     try:
         return _to_datetime(pc.utf8_trim_whitespace(distinct.cast(pa.string())), pattern)[codes]
     except ValueError as error:
-        raise InvalidConfig(f"time_format={pattern!r} is not a valid pattern: {error}.") from None
+        raise InvalidConfig(
+            f"{argument('time_format', pattern)} is not a valid pattern: {error}."
+        ) from None
 
 
 def _from_text(column: pa.ChunkedArray, order: str | None) -> Times:
@@ -130,10 +137,11 @@ def _year_first(text: pa.Array, order: str | None) -> pa.Array:
         for other in best[1:] if n_valid[order] == len(rows) else ():
             if (differs := (readings[order] != readings[other]).any(axis=0)).any():
                 row = rows[differs.argmax()]
+                choices = " or ".join(argument("time_format", name) for name in best)
                 raise BadCell(
                     row,
                     f"the date {shown(text, row)} can be read in more than one order, and no other "
-                    f"row decides. Pass {' or '.join(f'time_format={name!r}' for name in best)}.",
+                    f"row decides. Pass {choices}.",
                 )
     year, month, day = readings[order]
     year = year + np.select([year < 69, year < 100], [2000, 1900], 0)
