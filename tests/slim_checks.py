@@ -8,6 +8,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_array_equal
 
 from bench.objective import objective, relative_steps
+from oxicuda_py.sparse.rows import Rows
 from oxicuda_py.training.solvers.residual import ResidualSolver
 
 each_solver = pytest.mark.parametrize("solver", ["gram", "residual"])
@@ -24,6 +25,40 @@ def assert_optimal(model, X, columns=None):
     assert not W.diagonal().any()
     assert model.converged_.all()
     assert relative_steps(X, W, model.lambda_l1, model.lambda_l2, columns).max() < model.tol
+
+
+def dense_problem(X, parameters, linear_term=None):
+    """In float64 and from the definitions: G + λ₂S, and B, whose column j is b for W's column j."""
+    x = sp.csr_array(X).toarray().astype(np.float64)
+    of_user, of_item = (np.count_nonzero(x, axis=axis) for axis in (1, 0))
+    weights = np.maximum(of_user, 1) ** -float(parameters.user_normalization)
+    gram = (x.T * weights) @ x * (of_user.sum() / (weights @ of_user))
+    logs = np.log(np.maximum(of_item, 1))
+    scales = np.exp(parameters.item_normalization * (logs - logs @ of_item / of_item.sum()))
+    B = gram.copy() if linear_term is None else linear_term.to_csr(len(gram)).toarray().T
+    np.fill_diagonal(B, 0)
+    return gram + np.diag(parameters.lambda_l2 * scales), B.astype(np.float64)
+
+
+def assert_solves(W, X, parameters, linear_term=None, allowed=True):
+    """No weight of W would move by `tol`, among those that the matrix `allowed` is true for."""
+    A, B = dense_problem(X, parameters, linear_term)
+    W = sp.csr_array(W).toarray().astype(np.float64)
+    allowed = allowed & ~np.eye(len(W), dtype=bool) & (linear_term is None or B > 0)
+    assert (W >= 0).all()
+    assert not W[~allowed].any()
+    steps = np.maximum((B - parameters.lambda_l1 - A @ W) / A.diagonal()[:, np.newaxis], -W)
+    largest = np.abs(steps * allowed).max(axis=0) / np.maximum(W.max(axis=0), 1)
+    assert largest.max() < parameters.tol
+
+
+def random_term(X, seed=0, density=0.3):
+    """A linear term on the scale of G. It also links items that have no user in common."""
+    rng, gram = np.random.default_rng(seed), (X.T @ X).toarray()
+    B = (gram + gram.mean()) * rng.uniform(0.1, 1.5, gram.shape)
+    B *= rng.random(gram.shape) < density
+    np.fill_diagonal(B, 0)
+    return Rows.of(sp.csr_array(B))
 
 
 def assert_same_bits(model, expected):

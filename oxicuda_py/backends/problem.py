@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import NDArray
 
 from oxicuda_py.backends.row_algebra import ON_HOST, RowAlgebra, is_on_host
 from oxicuda_py.checks import PENALTY_RANGE
@@ -17,10 +18,14 @@ LARGEST_GRAM_ENTRY = 1e30
 class Problem(NamedTuple):
     """X by rows and by columns, both with ascending indices and no stored zeros.
 
-    A user who counts c times has values multiplied by √c, so that G = XᵀCX.
+    A user who counts c times has values multiplied by √c, so that G = XᵀCX. Column j of W minimises
+    ½wᵀ(G + λ₂S)w − bᵀw + λ₁‖w‖₁ over w ≥ 0 with w[j] = 0, where S is `ridge_scales`. The linear
+    term b is G's column j, or row j of `linear_term` if there is one. Such a row has ascending
+    indices other than j, and finite values above 0. X is then nonnegative, so that only the
+    entries of b above λ₁ can have a weight.
 
-    X, `norms`, `ridge_scales` and `local_bounds` may be on a device, where binary X has no values.
-    The rest is what a fit is planned from, and is always on the host.
+    X, `norms`, `ridge_scales`, `local_bounds` and `linear_term` may be on a device, where binary X
+    has no values. The rest is what a fit is planned from, and is always on the host.
     """
 
     by_user: Rows
@@ -35,6 +40,7 @@ class Problem(NamedTuple):
     user_lengths: Indices  # the entries of each user
     item_lengths: Indices
     local_bounds: Indices  # `candidate_bounds`, where X is
+    linear_term: Rows | None = None
 
     @classmethod
     def of(cls, matrix: sp.csr_array) -> "Problem":
@@ -61,8 +67,7 @@ class Problem(NamedTuple):
         """
         problem, users, items = self, self.user_lengths, self.item_lengths
         if beta and self.n_entries:
-            weights = _counts_up_to(users) ** -beta
-            table = np.sqrt(weights * (self.n_entries / (weights[users] * users).sum()))
+            table = np.sqrt(_weights_by_length(users, beta))
             roots = algebra.look_up(table.astype(np.float32), self.by_user.lengths, users)
             ones = algebra.xp.ones(self.n_items, np.float32)
             by_user = algebra.scaled(self.by_user, roots, ones)
@@ -76,6 +81,18 @@ class Problem(NamedTuple):
             problem = problem._replace(ridge_scales=scales)
         return problem
 
+    def with_linear_term(self, term: Rows, algebra: RowAlgebra = ON_HOST) -> "Problem":
+        """`algebra` is that of the place where X is, to which the term goes too."""
+        if not self.nonnegative:
+            raise InvalidData(
+                "Only data with no negative value can be fitted to the order of its events or to "
+                "each item's strongest neighbors. Drop those values, or read the data as binary."
+            )
+        term = algebra.upload(term)
+        lengths = term.lengths.astype(np.int32)
+        bounds = algebra.to_host(lengths).astype(np.int64)
+        return self._replace(linear_term=term, candidate_bounds=bounds, local_bounds=lengths)
+
     def moved_to(self, algebra: RowAlgebra) -> "Problem":
         """From the host to a device, with the bits that it would have had if it was made there."""
         if algebra.on_host or not self.on_host:
@@ -87,6 +104,7 @@ class Problem(NamedTuple):
             norms=_measure(by_item, algebra)[0],
             local_bounds=algebra.to_device(self.local_bounds),
             ridge_scales=algebra.to_device(self.ridge_scales),
+            linear_term=self.linear_term and algebra.upload(self.linear_term),
         )
 
     def popularity(self, algebra: RowAlgebra = ON_HOST) -> Offsets:
@@ -113,7 +131,13 @@ class Problem(NamedTuple):
     def device_bytes(self) -> int:
         """What it takes on a device."""
         of_entries = (8 if self.binary else 16) * self.n_entries
-        return of_entries + 8 * (self.n_users + 2) + 28 * self.n_items
+        of_term = self.linear_term.nbytes if self.linear_term else 0
+        return of_entries + of_term + 8 * (self.n_users + 2) + 28 * self.n_items
+
+    @property
+    def gram_row_bounds(self) -> Offsets:
+        """Per item, the most entries that its row of G can have beside the diagonal."""
+        return np.minimum(self.reach - self.item_lengths, self.n_items - 1)
 
     @property
     def n_users(self) -> int:
@@ -138,6 +162,18 @@ class HeadRows(NamedTuple):
     with_tail: Rows  # a row per item, empty for head items; head indices ascend
 
 
+def user_weights(user_lengths: NDArray[np.integer], beta: float) -> Doubles:
+    """Each user's c, from their number of entries: in proportion to entries^−β, and 1 per entry."""
+    if not beta or not user_lengths.any():
+        return np.ones(len(user_lengths))
+    return _weights_by_length(user_lengths, beta)[user_lengths]
+
+
+def _weights_by_length(user_lengths: NDArray[np.integer], beta: float) -> Doubles:
+    weights = _counts_up_to(user_lengths) ** -beta
+    return weights * (user_lengths.sum() / (weights[user_lengths] * user_lengths).sum())
+
+
 def _measure(by_item: Rows, algebra: RowAlgebra) -> tuple[Doubles, bool, bool]:
     """The norms, and whether the values are binary, and nonnegative."""
     values = by_item.values
@@ -158,6 +194,6 @@ def _bounds(others_reached: Offsets, nonnegative: bool, xp: Any) -> Offsets:
     return xp.minimum(others_reached, every_other) if nonnegative else every_other
 
 
-def _counts_up_to(lengths: Indices) -> Offsets:
+def _counts_up_to(lengths: NDArray[np.integer]) -> Offsets:
     """0, 1, 2, … to the largest, with 0 taken as 1."""
     return np.maximum(np.arange(int(lengths.max()) + 1), 1)

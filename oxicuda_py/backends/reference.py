@@ -23,7 +23,7 @@ def soft_threshold(v: ArrayLike, t: ArrayLike) -> Any:
 
 
 def solve_column(
-    gram: Doubles, l2: Doubles, column: int, items: Indices, w: Doubles, settings: Settings
+    gram: Doubles, l2: Doubles, b: Doubles, items: Indices, w: Doubles, settings: Settings
 ) -> tuple[int, float]:
     """Cyclic coordinate descent over `items`, in place. Returns the updates and the last step."""
     l1, _, tol, max_updates = settings
@@ -31,16 +31,14 @@ def solve_column(
     n_updates, previous = 0, None
     while True:
         returned = w.astype(np.float32).astype(np.float64)
-        steps = np.maximum(
-            (gram[column] - l1 - gram @ returned - l2 * returned) / curvature, -returned
-        )
+        steps = np.maximum((b - l1 - gram @ returned - l2 * returned) / curvature, -returned)
         max_step = float(np.abs(steps[items]).max(initial=0))
         stalled = previous == n_updates
         if max_step < ACCEPT * tol * max(1, w.max()) or n_updates == max_updates or stalled:
             return n_updates, max_step
         previous = n_updates
         for i in items:
-            correlation = gram[column, i] - gram[i] @ w + gram[i, i] * w[i]
+            correlation = b[i] - gram[i] @ w + gram[i, i] * w[i]
             best = max(correlation - l1, 0) / curvature[i]
             if best != w[i] and n_updates < max_updates:
                 w[i] = best
@@ -52,6 +50,7 @@ class ReferenceSolver:
 
     def __init__(self, problem: Problem) -> None:
         self._gram, self._ridge_scales = _sparse_gram(problem).toarray(), problem.ridge_scales
+        self._linear_term = problem.linear_term
 
     def solve(
         self, columns: Indices, settings: Settings, start: Rows | None, allowed: Rows | None
@@ -61,11 +60,15 @@ class ReferenceSolver:
         for row, column in enumerate(columns):
             items = np.arange(n_items) if allowed is None else _row(allowed, row)[0]
             items = np.setdiff1d(items, [column]).astype(np.int32)
-            w = np.zeros(n_items)
+            b, w = self._gram[column], np.zeros(n_items)
+            if self._linear_term is not None:
+                b, (listed, entries) = np.zeros(n_items), _row(self._linear_term, column)
+                b[listed] = entries
+                items = np.intersect1d(items, listed)
             if start is not None:
                 given, weights = _row(start, row)
                 w[given] = np.where(np.isin(given, items), weights, 0)
-            reports.append(solve_column(self._gram, l2, column, items, w, settings))
+            reports.append(solve_column(self._gram, l2, b, items, w, settings))
             supports.append(np.flatnonzero(w.astype(np.float32)).astype(np.int32))
             values.append(w[supports[-1]].astype(np.float32))
         n_updates, max_step = zip(*reports, strict=True)
@@ -130,7 +133,7 @@ class ReferenceBackend:
         return _sparse_gram(problem).astype(np.float32).toarray()
 
     def gram_bytes(self, problem: Problem) -> int:
-        return 4 * problem.n_items**2 + 24 * int(problem.candidate_bounds.sum())
+        return 4 * problem.n_items**2 + 24 * int(problem.gram_row_bounds.sum())
 
     def ranker(self, weights: sp.csr_array | Floats) -> ReferenceRanker:
         return ReferenceRanker(weights)

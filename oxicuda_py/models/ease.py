@@ -10,19 +10,18 @@ from oxicuda_py.backends.algebra import Array, add_to_diagonal
 from oxicuda_py.backends.inverse import negated_inverse, workspace_bytes
 from oxicuda_py.backends.problem import Problem
 from oxicuda_py.backends.protocol import Backend
-from oxicuda_py.backends.resident import algebra_of
 from oxicuda_py.data.convert import as_interactions
 from oxicuda_py.data.interactions import Interactions
 from oxicuda_py.errors import InvalidLambda
 from oxicuda_py.host.memory import memory_budget, require_memory
 from oxicuda_py.host.threads import run_all
-from oxicuda_py.models.device_data import DeviceData
 from oxicuda_py.models.recommender import Recommender
 from oxicuda_py.models.trend import trend_of
 from oxicuda_py.native.pruning import keep_largest
 from oxicuda_py.native.rearrange import join_rows, transpose
 from oxicuda_py.parameters import EaseParameters, checked, copy_as, memory_bytes
-from oxicuda_py.sparse.rows import Floats, Rows
+from oxicuda_py.sparse.rows import Floats, Offsets, Rows
+from oxicuda_py.training.device_data import DeviceData, weighted_problem
 from oxicuda_py.training.plan import Plan
 
 # (G_jj + λ₂) · P_jj is how much item j's near-copies magnify float32's rounding. The
@@ -105,11 +104,9 @@ class EASE(EaseParameters, Recommender):
             Also when `lambda_l2` is too small for float32 to invert the matrix of this data.
         """
         parameters = self._checked()
-        data, backend, problem = self._problem(X, parameters)
+        data, backend, problem, popularity = self._problem(X, parameters)
         trend = trend_of(data, self.half_life) if isinstance(data, Interactions) else None
         self._plan(problem, backend)
-        with (algebra := algebra_of(problem, backend)).active():
-            popularity = problem.popularity(algebra)
         report = progress or (lambda _done: None)
         report(0.0)
         matrix = _invert(
@@ -137,7 +134,7 @@ class EASE(EaseParameters, Recommender):
             With `backend`, and `memory_needed` and `memory_available` in bytes. Print it for a
             description.
         """
-        _, backend, problem = self._problem(X, self._checked())
+        _, backend, problem, _ = self._problem(X, self._checked())
         return self._plan(problem, backend)
 
     def _checked(self) -> EaseParameters:
@@ -145,18 +142,10 @@ class EASE(EaseParameters, Recommender):
 
     def _problem(
         self, X: Any, parameters: EaseParameters
-    ) -> tuple[Interactions | DeviceData, Backend, Problem]:
+    ) -> tuple[Interactions | DeviceData, Backend, Problem, Offsets]:
         data: Interactions | DeviceData = DeviceData.of(X, parameters) or as_interactions(X)
-        if isinstance(data, Interactions):
-            backend, problem = self._backend(), Problem.of(data.matrix)
-        else:
-            backend, algebra = data.backend, data.backend.row_algebra
-            with algebra.active():
-                rows = data.take_rows()
-                problem = Problem.of_rows(
-                    rows, algebra.transpose(rows, len(data.item_ids)), algebra
-                )
-        return data, backend, _weighted(problem, backend, parameters)
+        matrix = data.matrix if isinstance(data, Interactions) else data
+        return data, *weighted_problem(matrix, parameters)
 
     def _plan(self, problem: Problem, backend: Backend) -> Plan:
         n, top_k = problem.n_items, self.top_k or self.row_top_k
@@ -177,14 +166,6 @@ class EASE(EaseParameters, Recommender):
         sizes = (problem.n_users, n), problem.n_entries, needed, available
         work = f"one matrix inverse, {n**3:.2g} floating-point operations"
         return Plan(backend.name, "inverse", *sizes, work)
-
-
-def _weighted(problem: Problem, backend: Backend, parameters: EaseParameters) -> Problem:
-    beta, gamma = parameters.user_normalization, parameters.item_normalization
-    with (algebra := algebra_of(problem, backend)).active():
-        problem = problem.normalized(beta, gamma, algebra)
-        problem.require_penalty_in_range(parameters.lambda_l2)
-    return problem
 
 
 def _invert(

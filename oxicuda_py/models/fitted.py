@@ -17,7 +17,6 @@ from oxicuda_py.errors import (
     RecsysError,
 )
 from oxicuda_py.host.archive import File
-from oxicuda_py.models.device_data import DeviceData
 from oxicuda_py.models.fitter import Fitter
 from oxicuda_py.models.ranking import RankingEngine
 from oxicuda_py.models.scoring import Scoring
@@ -35,6 +34,7 @@ from oxicuda_py.parameters import (
     values_at,
 )
 from oxicuda_py.sparse.rows import Floats, Offsets
+from oxicuda_py.training.device_data import DeviceData
 
 _scoring_settings = attrgetter(*values_at(ScoringParameters, Stage.SCORES))
 

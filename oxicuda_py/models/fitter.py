@@ -8,7 +8,8 @@ from sklearn.base import clone
 from oxicuda_py.data.interactions import Interactions
 from oxicuda_py.metrics.held_out import HeldOut
 from oxicuda_py.metrics.lists import measure
-from oxicuda_py.sparse.rows import Indices, Rows
+from oxicuda_py.sparse.rows import Indices
+from oxicuda_py.training.starts import Start
 
 
 class Exam(NamedTuple):
@@ -28,7 +29,7 @@ class Trial(Protocol):
     def n_weights(self) -> int: ...
 
     @property
-    def start(self) -> Rows | None:
+    def start(self) -> Start | None:
         """What a fit at nearby parameters can start from."""
 
     def rescore(self, parameters: Mapping[str, Any]) -> None:
@@ -40,7 +41,7 @@ class Trial(Protocol):
 class HostTrial(NamedTuple):
     model: Any  # fitted
     data: Interactions
-    start: Rows | None = None
+    start: Start | None = None
 
     @property
     def n_weights(self) -> int:
@@ -68,6 +69,6 @@ class Fitter:
         return None
 
     def fit(
-        self, parameters: Mapping[str, Any], start: Rows | None, only: Indices | None, exam: Exam
+        self, parameters: Mapping[str, Any], start: Start | None, only: Indices | None, exam: Exam
     ) -> Trial:
         return HostTrial(clone(self.model).set_params(**parameters).fit(self.data), self.data)

@@ -7,26 +7,19 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse as sp
 
-from oxicuda_py.backends.protocol import Backend
-from oxicuda_py.backends.selection import backend_for
 from oxicuda_py.data.convert import as_interactions
 from oxicuda_py.data.interactions import Interactions
 from oxicuda_py.errors import ConvergenceWarning, InvalidConfig, warn
-from oxicuda_py.host.threads import default_thread_count
-from oxicuda_py.models.device_data import DeviceData
 from oxicuda_py.models.fitter import Fitter
 from oxicuda_py.models.recommender import Recommender
 from oxicuda_py.models.slim_fitter import SlimFitter
 from oxicuda_py.models.trend import Trend, trend_of
-from oxicuda_py.native.rearrange import transpose
 from oxicuda_py.parameters import SlimParameters, checked, copy_as
-from oxicuda_py.sparse.rows import Offsets, Rows
-from oxicuda_py.training.arrangement import Arrangement
-from oxicuda_py.training.checkpoint import Checkpoint
-from oxicuda_py.training.columns import Fit
+from oxicuda_py.sparse.rows import Offsets
+from oxicuda_py.training.device_data import DeviceData
 from oxicuda_py.training.plan import Plan
 from oxicuda_py.training.starts import reindexed
-from oxicuda_py.training.trainer import Trainer
+from oxicuda_py.training.trainer import Fit, Trainer
 
 _MANY_ITEMS = 0.25  # as a share of a catalogue
 
@@ -122,17 +115,11 @@ class SLIM(SlimParameters, Recommender):
         parameters = self._checked()
         # A checkpoint takes a digest of X, and Dask sends it away: both from the host.
         data = _read(X, parameters, may_stay=checkpoint is None and client is None)
-        start, trend, folder = self._start(init, data), None, None
-        if isinstance(data, Interactions):
-            trend = trend_of(data, self.half_life)
-            if checkpoint is not None:
-                folder = Checkpoint(checkpoint, data.matrix, parameters, start)
-                parameters = folder.resumed(parameters)
-        plain, backend = _arranged(data, parameters, client)
-        popularity, trainer = plain.popularity(), Trainer(plain, parameters, backend, client)
-        del plain  # whose values the trainer does not keep if it weights the users
-        fit = trainer.fit(parameters, start, folder, progress)
-        self._finish(data, trainer.plan, fit, popularity, trend)
+        start = self._start(init, data)
+        trend = trend_of(data, self.half_life) if isinstance(data, Interactions) else None
+        trainer = Trainer(_matrix(data), parameters, client)
+        fit = trainer.fit(parameters, start=start, checkpoint=checkpoint, progress=progress)
+        self._finish(data, fit, trainer.popularity, trend)
         self._warn_of_a_poor_fit()
         return self
 
@@ -146,8 +133,7 @@ class SLIM(SlimParameters, Recommender):
             for a description.
         """
         parameters = self._checked()
-        plain, backend = _arranged(_read(X, parameters), parameters)
-        return Trainer(plain, parameters, backend).plan
+        return Trainer(_matrix(_read(X, parameters)), parameters).plan(parameters)
 
     def _fitter(self, data: Interactions) -> Fitter:
         return SlimFitter(self, data)
@@ -155,8 +141,8 @@ class SLIM(SlimParameters, Recommender):
     def _checked(self) -> SlimParameters:
         return checked(copy_as(SlimParameters, self))
 
-    def _start(self, init: "SLIM | None", data: Interactions | DeviceData) -> Rows | None:
-        """The weights of `init` among the items of `data`, with a row for each column."""
+    def _start(self, init: "SLIM | None", data: Interactions | DeviceData) -> sp.csr_array | None:
+        """The weights of `init` among the items of `data`."""
         if init is None:
             return None
         if not isinstance(init, SLIM) or not init.__sklearn_is_fitted__():
@@ -172,24 +158,18 @@ class SLIM(SlimParameters, Recommender):
                     "dropped. A warm start only saves time: it needs the whole log, not the new "
                     "rows."
                 )
-        if weights.data.min(initial=1) <= 0:
-            weights = weights.maximum(0)
-        n_threads = self._checked().n_threads or default_thread_count()
-        return transpose(Rows.of(weights), weights.shape[1], n_threads)
+        return weights
 
     def _finish(
         self,
         data: Interactions | DeviceData,
-        plan: Plan,
         fit: Fit,
         popularity: Offsets,
         trend: Trend | None,
     ) -> None:
-        with fit.algebra.active():
-            weights = fit.algebra.download(fit.by_row).to_csr(fit.by_row.n_rows)
-            self.converged_, self.n_updates_, self.max_step_ = map(fit.algebra.to_host, fit.report)
-        self.solver_: str = plan.solver
-        self._set_fitted(data, weights, popularity, plan.backend, trend)
+        self.converged_, self.n_updates_, self.max_step_ = fit[1:4]
+        self.solver_: str = fit.plan.solver
+        self._set_fitted(data, fit.weights, popularity, fit.plan.backend, trend)
 
     def _warn_of_a_poor_fit(self) -> None:
         if self._trend is not None:
@@ -212,15 +192,5 @@ def _read(X: Any, parameters: SlimParameters, may_stay: bool = True) -> Interact
     return (DeviceData.of(X, parameters) if may_stay else None) or as_interactions(X)
 
 
-def _arranged(
-    data: Interactions | DeviceData, parameters: SlimParameters, client: Any = None
-) -> tuple[Arrangement, Backend | None]:
-    """X, and the backend that will fit it, unless Dask's workers choose theirs."""
-    if isinstance(data, DeviceData):
-        algebra = data.backend.row_algebra
-        with algebra.active():
-            return Arrangement.of_rows(data.take_rows(), len(data.item_ids), algebra), data.backend
-    if client is not None:
-        return Arrangement.of(data.matrix, parameters.n_threads), None
-    backend = backend_for(parameters)
-    return Arrangement.on(backend, data.matrix, parameters), backend
+def _matrix(data: Interactions | DeviceData) -> sp.csr_array | DeviceData:
+    return data.matrix if isinstance(data, Interactions) else data

@@ -84,6 +84,18 @@ class Arrangement:
             problem = self.problem.normalized(beta, gamma, self.algebra)
         return replace(self, problem=problem, nbytes=self.nbytes + more_bytes)
 
+    def with_linear_term(self, term: Rows | None, n_threads: int) -> "Arrangement":
+        """From a term on the host, in the caller's numbering."""
+        if term is None:
+            return self
+        remedy = "Free some memory, or drop rare items and very heavy users."
+        require_memory(2 * term.nbytes, "Arranging the pairs of items", remedy)
+        host, n_items = HostRows(n_threads), self.problem.n_items
+        term = host.transpose(host.transpose(term, n_items, self.rank), n_items, self.rank)
+        with self.algebra.active():
+            problem = self.problem.with_linear_term(term, self.algebra)
+        return replace(self, problem=problem, nbytes=self.nbytes + term.nbytes)
+
     def moved_to(self, algebra: RowAlgebra) -> "Arrangement":
         """From the host, unless it is there already."""
         if self.algebra.on_host == algebra.on_host:

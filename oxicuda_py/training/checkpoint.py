@@ -25,6 +25,7 @@ from oxicuda_py.sparse.rows import Rows, offsets_of
 from oxicuda_py.training.columns import Results, SolvedColumns
 from oxicuda_py.training.plan import Plan
 from oxicuda_py.training.solvers import SOLVERS
+from oxicuda_py.training.starts import Start
 
 MANIFEST = "checkpoint.npz"
 SAVE_SECONDS = 2.0
@@ -50,7 +51,12 @@ FORMAT = ArchiveFormat("checkpoint", migrations=(_from_format_1,))
 
 class Checkpoint:
     def __init__(
-        self, folder: Any, matrix: sp.csr_array, parameters: SlimParameters, start: Rows | None
+        self,
+        folder: Any,
+        matrix: sp.csr_array,
+        parameters: SlimParameters,
+        start: Start | None,
+        linear_term: Rows | None,
     ) -> None:
         """Check that the folder is new or belongs to this fit. Nothing is written yet."""
         if not isinstance(folder, str | os.PathLike) or not os.fspath(folder):
@@ -59,9 +65,11 @@ class Checkpoint:
         self._n_items = matrix.shape[1]
         self._identity = {
             "data": _digest(Rows.of(matrix), self._n_items),
-            "init": None if start is None else _digest(start, self._n_items),
+            "init": None if start is None else _digest(start.downloaded(), self._n_items),
             **values_at(parameters, Stage.PROBLEM, Stage.WEIGHTS),
         }
+        if linear_term is not None:
+            self._identity["linear term"] = _digest(linear_term, self._n_items)
         # Defaults are left out, so that a parameter of a later release does not change it.
         unusual = dict(self._identity.items() - defaults(SlimParameters).items())
         self._fingerprint = hashlib.sha256(json.dumps(unusual, sort_keys=True).encode()).hexdigest()
@@ -150,7 +158,8 @@ class Checkpoint:
         ):
             raise FORMAT.damaged(manifest, "it does not say which fit it belongs to")
         recorded = defaults(SlimParameters) | header["fit"]
-        if other := [name for name, value in self._identity.items() if recorded.get(name) != value]:
+        names = self._identity.keys() | header["fit"].keys()
+        if other := [name for name in names if recorded.get(name) != self._identity.get(name)]:
             raise InvalidConfig(
                 f"The checkpoint in {folder} belongs to another fit, which differs in its "
                 f"{', '.join(sorted(other))}. Repeat that fit to resume it, or give another folder."

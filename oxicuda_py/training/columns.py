@@ -4,12 +4,14 @@ from collections.abc import Generator
 from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 
 from oxicuda_py.backends.algebra import Array
 from oxicuda_py.backends.row_algebra import HostRows, RowAlgebra
 from oxicuda_py.host.memory import require_memory
 from oxicuda_py.sparse.rows import Indices, Rows
 from oxicuda_py.training.arrangement import Arrangement
+from oxicuda_py.training.starts import Start
 
 # A weight is 8 bytes, and is held twice while W is put together.
 BYTES_PER_WEIGHT = 16
@@ -37,15 +39,6 @@ class SolvedColumns(NamedTuple):
 
 # Closing one stops the work that is still to come.
 Results = Generator[SolvedColumns, None, None]
-
-
-class Fit(NamedTuple):
-    """W and its report, where they were put together."""
-
-    algebra: RowAlgebra
-    by_row: Rows
-    by_column: Rows  # before any row was last pruned: a start for another fit
-    report: tuple[Array, ...]  # converged, n_updates and max_step
 
 
 def most_weights_held(n_items: int, row_top_k: int) -> int:
@@ -91,12 +84,15 @@ class ColumnStore:
             )
             require_memory(needed, what, remedy, self._budget)
 
-    def take_fit(self) -> Fit:
-        """The store gives up its copy of the weights."""
+    def take(self) -> tuple[sp.csr_array, tuple[Array, Array, Array], Start]:
+        """W and its report on the host, and W before its last pruning. The store is left empty."""
         algebra = self._algebra
         with algebra.active():
             by_column = algebra.join(self._parts, self._n_items)
-            return Fit(algebra, self._pruned(self._transposed(by_column)), by_column, self._report)
+            by_row = algebra.download(self._pruned(self._transposed(by_column)))
+            converged, n_updates, max_step = map(algebra.to_host, self._report)
+        report = converged, n_updates, max_step
+        return by_row.to_csr(self._n_items), report, Start(algebra, by_column)
 
     def _keep(self, solved: SolvedColumns) -> None:
         arrangement, columns = self._arrangement, solved.columns

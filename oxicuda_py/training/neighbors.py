@@ -15,7 +15,7 @@ class NeighborSearch:
     """It runs on the host for every backend, so all of them break ties alike."""
 
     def __init__(self, arrangement: Arrangement) -> None:
-        self._arrangement = arrangement
+        self._arrangement, self._bounds = arrangement, arrangement.problem.gram_row_bounds
         self._scratch = ScratchPool(lambda: GramRow.allocate(arrangement.problem.n_items))
 
     def nearest(self, columns: Indices, count: int, n_threads: int) -> Rows:
@@ -25,7 +25,7 @@ class NeighborSearch:
 
         def search(bounds: tuple[int, int]) -> None:
             some = columns[slice(*bounds)]
-            cosines = Rows.with_room(len(some), int(problem.candidate_bounds[some].sum()))
+            cosines = Rows.with_room(len(some), int(self._bounds[some].sum()))
             with self._scratch.borrow() as row:
                 _fill_cosines(problem.by_user, problem.by_item, problem.norms, some, row, cosines)
             nearest = keep_largest(cosines.trimmed(), count, self._arrangement.original)

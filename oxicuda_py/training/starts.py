@@ -1,14 +1,36 @@
 """The weights that a warm fit starts from."""
 
+from typing import NamedTuple
+
 import numpy as np
 import scipy.sparse as sp
 
+from oxicuda_py.backends.row_algebra import HostRows, RowAlgebra
 from oxicuda_py.errors import InvalidConfig
+from oxicuda_py.host.threads import default_thread_count
 from oxicuda_py.sparse.rows import Indices, Rows
 from oxicuda_py.training.arrangement import Arrangement
 
 # How far a start may exceed the bound that every solution meets.
 WILD_FACTOR = 4
+
+
+class Start(NamedTuple):
+    """Weights in the caller's numbering of the items, on the host or on a device."""
+
+    algebra: RowAlgebra
+    by_column: Rows
+
+    @classmethod
+    def of(cls, weights: sp.csr_array, n_threads: int | None) -> "Start":
+        if weights.data.min(initial=1) <= 0:
+            weights = weights.maximum(0)
+        algebra = HostRows(n_threads or default_thread_count())
+        return cls(algebra, algebra.transpose(Rows.of(weights), weights.shape[1]))
+
+    def downloaded(self) -> Rows:
+        with self.algebra.active():
+            return self.algebra.download(self.by_column)
 
 
 def reindexed(weights: sp.csr_array, old_positions: np.ndarray) -> sp.csr_array:

@@ -3,15 +3,17 @@
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
+from oxicuda_py.backends.problem import Problem
 from oxicuda_py.backends.protocol import Backend
-from oxicuda_py.backends.resident import with_device
+from oxicuda_py.backends.resident import algebra_of, with_device
 from oxicuda_py.backends.selection import backend_for
 from oxicuda_py.data.matrices import check_shape, is_cupys
 from oxicuda_py.data.rule import ValueRule
 from oxicuda_py.host.memory import memory_budget
-from oxicuda_py.parameters import SharedParameters, memory_bytes
-from oxicuda_py.sparse.rows import Rows
+from oxicuda_py.parameters import EaseParameters, SharedParameters, memory_bytes
+from oxicuda_py.sparse.rows import Offsets, Rows
 
 
 class DeviceData:
@@ -42,3 +44,20 @@ class DeviceData:
     def take_rows(self) -> Rows:
         """It keeps no copy, so that the memory is free once X is arranged."""
         return self._rows.pop()
+
+
+def weighted_problem(
+    X: sp.csr_array | DeviceData, parameters: EaseParameters
+) -> tuple[Backend, Problem, Offsets]:
+    """For EASE: the backend, X weighted with its items in their own order, and their popularity."""
+    if isinstance(X, DeviceData):
+        backend, rows = X.backend, X.take_rows()
+        with (algebra := backend.row_algebra).active():
+            problem = Problem.of_rows(rows, algebra.transpose(rows, len(X.item_ids)), algebra)
+    else:
+        backend, problem = backend_for(parameters), Problem.of(X)
+    with (algebra := algebra_of(problem, backend)).active():
+        beta, gamma = parameters.user_normalization, parameters.item_normalization
+        problem = problem.normalized(beta, gamma, algebra)
+        problem.require_penalty_in_range(parameters.lambda_l2)
+        return backend, problem, problem.popularity(algebra)
