@@ -13,12 +13,11 @@ import numpy as np
 import scipy.sparse as sp
 
 from oxicuda_py.backends.protocol import Settings
-from oxicuda_py.backends.resident import Answers
 from oxicuda_py.sparse.rows import Rows
 from oxicuda_py.training.arrangement import Arrangement
 
 COPY_BYTES = 1 << 30
-HEAD, LISTED_USERS = 256, 100_000
+HEAD = 256
 
 
 @contextmanager
@@ -118,30 +117,12 @@ def around_the_solver(backend, x, weights):
             algebra.energies(rows, problem, 1.0)
             algebra.largest_values(rows)
             algebra.keep_largest(rows, max(1, weights.nnz // n_items // 2))
-        lists, n_listed = _time_lists(backend, algebra.upload(Rows.of(x)), rows)
     per_weight = {"copy_rows": 16, "scale": 12, "weighted_squares": 8, "keep_largest": 12}
     least = {name: per_weight.get(name.partition(".")[2], 4) * weights.nnz for name in seconds}
     least |= dict.fromkeys(["head.count_entries", "head.fill_entries"], 8 * x.nnz)
-    seconds, least = seconds + lists, least | dict.fromkeys(lists, 4 * n_listed)
     return [
         {"kernel": name, "seconds": seconds[name], "least_bytes": least[name]} for name in least
     ]
-
-
-def _time_lists(backend, histories, weights):
-    """The first users' lists are filled, and then held to their own histories."""
-    xp, n_users = backend.gpu.cupy, min(histories.n_rows, LISTED_USERS)
-    histories, k = (
-        histories._replace(indptr=histories.indptr[: n_users + 1]),
-        min(20, weights.n_rows),
-    )
-    items, scores = backend.device_ranker(weights).rank(histories, histories, None, k)
-    counts, order = xp.ones(n_users, np.int32), xp.arange(weights.n_rows, dtype=np.int32)
-    answers = Answers(histories, counts, counts, xp.ones(n_users))
-    with timing(backend.gpu) as seconds:
-        backend.lists.fill(items, scores, histories, histories, order, None)
-        backend.lists.measure(items, answers, xp.ones(k), k, xp.zeros_like(order))
-    return seconds, items.size
 
 
 def heaviest_column(gpu, prepared, problem, model):

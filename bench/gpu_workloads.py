@@ -173,8 +173,8 @@ def describe_device():
         "copy_bytes_per_second": gpu_kernels.copy_bandwidth(gpu),
         "host_threads": default_thread_count(),
     }
-    versions = {"Python": platform.python_version(), "NumPy": np.__version__, **diagnose().versions}
-    return {"device": device, "versions": versions}
+    versions = {"Python": platform.python_version(), "NumPy": np.__version__}
+    return {"device": device, "versions": versions | diagnose()["versions"]}
 
 
 def measure_gpu(name, workload):

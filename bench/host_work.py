@@ -24,7 +24,9 @@ from tests.emulator.array import meter
 PENALTIES = {"lambda_l1": 1, "lambda_l2": 10}
 # About as many as the CPU backend finds at those penalties, which takes it minutes.
 MILLION_WEIGHTS, ML_20M_WEIGHTS = 12_000_000, 19_700_000
-MOST_TRANSPOSES, MOST_CROSSING, MOST_TRIAL_BYTES = 3, 1.2, 10**6
+MOST_TRANSPOSES, MOST_CROSSING = 3, 1.2
+# W comes down, goes up to be ranked, and also goes each way as the start of the next trial.
+MOST_CROSSING_IN_A_TRIAL = 4.5
 # A first trial, a shift, another weighting from a warm start, and so on.
 SEARCH = {
     "lambda_l1": 1,
@@ -77,7 +79,7 @@ class _Enough(Exception):
     """Ends a search before its refit."""
 
 
-def search_figure(X):
+def search_figure(X, weights):
     crossed = [meter.crossed]
 
     def after_trial(_fraction):
@@ -90,12 +92,11 @@ def search_figure(X):
     validation = sp.csr_array((np.ones(len(pairs[0])), pairs), X.shape)
     with suppress(_Enough):
         ox.tune(ox.SLIM(backend="cuda"), X, validation=validation, progress=after_trial, **SEARCH)
-    first, *further = (after - before for before, after in pairwise(crossed))
+    worst = max(after - before for before, after in pairwise(crossed[1:]))
     return Figure(
-        f"bytes that cross in a further trial: {format_bytes(max(further))} in the worst of "
-        f"{len(further)}, after {format_bytes(first)} in the first (at most "
-        f"{format_bytes(MOST_TRIAL_BYTES)})",
-        max(further) <= MOST_TRIAL_BYTES,
+        f"bytes that cross in a further trial: {worst / size_of(weights):.2f} × W, or "
+        f"{format_bytes(worst)} (at most {MOST_CROSSING_IN_A_TRIAL} ×)",
+        worst <= MOST_CROSSING_IN_A_TRIAL * size_of(weights),
     )
 
 
@@ -108,7 +109,7 @@ def figures_of(X, n_weights):
         for values, matrix in (("Binary", X), ("Ratings", rated)):
             for figure in fit_figures(matrix, weights):
                 yield figure._replace(text=f"{values}, {figure.text}")
-        figure = search_figure(X)
+        figure = search_figure(X, weights)
         yield figure._replace(text=f"Binary, {figure.text}")
 
 

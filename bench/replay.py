@@ -5,8 +5,7 @@ at this size, so others take their place:
 
 - the solvers copy their columns out of a given W, which `weights_like` makes up;
 - whatever only the solvers read, which is G and the head's rows, is not computed;
-- the operations on rows, and the ranking, are the CPU backend's;
-- the fill and the metrics do run on the emulator.
+- the operations on rows, and the ranking, are the CPU backend's.
 
 All of that is on the device's clock. The copies to and from the device are on the host's.
 """
@@ -53,7 +52,7 @@ def replaying(X, weights):
         memory.capacity = CARD_BYTES
         for owner, name, value in (
             (limits, "DEFAULT", limits.Limits()),
-            (gpu, "launch", partial(_launch, gpu.launch, by_column)),
+            (gpu, "launch", partial(_launch, by_column)),
             (sys.modules["cupy"], "empty", _untouched),
             (sys.modules["cupy"], "argsort", _argsort),
             (sys.modules["cupy"], "searchsorted", _searchsorted),
@@ -97,11 +96,9 @@ def _on_host(value):
 
 
 @meter.as_device()
-def _launch(emulated, by_column, kernel, grid, threads, *args, **options):
+def _launch(by_column, kernel, grid, threads, *args, **options):
     file = kernel.partition(".")[0]
-    if file == "lists":
-        emulated(kernel, grid, threads, *args, **options)
-    elif file.startswith("slim_"):
+    if file.startswith("slim_"):
         _solve(by_column, *_on_host(args[0]))
     elif file not in ("gram", "head"):
         flat = [part for arg in _on_host(args) for part in (arg if type(arg) is list else [arg])]
@@ -125,11 +122,11 @@ def _copy_rows(_n_rows, lengths, *arrays):
 
 
 def _solve(by_column, columns, queue, _inputs, _sets, output):
-    tasks = queue[0]
+    tasks, (n_written, items, weights, first, count, *_) = queue[0], output
     lengths = by_column.lengths[columns[tasks]]
-    places = int(output.n_written[0]) + offsets_of(lengths)
-    _copy(lengths, by_column.indptr[columns[tasks]], by_column[1:], places, output[1:3])
-    output.n_written[0], output.first[tasks], output.count[tasks] = places[-1], places[:-1], lengths
+    places = int(n_written[0]) + offsets_of(lengths)
+    _copy(lengths, by_column.indptr[columns[tasks]], by_column[1:], places, (items, weights))
+    n_written[0], first[tasks], count[tasks] = places[-1], places[:-1], lengths
 
 
 def _scale(_n_rows, rows, all_ones, by_row, by_column, values):

@@ -11,8 +11,8 @@ import numpy as np
 from oxicuda_py.backends.cuda.backend import CudaBackend
 from oxicuda_py.backends.cuda.device import Gpu
 from oxicuda_py.backends.cuda.limits import Limits
-from oxicuda_py.backends.cuda.residual.loops import KERNEL
-from oxicuda_py.backends.cuda.residual.scratch import Scratch
+from oxicuda_py.backends.cuda.residual_scratch import Scratch
+from oxicuda_py.backends.cuda.residual_solver import KERNEL
 from oxicuda_py.data.synthetic import catalogue
 from oxicuda_py.host.memory import format_bytes
 from oxicuda_py.parameters import SlimParameters

@@ -1,7 +1,6 @@
 """`oxicuda doctor`."""
 
 import platform
-from dataclasses import asdict
 from importlib import metadata
 from typing import Any
 
@@ -25,14 +24,15 @@ def doctor(as_json: AsJson = False) -> int:
 
     diagnosis = diagnose()
     versions = {"oxicuda": __version__, "Python": platform.python_version()}
-    versions |= {name: _version(name) for name in (*_PACKAGES, *_EXTRAS)} | diagnosis.versions
-    report = asdict(diagnosis) | {
+    versions |= {name: _version(name) for name in (*_PACKAGES, *_EXTRAS)} | diagnosis["versions"]
+    passed = [device["passed"] for device in diagnosis["devices"]]
+    report = diagnosis | {
         "versions": versions,
         "cpu": {"threads": default_thread_count(), "free_memory": free_host_memory()},
-        "backend": "cuda" if diagnosis.devices and diagnosis.devices[0].passed else "cpu",
+        "backend": "cuda" if passed and passed[0] else "cpu",
     }
     (print_json if as_json else _print_report)(report)
-    return FAILED if diagnosis.gpu_present and not diagnosis.usable else 0
+    return FAILED if diagnosis["gpu_present"] and not any(passed) else 0
 
 
 def _version(package: str) -> Any:
@@ -45,25 +45,18 @@ def _version(package: str) -> Any:
 def _print_report(report: dict[str, Any]) -> None:
     from oxicuda_py.host.memory import format_bytes
 
-    rows = [
-        [
-            name,
-            version or "not installed" + (f" (extra: {_EXTRAS[name]})" if name in _EXTRAS else ""),
-        ]
-        for name, version in report["versions"].items()
-    ]
+    rows = []
+    for name, version in report["versions"].items():
+        extra = f" (extra: {_EXTRAS[name]})" if name in _EXTRAS else ""
+        rows.append([name, version or f"not installed{extra}"])
     cpu = report["cpu"]
     rows.append(["CPU", f"{cpu['threads']} threads, {format_bytes(cpu['free_memory'])} free"])
     for gpu in report["devices"]:
         free = "" if gpu["free_memory"] is None else f"{format_bytes(gpu['free_memory'])} free of "
         memory = free + format_bytes(gpu["total_memory"])
         facts = f"{gpu['name']}, compute capability {gpu['capability']}, {memory}"
-        rows.append(
-            [
-                f"GPU {gpu['index']}",
-                f"{facts}, self-check {'passed' if gpu['passed'] else 'FAILED'}",
-            ]
-        )
+        verdict = "passed" if gpu["passed"] else "FAILED"
+        rows.append([f"GPU {gpu['index']}", f"{facts}, self-check {verdict}"])
     label = "Problem" if report["gpu_present"] else "GPU"
     rows += [[label, problem] for problem in report["problems"]]
     print_table([*rows, ["Backend", f"auto takes {report['backend']}"]])

@@ -8,9 +8,8 @@ from importlib.util import find_spec
 
 import pytest
 
-from oxicuda_py.backends.cuda import batch, loader
+from oxicuda_py.backends.cuda import batch, loader, residual_scratch
 from oxicuda_py.backends.cuda.limits import Limits
-from oxicuda_py.backends.cuda.residual import scratch
 from tests.emulator.fixtures import require_tool
 
 SOURCES = sorted(loader.kernel_folder().glob("*.cu"))
@@ -65,7 +64,7 @@ def test_the_limits_agree_with_the_kernels():
     constants = {name: int(value) for name, value in re.findall(r"int (k\w+) = (\d+);", text)}
     limits = Limits()
     assert constants["kSlotsPerThread"] == batch.SLOTS_PER_THREAD
-    assert constants["kPlacesPerKey"] == scratch.PLACES_PER_KEY
+    assert constants["kPlacesPerKey"] == residual_scratch.PLACES_PER_KEY
     assert limits.gram_threads <= constants["kGramThreads"]
     assert limits.greedy_threads <= constants["kGreedyThreads"]
     assert limits.top_k_threads <= constants["kTopKThreads"]

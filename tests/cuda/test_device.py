@@ -10,11 +10,11 @@ import pytest
 
 import oxicuda_py as ox
 from oxicuda_py.backends import cuda as package
-from oxicuda_py.backends.cuda import open_backend, parity, remedies
+from oxicuda_py.backends.cuda import diagnosis, installation, open_backend, ranker, selfcheck
 from oxicuda_py.backends.cuda.backend import CudaBackend
 from oxicuda_py.backends.cuda.device import Gpu
 from oxicuda_py.backends.cuda.diagnosis import diagnose
-from oxicuda_py.backends.cuda.ranking import ranker
+from oxicuda_py.backends.cuda.selfcheck import check_kernels
 from oxicuda_py.backends.problem import Problem
 from oxicuda_py.backends.selection import select_backend
 from oxicuda_py.errors import BackendUnavailable, InsufficientMemory, RecsysWarning
@@ -36,9 +36,10 @@ pytestmark = pytest.mark.emulator
 @pytest.fixture
 def driver(emulated_cuda, monkeypatch):
     """A machine whose driver sees a GPU, with no self-check remembered. Gives its CuPy."""
-    for module in (package, remedies):
+    for module in (package, installation):
         monkeypatch.setattr(module, "gpu_present", lambda: True)
-    monkeypatch.setattr(parity, "_check", parity._check.__wrapped__)
+    for module in (selfcheck, diagnosis):
+        monkeypatch.setattr(module, "check_kernels", check_kernels.__wrapped__)
     return sys.modules["cupy"]
 
 
@@ -65,7 +66,7 @@ def test_a_gpu_without_cupy_warns_with_the_remedy(driver, monkeypatch):
         patch.setitem(sys.modules, "cupy", None)
         with pytest.warns(RecsysWarning, match=r"CuPy is not installed.*oxicuda_py\[cuda12\]"):
             assert select_backend("auto").name == "cpu"
-        assert "CuPy is not installed" in diagnose().problems[0]
+        assert "CuPy is not installed" in diagnose()["problems"][0]
 
 
 @pytest.mark.parametrize(
@@ -88,9 +89,9 @@ def test_a_broken_gpu_fails_by_name_and_warns_on_auto(
     assert "\n" not in str(caught.value)
     with pytest.warns(RecsysWarning, match=remedy):
         assert select_backend("auto").name == "cpu"
-    diagnosis = diagnose()
-    assert not diagnosis.usable
-    assert remedy in diagnosis.problems[0]
+    report = diagnose()
+    assert not any(device["passed"] for device in report["devices"])
+    assert remedy in report["problems"][0]
 
 
 def test_the_self_check_refuses_wrong_answers(driver, monkeypatch):
@@ -104,10 +105,10 @@ def test_the_self_check_refuses_wrong_answers(driver, monkeypatch):
 
 def test_auto_takes_a_working_gpu_and_doctor_lists_each(driver):
     assert select_backend("auto").name == "cuda"
-    diagnosis = diagnose()
-    assert [(device.index, device.passed) for device in diagnosis.devices] == [(0, True), (1, True)]
-    assert diagnosis.versions["CUDA driver"] == "12.0"
-    assert not diagnosis.problems
+    report = diagnose()
+    assert [(each["index"], each["passed"]) for each in report["devices"]] == [(0, True), (1, True)]
+    assert report["versions"]["CUDA driver"] == "12.0"
+    assert not report["problems"]
 
 
 def test_a_device_that_does_not_exist(emulated_cuda):

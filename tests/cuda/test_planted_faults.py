@@ -11,7 +11,6 @@ from oxicuda_py.backends.cuda.backend import CudaBackend
 from oxicuda_py.backends.cuda.device import Gpu
 from tests import row_checks
 from tests.emulator.launch import KernelFault
-from tests.judging_checks import CASES, check_judging
 
 pytestmark = pytest.mark.emulator
 
@@ -38,20 +37,6 @@ FAULTS = {
         ("head", "count += sums[other] != 0", "count += (long long)sums[other] > 0"),
         ("head", "if (item < n_head)", "if (item <= n_head)"),
     ],
-    "lists.cu": [
-        ("popular", "if (user >= n_users) return;\n  int* list", "int* list"),
-        ("popular", "n_scored] > 0", "n_scored] >= 0"),
-        ("popular", "holds(ROWS(hidden), user, item)", "false"),
-        ("popular", "is_barred = list[i] == item", "is_barred = false"),
-        ("popular", "atomicAdd(&times_listed[item], 1)", "times_listed[item] += 1"),
-        ("popular", "if (n_hits == 1) recip", "recip"),
-        ("trend and blend", "precisions / most_hits[user]", "precisions / n_relevant[user]"),
-        ("popular", "at < last && rows", "rows"),
-        ("keep, filling ties", "rows.value(at) < 0", "false"),
-        ("keep, filling ties", "rows.length(row) > longest", "false"),
-        ("drop", "list[place] = -1", "list[place] += 0"),
-        ("drop", "if (item < 0) continue;", ""),
-    ],
 }
 EACH_FAULT = [(file, *fault) for file, faults in FAULTS.items() for fault in faults]
 
@@ -66,10 +51,6 @@ def kernels(emulated_cuda, monkeypatch, tmp_path):
 
 def run(check):
     backend = CudaBackend(Gpu(sys.modules["cupy"], 0), 1)
-    if check in CASES:
-        for dense in (False, True):
-            check_judging(backend, [check], dense)
-        return
     with backend.gpu.active():
         row_checks.CHECKS[f"check_{check}"](backend.row_algebra)
 

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import oxicuda_py as ox
-from oxicuda_py.backends.cuda import limits, loader, parity
+from oxicuda_py.backends.cuda import algebra, limits, loader
 from oxicuda_py.backends.cuda.device import Gpu
 from oxicuda_py.backends.cuda.diagnosis import diagnose
-from oxicuda_py.backends.cuda.selfcheck.sample import Mismatch
+from oxicuda_py.backends.cuda.selfcheck import check_kernels
 from oxicuda_py.errors import BackendUnavailable
 from tests.emulator import compiler, standin
 from tests.emulator.fixtures import require_tool
@@ -79,7 +79,7 @@ def test_it_runs_every_line_of_every_kernel(as_shipped, monkeypatch, tmp_path):
     require_tool(shutil.which("gcov"), "gcov")
     coverage = compiler.LineCoverage(tmp_path)
     monkeypatch.setattr(compiler, "compile_kernels", coverage.compile_kernels)
-    parity.require_parity(Gpu(sys.modules["cupy"], 0))
+    check_kernels(Gpu(sys.modules["cupy"], 0))
 
     counts = coverage.counts()
     sources = {path.name: path.read_text().splitlines() for path in KERNELS.iterdir()}
@@ -109,7 +109,7 @@ def check_with(emulated_cuda, monkeypatch, tmp_path):
         gpu = Gpu(sys.modules["cupy"], 0)
         for path in tmp_path.glob("*.cu"):
             gpu.launch(f"{path.stem}.plant", (1,), 1, [None, *FAULTS].index(fault) - 1)
-        parity.require_parity(gpu)
+        check_kernels(gpu)
 
     return check
 
@@ -124,7 +124,8 @@ def test_a_fault_on_any_path_fails_it(check_with, request, fault):
         request.getfixturevalue("as_shipped")
     with pytest.raises(BackendUnavailable, match="self-check") as caught:
         check_with(fault)
-    assert isinstance(caught.value.__cause__, Mismatch)  # a GPU has none of the emulator's checks
+    # A GPU has none of the emulator's checks, so the wrong answer itself must be noticed.
+    assert type(caught.value.__cause__) is ArithmeticError
 
 
 @pytest.mark.parametrize(
@@ -142,11 +143,11 @@ def test_a_library_that_answers_wrongly_stops_ease_and_ridge(emulated_cuda, monk
         return result
 
     monkeypatch.setattr(routine, wrong)
-    monkeypatch.setattr(parity, "_passed_algebra", set())
+    algebra.check_libraries.cache_clear()
     with pytest.raises(BackendUnavailable, match="differs from NumPy's"):
         ox.EASE(backend="cuda").fit(np.eye(8))
     with pytest.raises(BackendUnavailable, match="differs from NumPy's"):
         ox.Ridge2FoldCV(backend="cuda").fit(np.eye(8), np.arange(8.0))
-    diagnosis = diagnose()
-    assert diagnosis.usable
-    assert "differs from NumPy's" in diagnosis.problems[0]
+    report = diagnose()
+    assert report["devices"][0]["passed"]
+    assert "differs from NumPy's" in report["problems"][0]

@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse as sp
 
 from oxicuda_py.backends.cuda.limits import Limits
-from oxicuda_py.backends.cuda.residual.loops import KERNEL
+from oxicuda_py.backends.cuda.residual_solver import KERNEL
 from oxicuda_py.backends.problem import Problem
 from oxicuda_py.backends.reference import ReferenceBackend
 from oxicuda_py.sparse.rows import Rows

@@ -9,7 +9,7 @@ from types import ModuleType
 
 import numpy as np
 
-from tests.emulator import array, launch, linalg, ordering, pool
+from tests.emulator import array, launch, linalg, ordering
 from tests.emulator.array import (
     REDUCTION,
     memory,
@@ -129,9 +129,6 @@ def get_elapsed_time(start_event, end_event):
 
 
 class MemoryPool:
-    def malloc(self, size):
-        return empty(size, np.uint8)
-
     def total_bytes(self):
         return memory.reserved
 
@@ -171,10 +168,8 @@ API = {
     "cupy.cuda.Event": Event,
     "cupy.cuda.driver.ctxGetCurrent": current_context,
     "cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor": occupancy,
-    "cupy.cuda.get_allocator": lambda: _POOL.malloc,
     "cupy.cuda.get_current_stream": lambda: Stream(),
     "cupy.cuda.get_elapsed_time": get_elapsed_time,
-    "cupy.cuda.memory.OutOfMemoryError": pool.OutOfMemoryError,
     "cupy.cuda.nvrtc.getVersion": lambda: (12, 0),
     "cupy.cuda.runtime.driverGetVersion": lambda: 12000,
     "cupy.cuda.runtime.runtimeGetVersion": lambda: 12000,

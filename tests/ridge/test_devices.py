@@ -10,7 +10,8 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import oxicuda_py as ox
 from oxicuda_py.backends import inverse
 from oxicuda_py.backends.algebra import HostAlgebra
-from oxicuda_py.backends.cuda.algebra import CudaAlgebra
+from oxicuda_py.backends.cuda import open_backend
+from oxicuda_py.backends.cuda.algebra import check_libraries
 from tests.emulator.array import memory
 from tests.ridge.direct import ease_weights, fit_and_check, problem, ratings
 
@@ -83,13 +84,16 @@ class TestOnTheEmulator:
         def fail(*args):
             raise failure
 
+        assert open_backend(None, 1).algebra
+        if isinstance(failure, ImportError):  # The self-check is the first to load a library.
+            check_libraries.cache_clear()
         monkeypatch.setattr(sys.modules["cupy.linalg"], "eigh", fail)
         with pytest.raises(error, match=message):
             ox.Ridge2FoldCV(backend="cuda").fit(*problem(30, 4))
 
     def test_the_inverse_stays_within_its_stated_workspace(self, monkeypatch):
         monkeypatch.setattr(inverse, "block_size", lambda n: 8)
-        algebra = CudaAlgebra(0)
+        algebra = open_backend(0, 1).algebra
         algebra.tile = 16
         with algebra.active():
             matrix = algebra.to_device(np.eye(128, dtype=np.float32))

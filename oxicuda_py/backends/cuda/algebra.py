@@ -2,39 +2,35 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from importlib import import_module
 from typing import Any
 
 import numpy as np
 
-from oxicuda_py.backends.algebra import Array, Result, Task, sum_of_squares
-from oxicuda_py.backends.cuda.device import open_gpu
-from oxicuda_py.backends.cuda.parity import require_algebra_parity
-from oxicuda_py.errors import BackendUnavailable
+from oxicuda_py.backends.algebra import Array, Result, Task, add_to_diagonal, sum_of_squares
+from oxicuda_py.backends.cuda.device import Gpu
+from oxicuda_py.backends.cuda.installation import explained_by, self_check_remedy
+from oxicuda_py.backends.inverse import negated_inverse
+
+_TOLERANCE = 1e-4  # It is far above float32's rounding in the check, and far below a wrong answer.
 
 
 class CudaAlgebra:
-    """`Algebra` on one device, which has passed the self-check of its libraries."""
+    """`Algebra` on one device."""
 
     tile = 4096
 
-    def __init__(self, device: int) -> None:
-        self._gpu = open_gpu(device)
-        self.xp: Any = self._gpu.cupy
-        require_algebra_parity(self._gpu, self)
+    def __init__(self, gpu: Gpu) -> None:
+        self._gpu = gpu
+        self.xp: Any = gpu.cupy
 
     @contextmanager
     def active(self) -> Iterator[None]:
         # By default CuPy returns the garbage of a failed factorisation without a word.
         checked = import_module("cupyx").errstate(linalg="raise")
-        try:
-            with self._gpu.active(), checked, np.errstate(all="ignore"):
-                yield
-        except ImportError as error:  # cuSOLVER is loaded by the first factorisation
-            raise BackendUnavailable(
-                f"A CUDA library cannot be loaded ({error}). Install oxicuda_py[cuda12] or "
-                "oxicuda_py[cuda13], which bring them all, or use the cpu backend."
-            ) from error
+        with self._gpu.active(), checked, np.errstate(all="ignore"):
+            yield
 
     def to_device(self, array: np.ndarray) -> Array:
         return self._gpu.to_device(array)
@@ -46,7 +42,7 @@ class CudaAlgebra:
         return [function(task) for task in tasks]
 
     def row_products(self, a: Array, b: Array) -> Array:
-        # Not `@`, which drops float32 to ten bits under CUPY_TF32=1.
+        # Under CUPY_TF32=1, `@` would round float32 to ten bits, and gemm does not.
         a, b = self.xp.ascontiguousarray(a), self.xp.ascontiguousarray(b)
         out = self.xp.empty((len(a), len(b)), a.dtype)
         return import_module("cupy.cublas").gemm("N", "T", a, b, out=out)
@@ -69,7 +65,7 @@ class CudaAlgebra:
         return self.xp.linalg.eigvalsh(a)
 
     def svd(self, a: Array) -> tuple[Array, Array, Array]:
-        # cuSOLVER's SVD is slow on long matrices, and fails on very long ones: square them first.
+        # cuSOLVER's SVD is slow on long matrices and fails on very long ones, so QR goes first.
         n_rows, n_columns = a.shape
         if n_rows == n_columns:
             return self.xp.linalg.svd(a, full_matrices=False)
@@ -86,3 +82,27 @@ class CudaAlgebra:
         return r, inside, sum_of_squares(y - q @ inside)
 
     merge_triangles = triangularise  # cuSOLVER has no routine that skips the zeros
+
+
+@cache
+def check_libraries(gpu: Gpu) -> None:
+    """The self-check of cuBLAS and cuSOLVER. It is apart, so that SLIM never waits for them."""
+
+    def require(what: str, found: Array, expected: np.ndarray) -> None:
+        if not np.allclose(found, expected, rtol=0, atol=_TOLERANCE):
+            raise ArithmeticError(f"the {what} differs from NumPy's")
+
+    algebra = CudaAlgebra(gpu)
+    for dtype in (np.float32, np.float64):
+        x: Array = np.random.default_rng(0).uniform(-0.5, 0.5, (12, 5)).astype(dtype)
+        gram, host = x.T @ x, algebra.to_host
+        with explained_by(self_check_remedy), algebra.active():
+            tall, square = algebra.to_device(x), algebra.to_device(gram)
+            values, vectors = map(host, algebra.eigh(square))
+            require("eigendecomposition", (vectors * values) @ vectors.T, gram)
+            require("spectrum", host(algebra.eigenvalues(square)), np.linalg.eigvalsh(gram))
+            u, s, vt = map(host, algebra.svd(tall))
+            require("singular value decomposition", (u * s) @ vt, x)
+            add_to_diagonal(algebra, square, 1.0)
+            negated_inverse(algebra, square, lambda done: None)
+            require("inverse", -host(square), np.linalg.inv(gram + np.eye(len(gram))))

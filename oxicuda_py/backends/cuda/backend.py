@@ -1,29 +1,23 @@
 """The backend protocol on one GPU."""
 
-from __future__ import annotations
+from typing import Any
 
-from typing import TYPE_CHECKING, Any
+import scipy.sparse as sp
 
 from oxicuda_py.backends.cuda import limits as known_limits
-from oxicuda_py.backends.cuda.gram.loops import CudaGramLoops
-from oxicuda_py.backends.cuda.gram.matrix import build_gram, gram_bytes
+from oxicuda_py.backends.cuda.algebra import CudaAlgebra, check_libraries
+from oxicuda_py.backends.cuda.device import Array, Gpu
+from oxicuda_py.backends.cuda.gram_matrix import build_gram, gram_bytes
+from oxicuda_py.backends.cuda.gram_solver import CudaGramSolver
 from oxicuda_py.backends.cuda.matrices import canonical_rows
-from oxicuda_py.backends.cuda.ranking.lists import CudaLists
-from oxicuda_py.backends.cuda.ranking.ranker import CudaRanker
-from oxicuda_py.backends.cuda.residual.loops import CudaResidualLoops
+from oxicuda_py.backends.cuda.ranker import CudaRanker
+from oxicuda_py.backends.cuda.residual_solver import CudaResidualSolver
 from oxicuda_py.backends.cuda.row_algebra import CudaRows
-from oxicuda_py.backends.protocol import loops_of
+from oxicuda_py.backends.problem import Problem
+from oxicuda_py.backends.protocol import Footprint, Prepared, loops_of
+from oxicuda_py.sparse.rows import Rows
 
-if TYPE_CHECKING:
-    import scipy.sparse as sp
-
-    from oxicuda_py.backends.algebra import Algebra
-    from oxicuda_py.backends.cuda.device import Array, Gpu
-    from oxicuda_py.backends.problem import Problem
-    from oxicuda_py.backends.protocol import Footprint, Prepared
-    from oxicuda_py.sparse.rows import Rows
-
-_LOOPS: dict[str, Any] = {"gram": CudaGramLoops, "residual": CudaResidualLoops}
+_LOOPS: dict[str, Any] = {"gram": CudaGramSolver, "residual": CudaResidualSolver}
 
 
 class CudaBackend:
@@ -35,13 +29,11 @@ class CudaBackend:
         self.n_threads = n_threads
         self.limits = limits or known_limits.DEFAULT
         self.row_algebra = CudaRows(gpu, self.limits)
-        self.lists = CudaLists(gpu, self.limits)
 
     @property
-    def algebra(self) -> Algebra:
-        from oxicuda_py.backends.cuda.algebra import CudaAlgebra
-
-        return CudaAlgebra(self.gpu.index)
+    def algebra(self) -> CudaAlgebra:
+        check_libraries(self.gpu)
+        return CudaAlgebra(self.gpu)
 
     def free_memory(self) -> int:
         return self.gpu.free_memory()
@@ -69,5 +61,3 @@ class CudaBackend:
 
     def ranker(self, weights: sp.csr_array | Rows | Array) -> CudaRanker:
         return CudaRanker(self.gpu, weights, self.limits)
-
-    device_ranker = ranker

@@ -22,77 +22,63 @@ def working_set(threads: int, candidates: int, limits: Limits) -> int:
     return max(min(limits.working_set, SLOTS_PER_THREAD * threads, int(candidates)), 1)
 
 
-class _Output(NamedTuple):
-    n_written: Array
-    items: Array
-    weights: Array
-    first: Array
-    count: Array
-    n_updates: Array
-    max_step: Array
-
-
-class Batch:
+class Batch(NamedTuple):
     """Columns to solve, in one launch or several. A task is a position in `columns`."""
 
-    def __init__(
-        self,
-        gpu: Gpu,
-        problem: Problem,
-        limits: Limits,
-        diagonals: tuple[Array, Array],
-        columns: Indices,
-        settings: Settings,
-        start: Rows | None,
-        allowed: Rows | None,
-    ) -> None:
-        cupy, n_tasks = gpu.cupy, len(columns)
-        self._gpu, self._limits = gpu, limits
-        self._n_items, self._algebra = problem.n_items, CudaRows(gpu, limits)
-        self.bounds = problem.candidate_bounds[columns]
-        most = self.bounds if allowed is None else np.minimum(self.bounds, allowed.lengths)
-        gpu.release_idle_memory()
-        self._output = _Output(
-            items=cupy.empty(int(most.sum()), np.int32),
-            weights=cupy.empty(int(most.sum()), np.float32),
-            n_written=cupy.zeros(1, np.uint64),
-            first=cupy.empty(n_tasks, np.int64),
-            count=cupy.empty(n_tasks, np.int32),
-            n_updates=cupy.empty(n_tasks, np.int64),
-            max_step=cupy.empty(n_tasks, np.float32),
-        )
-        self.columns = self._algebra.numbers(columns)
-        self._inputs = (
-            self._algebra.empty(n_tasks) if start is None else gpu.upload(start),
-            self._algebra.empty(0) if allowed is None else gpu.upload(allowed),
-            allowed is not None,
-            problem.n_items,
-            diagonals,
-            problem.nonnegative,
-            np.float64(settings.lambda_l1),
-            np.float64(settings.lambda_l2),
-            _as_step(AIM * settings.tol),
-            _as_step(ACCEPT * settings.tol),
-            np.int64(min(settings.max_updates, 2**62)),
-        )
+    columns: Array
+    inputs: tuple[Any, ...]
+    outputs: tuple[Array, ...]
 
-    def launch(self, kernel: str, tasks: Array, blocks: int, threads: int, *args: Any) -> None:
+
+class CudaSolver:
+    """A problem on the device. A subclass launches its kernel on each batch."""
+
+    concurrency = 1
+
+    def __init__(self, gpu: Gpu, problem: Problem, n_workers: int, limits: Limits) -> None:
+        self._gpu, self._problem, self._n_workers, self._limits = gpu, problem, n_workers, limits
+        gpu.release_idle_memory()
+        diagonals = (problem.norms, problem.ridge_scales)
+        self._diagonals = tuple(gpu.to_device(each, np.float32) for each in diagonals)
+
+    def solve(
+        self, columns: Indices, settings: Settings, start: Rows | None, allowed: Rows | None
+    ) -> Solution:
+        gpu, algebra, n_tasks = self._gpu, CudaRows(self._gpu, self._limits), len(columns)
+        bounds = self._problem.candidate_bounds[columns]
+        room = int((bounds if allowed is None else np.minimum(bounds, allowed.lengths)).sum())
+        with gpu.active():
+            gpu.release_idle_memory()
+            items, weights = gpu.cupy.empty(room, np.int32), gpu.cupy.empty(room, np.float32)
+            first, count, n_updates, max_step = (
+                gpu.cupy.empty(n_tasks, kind) for kind in (np.int64, np.int32, np.int64, np.float32)
+            )
+            n_written = gpu.cupy.zeros(1, np.uint64)
+            inputs = (
+                algebra.empty(n_tasks) if start is None else gpu.upload(start),
+                algebra.empty(0) if allowed is None else gpu.upload(allowed),
+                allowed is not None,
+                (self._problem.n_items, self._diagonals, self._problem.nonnegative),
+                (np.float64(settings.lambda_l1), np.float64(settings.lambda_l2)),
+                (_as_step(AIM * settings.tol), _as_step(ACCEPT * settings.tol)),
+                np.int64(min(settings.max_updates, 2**62)),
+            )
+            outputs = (n_written, items, weights, first, count, n_updates, max_step)
+            self._run(Batch(algebra.numbers(columns), inputs, outputs), int(bounds.max(initial=1)))
+            # The columns lie in the order in which they finished, so put them back in order.
+            return Solution(algebra.gather(items, weights, first, count), n_updates, max_step)
+
+    def _run(self, batch: Batch, most_candidates: int) -> None:
+        raise NotImplementedError
+
+    def _launch(
+        self, kernel: str, batch: Batch, tasks: Array, blocks: int, threads: int, *args: Any
+    ) -> None:
         """Queue the kernel on these tasks, with BATCH_PARAMETERS and then `args`."""
         queue = (tasks, len(tasks), self._gpu.cupy.zeros(1, np.int32))
-        sets = (working_set(threads, self._n_items, self._limits), self._limits.newcomers)
-        batch = (self.columns, queue, self._inputs, sets, self._output)
-        self._gpu.launch(kernel, (blocks,), threads, batch, *args)
-
-    def collect(self) -> Solution:
-        """Put the columns back in the order that was asked for. They stay on the device."""
-        output = self._output
-        weights = self._algebra.gather(output.items, output.weights, output.first, output.count)
-        return Solution(weights, output.n_updates, output.max_step)
-
-
-def upload_diagonals(gpu: Gpu, problem: Problem) -> tuple[Array, Array]:
-    """Of G, and of the penalty."""
-    return gpu.to_device(problem.norms, np.float32), gpu.to_device(problem.ridge_scales, np.float32)
+        sets = (working_set(threads, self._problem.n_items, self._limits), self._limits.newcomers)
+        parameters = (batch.columns, queue, batch.inputs, sets, batch.outputs)
+        self._gpu.launch(kernel, (blocks,), threads, parameters, *args)
 
 
 def _as_step(share: float) -> np.float32:

@@ -1,6 +1,5 @@
 """One GPU through CuPy: its context, its memory, and the launching of kernels."""
 
-import importlib
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,13 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from oxicuda_py.backends.cuda import remedies
-from oxicuda_py.backends.cuda.allocators import room_in_allocator
-from oxicuda_py.backends.cuda.loader import Loader
-from oxicuda_py.errors import BackendUnavailable, InsufficientMemory
+from oxicuda_py.backends.cuda.installation import driver_remedy, explained_by, import_cupy
+from oxicuda_py.backends.cuda.loader import OPTIONS, source_of
+from oxicuda_py.errors import BackendUnavailable, InsufficientMemory, argument
 from oxicuda_py.sparse.rows import Rows
 
 Array = Any  # a cupy.ndarray
+
+# How CuPy's pool, the CUDA runtime, and Thrust or RMM each say that the card is full.
+_OUT_OF_MEMORY = re.compile("Out of memory allocating|cudaErrorMemoryAllocation|bad_alloc")
 
 
 class Gpu:
@@ -27,10 +28,11 @@ class Gpu:
         self.cupy = cupy
         self.index = index
         self.name: str = properties["name"].decode()
-        self.capability: tuple[int, int] = (properties["major"], properties["minor"])
+        self.capability = f"{properties['major']}.{properties['minor']}"
         self.total_memory: int = properties["totalGlobalMem"]
         self.multiprocessors: int = properties["multiProcessorCount"]
-        self.loader = Loader(cupy)
+        self._module = cache(lambda file: cupy.RawModule(code=source_of(file), options=OPTIONS))
+        self._kernel = cache(lambda file, function: self._module(file).get_function(function))
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -39,18 +41,17 @@ class Gpu:
             with self._selected():
                 yield
                 self.cupy.cuda.get_current_stream().synchronize()
-        except MemoryError as error:
-            is_cupys = isinstance(error, self.cupy.cuda.memory.OutOfMemoryError)
-            if not is_cupys and not re.search("out_of_memory|bad_alloc", str(error)):  # RMM, Thrust
+        except (MemoryError, RuntimeError) as error:
+            if not _OUT_OF_MEMORY.search(str(error)):
                 raise
             raise InsufficientMemory(
                 f"The GPU ({self.name}) ran out of memory. {error} Stop other programs that use "
-                "it, set a lower memory_limit, or use the cpu backend."
+                f"it, set a lower {argument('memory_limit')}, or use the cpu backend."
             ) from error
 
     @contextmanager
     def _selected(self) -> Iterator[None]:
-        """A thread that was using no GPU stays on this one.
+        """Select this GPU. A thread that was using none before stays on it afterwards.
 
         `cupy.cuda.Device` would send it back to device 0. Since CUDA 12 that opens a context
         there, which takes memory, and fails if that card is full or another program's alone.
@@ -66,7 +67,7 @@ class Gpu:
     def resident_blocks(self, kernel: str, threads: int) -> int:
         """The blocks that the card runs at once, given this kernel's registers and memory."""
         with self._selected():
-            function = self.loader.kernel(kernel).kernel.ptr
+            function = self._kernel(*kernel.split(".")).kernel.ptr
             occupancy = self.cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor
             return self.multiprocessors * max(int(occupancy(function, threads, 0)), 1)
 
@@ -75,8 +76,6 @@ class Gpu:
         with self.active():
             self.release_idle_memory()
             pool, free = self.cupy.get_default_memory_pool(), self.cupy.cuda.runtime.memGetInfo()[0]
-            if (allocate := self.cupy.cuda.get_allocator()) != pool.malloc:
-                return room_in_allocator(allocate, int(free), self.total_memory)
             limit = pool.get_limit()
             return int(min(free, max(limit - pool.total_bytes(), 0)) if limit else free)
 
@@ -89,7 +88,7 @@ class Gpu:
         self.cupy.get_default_memory_pool().free_all_blocks()
 
     def to_device(self, source: Array, dtype: DTypeLike | None = None) -> Array:
-        """C-contiguous. `cupy.asarray` would pin as much host memory again, and keep it."""
+        """A C-contiguous array. Unlike `cupy.asarray`, it pins no host memory for the copy."""
         if isinstance(source, self.cupy.ndarray):
             return self.cupy.ascontiguousarray(source, dtype=dtype)
         host = np.ascontiguousarray(source, dtype)
@@ -105,7 +104,7 @@ class Gpu:
         self, kernel: str, grid: tuple[int, ...], threads: int, *args: Any, shared_bytes: int = 0
     ) -> None:
         """Run "file.function". Tuples are spread, and Python's numbers go in as int and float."""
-        function = self.loader.kernel(kernel)
+        function = self._kernel(*kernel.split("."))
         function(grid, (threads,), tuple(_flatten(args)), shared_mem=shared_bytes)
 
 
@@ -119,37 +118,16 @@ def _flatten(args: tuple[Any, ...]) -> Iterator[Any]:
             yield np.float32(arg) if type(arg) is float else arg
 
 
-def import_cupy() -> Any:
-    try:
-        cupy = importlib.import_module("cupy")
-    except Exception as error:  # a broken installation raises many kinds
-        raise BackendUnavailable(remedies.for_import(error)) from error
-    # Before 14.1, a sort that runs out of memory goes on without its workspace (cupy#9894).
-    if re.match(r"(1[0-3]|14\.0)\.", cupy.__version__):
-        raise BackendUnavailable(remedies.for_old_version(cupy.__version__))
-    return cupy
-
-
-def count_devices(cupy: Any) -> int:
-    try:
-        return int(cupy.cuda.runtime.getDeviceCount())
-    except Exception as error:
-        raise BackendUnavailable(remedies.for_driver(error)) from error
-
-
 def open_gpu(device: int | None) -> Gpu:
     """The GPU of this index, or CuPy's current one. Each is opened once."""
     cupy = import_cupy()
-    count = count_devices(cupy)
-    if (device or 0) >= count:
-        raise BackendUnavailable(
-            f"There is no GPU {device or 0}: CUDA sees {count}, numbered from 0. Choose another "
-            "device, or check CUDA_VISIBLE_DEVICES."
-        )
-    try:
+    with explained_by(driver_remedy):
+        if (device or 0) >= (count := cupy.cuda.runtime.getDeviceCount()):
+            raise BackendUnavailable(
+                f"There is no GPU {device or 0}: CUDA sees {count}, numbered from 0. Choose "
+                f"another {argument('device')}, or check CUDA_VISIBLE_DEVICES."
+            )
         return _opened(cupy, cupy.cuda.runtime.getDevice() if device is None else device)
-    except Exception as error:
-        raise BackendUnavailable(remedies.for_driver(error)) from error
 
 
 _opened = cache(Gpu)

@@ -1,80 +1,53 @@
 """What `oxicuda doctor` reports about CUDA."""
 
-from dataclasses import dataclass, field
+from contextlib import suppress
 from typing import Any
 
-from oxicuda_py.backends.cuda import gpu_present, remedies
-from oxicuda_py.backends.cuda.algebra import CudaAlgebra
-from oxicuda_py.backends.cuda.device import count_devices, import_cupy, open_gpu
-from oxicuda_py.backends.cuda.parity import require_parity
+from oxicuda_py.backends.cuda import installation
+from oxicuda_py.backends.cuda.algebra import check_libraries
+from oxicuda_py.backends.cuda.device import open_gpu
+from oxicuda_py.backends.cuda.installation import driver_remedy, explained_by, self_check_remedy
+from oxicuda_py.backends.cuda.selfcheck import check_kernels
 from oxicuda_py.errors import BackendUnavailable
 
 
-@dataclass(frozen=True)
-class DeviceReport:
-    index: int
-    name: str
-    capability: str
-    total_memory: int
-    free_memory: int | None  # None if the device could not be asked
-    passed: bool  # the self-check
-
-
-@dataclass
-class Diagnosis:
-    gpu_present: bool  # according to the driver, whether or not it works
-    versions: dict[str, str] = field(default_factory=dict)  # of the parts that were found
-    devices: list[DeviceReport] = field(default_factory=list)
-    problems: list[str] = field(default_factory=list)  # a line each: the cause and the remedy
-
-    @property
-    def usable(self) -> bool:
-        return any(device.passed for device in self.devices)
-
-
-def diagnose() -> Diagnosis:
-    """Run the self-check on every GPU. Failures are reported, and never raised."""
-    diagnosis = Diagnosis(gpu_present())
+def diagnose() -> dict[str, Any]:
+    """Run the self-check on every GPU. A failure is not raised, but is a line of "problems"."""
+    report: dict[str, Any] = {"versions": {}, "devices": [], "problems": []}
     try:
-        cupy = import_cupy()
-        diagnosis.versions = _versions(cupy)
-        for index in range(count_devices(cupy)):
-            diagnosis.devices.append(_examine(index, diagnosis.problems))
+        cupy = installation.import_cupy()
+        report["versions"] = _versions(cupy)
+        with explained_by(driver_remedy):
+            for index in range(cupy.cuda.runtime.getDeviceCount()):
+                report["devices"].append(_examine(index, report["problems"]))
     except BackendUnavailable as error:
-        diagnosis.problems.append(str(error))
-    diagnosis.gpu_present |= bool(diagnosis.devices)
-    return diagnosis
+        report["problems"].append(str(error))
+    return {"gpu_present": installation.gpu_present() or bool(report["devices"]), **report}
 
 
-def _examine(index: int, problems: list[str]) -> DeviceReport:
-    gpu, free_memory, passed = open_gpu(index), None, False
+def _examine(index: int, problems: list[str]) -> dict[str, Any]:
+    gpu = open_gpu(index)
+    device = {"index": index, "name": gpu.name, "capability": gpu.capability}
+    device |= {"total_memory": gpu.total_memory, "free_memory": None, "passed": False}
     try:
-        free_memory = gpu.free_memory()
-        require_parity(gpu)
-        passed = True
-        CudaAlgebra(index)  # only EASE and ridge need this to pass too
-    except Exception as error:
-        known = isinstance(error, BackendUnavailable)
-        problems.append(f"GPU {index}: {error if known else remedies.for_self_check(error)}")
-    capability = ".".join(map(str, gpu.capability))
-    return DeviceReport(index, gpu.name, capability, gpu.total_memory, free_memory, passed)
+        with explained_by(self_check_remedy):
+            device["free_memory"] = gpu.free_memory()
+        check_kernels(gpu)
+        device["passed"] = True
+        check_libraries(gpu)  # Only EASE and ridge need these to pass too.
+    except BackendUnavailable as error:
+        problems.append(f"GPU {index}: {error}")
+    return device
 
 
 def _versions(cupy: Any) -> dict[str, str]:
-    def split(number: int) -> tuple[int, int]:
-        return number // 1000, number % 1000 // 10
-
-    queries = {
-        "CUDA driver": lambda: split(cupy.cuda.runtime.driverGetVersion()),
-        "CUDA runtime": lambda: split(cupy.cuda.runtime.runtimeGetVersion()),
-        "NVRTC": lambda: cupy.cuda.nvrtc.getVersion(),
-    }
-    versions = {"CuPy": cupy.__version__}
+    versions, runtime = {"CuPy": cupy.__version__}, cupy.cuda.runtime
+    queries = {"CUDA driver": runtime.driverGetVersion, "CUDA runtime": runtime.runtimeGetVersion}
+    # A part that is missing is left out here, since the self-check says what to do about it.
     for name, query in queries.items():
-        try:
-            major, minor = query()
-        except Exception:  # it is missing, and the self-check says what to do
-            continue
-        if major:
-            versions[name] = f"{major}.{minor}"
+        with suppress(Exception):
+            if number := query():
+                versions[name] = f"{number // 1000}.{number % 1000 // 10}"
+    with suppress(Exception):
+        versions["NVRTC"] = "{}.{}".format(*cupy.cuda.nvrtc.getVersion())
     return versions

@@ -9,7 +9,7 @@ WARP = 32
 
 @dataclass(frozen=True)
 class Limits:
-    """None that affects a result's bits depends on the card. Blocks are whole warps."""
+    """Some affect a result's bits, so none depends on the card. Blocks are whole warps."""
 
     gram_threads: int = 256
     # Shared memory for one tile of a row of G.
@@ -27,14 +27,14 @@ class Limits:
     # Coordinates that a working set takes beyond twice the support.
     newcomers: int = 512
 
-    # The block for a column with fewer possible candidates than each bound.
+    # Pairs of a bound and a block's threads. A column takes the first bound above its candidates.
     residual_threads: tuple[tuple[int | None, int], ...] = ((1024, 32), (4096, 128), (None, 512))
     max_sweeps: int = MAX_SWEEPS
-    # Candidates that a column needs for each warp that moves one at the same time.
+    # A sweep moves one coordinate at a time for every so many candidates, up to one a warp.
     candidates_per_warp: int = 32
     # A column that may touch this share of the users or items has a sum for each, and no hashing.
     direct_share: float = 1 / 4
-    # The most scratch for each resident warp. Sixteen hold the rows of the largest working set.
+    # The most scratch for each resident warp. That of 16 holds the largest working set's rows.
     scratch_per_warp: int = 3 << 19
 
     top_k_threads: int = 256

@@ -1,9 +1,7 @@
-"""Finds the kernels' sources, and compiles each once for a GPU."""
+"""Finds the kernels' sources, and joins each with its headers."""
 
 import re
-import threading
 from pathlib import Path
-from typing import Any
 
 OPTIONS = ("--std=c++17",)
 
@@ -33,21 +31,3 @@ def source_of(name: str) -> str:
         return "\n".join(lines)
 
     return expand(f"{name}.cu") + "\n"
-
-
-class Loader:
-    def __init__(self, cupy: Any) -> None:
-        self._cupy = cupy
-        self._modules: dict[str, Any] = {}
-        self._kernels: dict[str, Any] = {}
-        self._lock = threading.Lock()
-
-    def kernel(self, name: str) -> Any:
-        """The cupy.RawKernel for "file.function"."""
-        file, function = name.split(".")
-        with self._lock:
-            if file not in self._modules:
-                self._modules[file] = self._cupy.RawModule(code=source_of(file), options=OPTIONS)
-            if name not in self._kernels:
-                self._kernels[name] = self._modules[file].get_function(function)
-            return self._kernels[name]

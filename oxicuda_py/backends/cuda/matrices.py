@@ -10,7 +10,7 @@ import numpy as np
 from oxicuda_py.backends.cuda.device import Array
 from oxicuda_py.sparse.rows import Rows
 
-# While entries are sorted by 64-bit keys, and their repeats added up.
+# The most memory that it takes to sort the entries by 64-bit keys and add up their repeats.
 _BYTES_PER_ENTRY = 72
 _BYTES_PER_LINE = 48  # a user or an item
 
@@ -85,7 +85,7 @@ def _sparse_entries(cupy: Any, matrix: Any, most_entries: int) -> tuple[Array, A
 
 
 def _summed_by_key(cupy: Any, keys: Array, values: Array) -> tuple[Array, Array]:
-    """For ascending keys. Neighbors are added in pairs, then pairs of those: a fixed order."""
+    """Add up runs of equal keys in pairs, then pairs of those, so that the order is fixed."""
     places = cupy.arange(len(keys)) - cupy.searchsorted(keys, keys)  # among those of one key
     step, last_place = 1, int(places.max())
     while step <= last_place:

@@ -5,7 +5,7 @@ import scipy.sparse as sp
 
 from oxicuda_py.backends.algebra import Array
 from oxicuda_py.backends.cuda.backend import CudaBackend
-from oxicuda_py.backends.cuda.selfcheck.sample import Mismatch, ratings
+from oxicuda_py.backends.cuda.selfcheck.sample import ratings
 from oxicuda_py.backends.problem import Problem
 from oxicuda_py.sparse.rows import Rows
 
@@ -25,7 +25,7 @@ def check_rows(backend: CudaBackend) -> None:
         else:
             is_right = np.array_equal(algebra.to_host(found), expected)
         if not is_right:
-            raise Mismatch(f"{what} of sparse rows differs from the reference")
+            raise ArithmeticError(f"{what} of sparse rows differs from the reference")
 
     with algebra.active():
         rows = algebra.upload_interactions(matrix)

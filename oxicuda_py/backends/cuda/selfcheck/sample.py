@@ -11,10 +11,6 @@ from oxicuda_py.backends.cuda.backend import CudaBackend
 N_USERS, N_ITEMS = 96, 300
 
 
-class Mismatch(Exception):
-    """A kernel ran, and gave a wrong answer."""
-
-
 def ratings() -> sp.csr_array:
     """Items fall in popularity, from one that most users have to some that nobody has."""
     rng = np.random.default_rng(0)

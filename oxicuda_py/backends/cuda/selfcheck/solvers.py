@@ -7,7 +7,7 @@ import scipy.sparse as sp
 
 from oxicuda_py.backends.cuda.backend import CudaBackend
 from oxicuda_py.backends.cuda.limits import WARP
-from oxicuda_py.backends.cuda.selfcheck.sample import N_ITEMS, Mismatch, ratings, with_limits
+from oxicuda_py.backends.cuda.selfcheck.sample import N_ITEMS, ratings, with_limits
 from oxicuda_py.backends.problem import HeadRows, Problem
 from oxicuda_py.backends.protocol import Settings
 from oxicuda_py.sparse.rows import Doubles, Rows
@@ -75,21 +75,19 @@ def _check_route(backend: CudaBackend, problem: Problem, route: _Route) -> None:
     precomputed = {"head": _head(gram, route.n_head)} if route.solver == "residual" else {}
     prepared = backend.prepare(route.solver, problem, _N_WORKERS, **precomputed)
     settings = Settings(_LAMBDA_L1, route.lambda_l2, _TOL, _MAX_UPDATES)
-    solution = prepared.solve(_COLUMNS, settings, start, allowed)
     with backend.gpu.active():
-        to_host = backend.gpu.cupy.asnumpy
-        found, reported = Rows(*map(to_host, solution.weights)), to_host(solution.max_step)
+        found, _, max_step = prepared.solve(_COLUMNS, settings, start, allowed)
+        found, reported = backend.row_algebra.download(found), backend.gpu.cupy.asnumpy(max_step)
 
     weights = found.to_csr(N_ITEMS)
     weights.check_format()
     w, ridge = weights.toarray().astype(np.float64), route.lambda_l2 * problem.ridge_scales
-    if not np.isfinite(w).all():
-        raise Mismatch(f"the {route.solver} solver diverges on {route.values} data")
-    slopes = gram[_COLUMNS] - _LAMBDA_L1 - w @ gram - ridge * w
-    steps = np.abs(free * np.maximum(slopes / (gram.diagonal() + ridge), -w)).max(axis=1)
+    with np.errstate(invalid="ignore"):  # Weights that diverged give NaN, which fails below.
+        slopes = gram[_COLUMNS] - _LAMBDA_L1 - w @ gram - ridge * w
+        steps = np.abs(free * np.maximum(slopes / (gram.diagonal() + ridge), -w)).max(axis=1)
     is_optimal = (steps < _TOL).all() and not w[~free].any()
     if not (is_optimal and np.allclose(reported, steps, rtol=0, atol=_TOL / 10)):
-        raise Mismatch(f"the {route.solver} solver misses the optimum of {route.values} data")
+        raise ArithmeticError(f"the {route.solver} solver is wrong on {route.values} data")
 
 
 def _head(gram: Doubles, n_head: int) -> HeadRows:

@@ -24,52 +24,40 @@ class CudaRanker:
                 self._kernel, self._n_items = "topk.top_k_dense", len(weights)
                 self._weights = gpu.to_device(weights)
             else:
-                self._weights = gpu.upload(
-                    weights if isinstance(weights, Rows) else Rows.of(weights)
-                )
-                self._kernel, self._n_items = "topk.top_k_sparse", self._weights.n_rows
+                rows = weights if isinstance(weights, Rows) else Rows.of(weights)
+                self._kernel, self._n_items = "topk.top_k_sparse", rows.n_rows
+                self._weights = gpu.upload(rows)
 
     def top_k(
         self, histories: Rows, hidden: Rows, pool: Indices | None, k: int
     ) -> tuple[Indices, Floats]:
-        gpu = self._gpu
+        gpu, cupy, limits = self._gpu, self._gpu.cupy, self._limits
+        n_users, n_items, k = histories.n_rows, self._n_items, int(k)
         with gpu.active():
             sent = gpu.upload(histories)
-            items, scores = self.rank(
-                sent, sent if hidden is histories else gpu.upload(hidden), pool, int(k)
+            sent_hidden = sent if hidden is histories else gpu.upload(hidden)
+            users = (sent, sent_hidden, n_users, cupy.zeros(1, np.int32))
+            items, scores = (cupy.empty((n_users, k), kind) for kind in (np.int32, np.float32))
+            blocks = self._count_blocks(n_users, k)
+            scratch = (
+                cupy.zeros((blocks, n_items), np.uint32),  # cells
+                cupy.empty((blocks, n_items), np.uint64),  # keys
+                cupy.empty((blocks, k), np.uint64),  # chosen
             )
+            sizes = (k, limits.small_k, limits.shortlist, n_items)
+            request = (users, self._pool_arguments(pool), sizes, scratch, items, scores)
+            gpu.launch(self._kernel, (blocks,), limits.top_k_threads, request, self._weights)
             return items.get(), scores.get()
 
-    def rank(
-        self, histories: Rows, hidden: Rows, pool: Array | None, k: int
-    ) -> tuple[Array, Array]:
-        """The same from the device to the device, inside `with gpu.active()`."""
-        gpu, cupy, limits = self._gpu, self._gpu.cupy, self._limits
-        n_users, n_items = histories.n_rows, self._n_items
-        items = cupy.empty((n_users, k), np.int32)
-        scores = cupy.empty((n_users, k), np.float32)
-        users = (histories, hidden, n_users, cupy.zeros(1, np.int32))
-        blocks = self._count_blocks(n_users, k)
-        scratch = (
-            cupy.zeros((blocks, n_items), np.uint32),  # cells
-            cupy.empty((blocks, n_items), np.uint64),  # keys
-            cupy.empty((blocks, k), np.uint64),  # chosen
-        )
-        sizes = (k, limits.small_k, limits.shortlist, n_items)
-        request = (users, self._marked(pool), sizes, scratch, items, scores)
-        gpu.launch(self._kernel, (blocks,), limits.top_k_threads, request, self._weights)
-        return items, scores
-
     def _count_blocks(self, n_users: int, k: int) -> int:
-        limits, block_bytes = self._limits, 12 * self._n_items + 8 * k
-        resident = self._gpu.resident_blocks(self._kernel, limits.top_k_threads)
-        blocks = min(n_users, resident)
+        block_bytes = 12 * self._n_items + 8 * k
+        blocks = min(n_users, self._gpu.resident_blocks(self._kernel, self._limits.top_k_threads))
         if blocks * block_bytes > _SMALL_SCRATCH:
             affordable = int(_SHARE_OF_FREE_MEMORY * self._gpu.free_memory()) // block_bytes
             blocks = min(blocks, affordable)
         return max(blocks, 1)
 
-    def _marked(self, pool: Array | None) -> tuple[Array, Array, int, bool]:
+    def _pool_arguments(self, pool: Array | None) -> tuple[Array, Array, int, bool]:
         gpu, cupy = self._gpu, self._gpu.cupy
         if pool is None:
             return cupy.empty(0, np.int32), cupy.empty(0, np.uint8), self._n_items, False

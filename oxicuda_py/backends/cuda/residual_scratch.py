@@ -7,13 +7,15 @@ from oxicuda_py.backends.cuda.batch import working_set
 from oxicuda_py.backends.cuda.limits import Limits
 from oxicuda_py.backends.problem import Problem
 
-WORD = 8  # bytes, to which a room rounds each array
+WORD = 8  # Each array is rounded up to a multiple of this many bytes.
 PLACES_PER_KEY = 2  # kPlacesPerKey
 _N_ARRAYS = 14
 _CANDIDATE_BYTES = 24  # weights, steps, travel, list and targets
 
 
 class Keys(NamedTuple):
+    """The users or the items. A table for `direct_from` of them or more is a plain array."""
+
     total: int
     direct_from: int
 

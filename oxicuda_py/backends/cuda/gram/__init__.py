@@ -1,1 +1,0 @@
-"""The `gram` solver: building G, and greedy descent on it."""

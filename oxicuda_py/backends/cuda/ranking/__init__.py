@@ -1,1 +1,0 @@
-"""Scoring histories, and selecting their best items."""

@@ -1,1 +1,0 @@
-"""The `residual` solver: sweeps that keep Xw, and need no G."""
