@@ -80,8 +80,8 @@ class Events:
     def select(self, keep: Mask) -> "Events":
         if keep.all():
             return self
-        indptr = offsets_of(keep.view(np.uint8))[self.indptr].astype(np.int32)
-        return self._taken(indptr, keep)
+        kept = np.flatnonzero(keep)  # NumPy takes by position several times faster than by mask
+        return self._taken(np.searchsorted(kept, self.indptr).astype(np.int32), kept)
 
     def _taken(self, indptr: Indices, which: NDArray[Any]) -> "Events":
         details: Any = (_take(values, which) for values in (self.ratings, self.times, self.lines))

@@ -3,15 +3,13 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from oxicuda_py.checks import flag, one_of, share, whole_number
 from oxicuda_py.data.convert import as_interactions
 from oxicuda_py.data.events import Events, Mask, Times
 from oxicuda_py.data.interactions import Interactions, events_of, from_events
-from oxicuda_py.data.latest import take_latest, take_what_follows
-from oxicuda_py.data.marked import as_first_of_pair, count_by_user, marked_events
-from oxicuda_py.data.shuffling import shuffled_places
 from oxicuda_py.data.tables.times import parse_moment
 from oxicuda_py.errors import InvalidConfig, InvalidData, argument
 from oxicuda_py.sparse.rows import Indices, Offsets
@@ -20,7 +18,9 @@ METHODS = ("random", "last", "time", "order", "users")
 DEFAULT_TEST_FRACTION = 0.2
 DEFAULT_HISTORY_FRACTION = 0.8
 _EVENTS_SAMPLED = 200_000
-_LOPSIDED = 0.5  # rises less falls, as a share of both
+_NEVER = np.iinfo(np.int64).max
+# Rows count as sorted by a key when its rises and falls differ by more than this share of both.
+_SORTED_SHARE = 0.5
 
 
 def split(
@@ -95,19 +95,19 @@ def split(
             f"{argument('time_column')} when reading, or split at random."
         )
 
-    ticks = None if method == "random" else _ticks(events)
     if method == "time":
         times: Any = events.times
         is_later = times >= _first_test_moment(times, is_entry, test_fraction, at)
     else:
         # A pair happens when it first does, unless its repeats are to be predicted.
         eligible = is_entry if keep_repeats else is_entry & events.opens_pair
-        is_later = _hold_out_per_user(events, eligible, ticks, test_fraction, n_test, random)
+        order = None if method == "random" else _order_of(events)
+        is_later = _hold_out_per_user(events, eligible, order, test_fraction, n_test, random)
         if not keep_repeats:
-            is_later = as_first_of_pair(events.opens_pair, is_later)
-        if ticks is not None:  # training must not know what a user did after a held-out event
-            take_what_follows(events.indptr, ticks, is_later)
-    in_test = is_later if keep_repeats else as_first_of_pair(events.opens_pair, is_later)
+            is_later = _as_first_of_pair(events, is_later)
+        if order is not None:  # training must not know what a user did after a held-out event
+            is_later = _with_what_follows(events, order, is_later)
+    in_test = is_later if keep_repeats else _as_first_of_pair(events, is_later)
     if not (in_test & is_entry).any():
         raise InvalidData(
             "After the cut users only repeat what they did before, so the test part would be "
@@ -117,11 +117,11 @@ def split(
     return _part(data, events, ~is_later), _part(data, events, in_test)
 
 
-def _part(data: Interactions, events: Events, marked: Mask) -> Interactions:
-    return from_events(marked_events(events, marked), data.user_ids, data.item_ids, data.rule)
+def _part(data: Interactions, events: Events, keep: Mask) -> Interactions:
+    return from_events(events.select(keep), data.user_ids, data.item_ids, data.rule)
 
 
-def _ticks(events: Events) -> Offsets:
+def _order_of(events: Events) -> Offsets:
     """Numbers in the order of the events' times, or without times of their lines."""
     order: Any = events.lines if events.times is None else events.times.view(np.int64)
     return np.asarray(order, np.int64)
@@ -169,7 +169,7 @@ def has_own_order(data: Interactions) -> bool:
     items = events.items
     for key in (items, first_lines[items], popularity[items], events.ratings):
         steps = np.zeros(0) if key is None else np.sign(np.diff(key[order]))[is_within_user]
-        if abs(steps.sum()) > _LOPSIDED * np.count_nonzero(steps):
+        if abs(steps.sum()) > _SORTED_SHARE * np.count_nonzero(steps):
             return False
     return True
 
@@ -196,35 +196,76 @@ def _check_size(method: str, test_fraction: Any, n_test: Any, at: Any) -> tuple[
 def _hold_out_per_user(
     events: Events,
     is_entry: Mask,
-    ticks: Offsets | None,
+    order: Offsets | None,
     test_fraction: float,
     n_test: int | None,
     random: np.random.Generator,
 ) -> Mask:
     """Marks the last entries of each user, in an order that is random or by time."""
-    lengths = count_by_user(events.indptr, is_entry)
+    lengths = _by_user(np.add, is_entry, events.indptr)
     if lengths.max() < 2:
         raise InvalidData("No user has two entries, so none can be held out. Use more data.")
     wanted = (
         _share_of(lengths, test_fraction, random) if n_test is None else min(n_test, len(events))
     )
     n_left = np.clip(lengths - 1, 0, wanted)
-    held_out, undecided = np.zeros(len(events), bool), is_entry.copy()
-    if ticks is not None:
-        take_latest(events.indptr, ticks, undecided, n_left, held_out)
-    if n_left.any():
-        take_latest(events.indptr, _draw_lots(is_entry, random), undecided, n_left, held_out)
+    entries = np.flatnonzero(is_entry)
+    held_out = np.zeros(len(events), bool)
+    tied: Any = slice(None)  # the entries among which chance decides
+    if order is not None:
+        keys, cuts = _cut_at_largest(order[entries], lengths, n_left)
+        held_out[entries[keys > cuts]] = True
+        tied = np.flatnonzero(keys == cuts)
+        lengths = np.diff(np.searchsorted(entries[tied], events.indptr))
+        n_left -= _by_user(np.add, held_out, events.indptr)
+    if (n_left < lengths).any():
+        # One shuffle of all the entries breaks the ties, so that a seed gives the same parts in
+        # every release.
+        numbers, places = np.arange(len(entries), dtype=np.int32), np.empty(len(entries), np.int32)
+        places[random.permuted(numbers)] = numbers
+        keys, cuts = _cut_at_largest(places[tied], lengths, n_left)
+        held_out[entries[tied][keys >= cuts]] = True
+    else:
+        held_out[entries[tied]] = True
     return held_out
 
 
-def _draw_lots(is_entry: Mask, random: np.random.Generator) -> Indices:
-    """For each event that is an entry, its place in one shuffle of them all."""
-    places = shuffled_places(int(np.count_nonzero(is_entry)), random)
-    if len(places) == len(is_entry):
-        return places
-    lots = np.zeros(len(is_entry), np.int32)
-    lots[np.flatnonzero(is_entry)] = places
-    return lots
+def _cut_at_largest(
+    values: NDArray[np.integer], lengths: Offsets, counts: Offsets
+) -> tuple[Offsets, Offsets]:
+    """For each value a key that orders it, and the key of its user's `counts`-th largest value.
+
+    A key holds the user above the value, since one plain sort is many times faster than `lexsort`.
+    """
+    span = int(values.max()) - int(values.min()) + 2
+    if span * len(lengths) >= 2**62:
+        return _cut_at_largest(pd.factorize(values, sort=True)[0], lengths, counts)
+    keys = np.repeat(np.arange(len(lengths)) * span - int(values.min()), lengths)
+    keys += values
+    cuts = np.sort(keys).take(np.cumsum(lengths) - counts, mode="clip")
+    return keys, np.repeat(np.where(counts > 0, cuts, _NEVER), lengths)
+
+
+def _by_user(operation: np.ufunc, values: NDArray[Any], indptr: Indices) -> Offsets:
+    """The sum or the like of each user's values, and 0 for a user who has none."""
+    results, has_events = np.zeros(len(indptr) - 1, np.int64), np.diff(indptr) > 0
+    results[has_events] = operation.reduceat(values, indptr[:-1][has_events], dtype=np.int64)
+    return results
+
+
+def _as_first_of_pair(events: Events, mask: Mask) -> Mask:
+    """The mask in which every repeat of a pair follows the pair's first event."""
+    repeats = np.flatnonzero(~events.opens_pair)
+    firsts = np.maximum.accumulate(np.where(events.opens_pair[repeats - 1], repeats - 1, 0))
+    result = mask.copy()
+    result[repeats] = mask[firsts]
+    return result
+
+
+def _with_what_follows(events: Events, order: Offsets, held_out: Mask) -> Mask:
+    """Add all that each user did after their first held-out event."""
+    starts = _by_user(np.minimum, np.where(held_out, order, _NEVER), events.indptr)
+    return held_out | (order > np.repeat(starts, np.diff(events.indptr)))
 
 
 def _share_of(
