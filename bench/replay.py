@@ -17,10 +17,10 @@ from unittest import mock
 
 import numpy as np
 
-from oxicuda_py.backends.cpu.ranking.ranker import CpuRanker
 from oxicuda_py.backends.cuda import limits, open_backend
 from oxicuda_py.backends.problem import Problem
 from oxicuda_py.native import products, summaries
+from oxicuda_py.native.ranking.ranker import CpuRanker
 from oxicuda_py.sparse.keys import owners, places_in_rows
 from oxicuda_py.sparse.rows import Rows, offsets_of
 from tests.emulator.array import memory, meter, ndarray

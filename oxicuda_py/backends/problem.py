@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from oxicuda_py.backends.row_algebra import ON_HOST, RowAlgebra, is_on_host
 from oxicuda_py.checks import PENALTY_RANGE
 from oxicuda_py.errors import InvalidData, InvalidLambda
-from oxicuda_py.sparse.rows import Doubles, Floats, Indices, Offsets, Rows
+from oxicuda_py.native.structures import HeadRows as HeadRows
+from oxicuda_py.sparse.rows import Doubles, Indices, Offsets, Rows
 
 # Leaves room below float32's 3e38 for sums of Gram entries times weights.
 LARGEST_GRAM_ENTRY = 1e30
@@ -150,16 +151,6 @@ class Problem(NamedTuple):
     @property
     def n_entries(self) -> int:
         return len(self.by_user.indices)
-
-
-class HeadRows(NamedTuple):
-    """G[:, :n_head], which spares the residual solver the long user lists of the best-sellers.
-
-    The head is the first `n_head` items, and the tail is the rest.
-    """
-
-    among_head: Floats  # dense, n_head × n_head
-    with_tail: Rows  # a row per item, empty for head items; head indices ascend
 
 
 def user_weights(user_lengths: NDArray[np.integer], beta: float) -> Doubles:

@@ -4,9 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from oxicuda_py.errors import InvalidConfig
+from oxicuda_py.native.structures import ACCEPT as ACCEPT
+from oxicuda_py.native.structures import AIM as AIM
+from oxicuda_py.native.structures import MAX_SWEEPS as MAX_SWEEPS
+from oxicuda_py.native.structures import TILE as TILE
+from oxicuda_py.native.structures import Settings, Solution
 
 if TYPE_CHECKING:
     import scipy.sparse as sp
@@ -14,36 +19,9 @@ if TYPE_CHECKING:
     from oxicuda_py.backends.algebra import Algebra
     from oxicuda_py.backends.problem import Problem
     from oxicuda_py.backends.row_algebra import RowAlgebra
-    from oxicuda_py.sparse.rows import Floats, Indices, Offsets, Rows
-
-# Greedy descent stops right at its threshold, so it aims below `tol`, and a column is done when
-# the recomputed gradient confirms nearly as much. Both are fractions of tol × max(1, max w).
-AIM = 1 / 3
-ACCEPT = 1 / 2
-
-# Sweeps that the residual solver spends on a column before it turns to the greedy order.
-MAX_SWEEPS = 20
-
-# A backend may solve this many consecutive columns together, so batches keep tiles whole.
-TILE = 16
-
+    from oxicuda_py.sparse.rows import Floats, Indices, Rows
 
 Loops = TypeVar("Loops")
-
-
-class Settings(NamedTuple):
-    lambda_l1: float
-    lambda_l2: float  # for each item, times its `Problem.ridge_scales`
-    tol: float
-    max_updates: int  # per column
-
-
-class Solution(NamedTuple):
-    """One row or element for each column that was asked for, in that order, on the backend."""
-
-    weights: Rows  # the positive weights only, in any order that repeats from run to run
-    n_updates: Offsets
-    max_step: Floats  # the largest |step|, on a gradient recomputed at these weights
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oxicuda_py.native.access import index_at, span
-from oxicuda_py.native.jit import routine
+from oxicuda_py.native.access import append_if, index_at, span
+from oxicuda_py.native.jit import entry_point, routine
 from oxicuda_py.sparse.rows import Doubles, Indices, Rows
 
 # Terms that cancel give +0.0, so only a sum that was never touched has the bits of −0.0.
@@ -34,9 +34,7 @@ def fill_gram_row(by_user: Rows, by_item: Rows, item: int, row: GramRow) -> int:
             other = index_at(by_user.indices, other_entry)
             before = np.float64(row.sums[other])
             row.sums[other] = before + value * by_user.values[other_entry]
-            # Written every time and kept only when new, which avoids an unpredictable branch.
-            row.items[np.uintp(count)] = other
-            count += before.view(np.int64) == UNTOUCHED_BITS
+            count = append_if(before.view(np.int64) == UNTOUCHED_BITS, other, row.items, count)
     return count
 
 
@@ -51,3 +49,20 @@ def drain_gram_row(row: GramRow, count: int, floor: float) -> int:
         row.items[np.uintp(n_kept)], row.values[np.uintp(n_kept)] = item, total
         n_kept += total > floor
     return n_kept
+
+
+@entry_point
+def fill_cosines(
+    by_user: Rows, by_item: Rows, norms: Doubles, columns: Indices, row: GramRow, cosines: Rows
+) -> None:
+    """Append a row for each column, of its positive cosines with the other items."""
+    end = 0
+    for k, column in enumerate(columns):
+        count = drain_gram_row(row, fill_gram_row(by_user, by_item, column, row), 0.0)
+        for position in range(count):
+            item = row.items[position]
+            if item != column:
+                cosines.indices[end] = item
+                cosines.values[end] = row.values[position] / np.sqrt(norms[item] * norms[column])
+                end += 1
+        cosines.indptr[k + 1] = end

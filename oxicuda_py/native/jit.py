@@ -9,20 +9,22 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from numba import njit
 from numba.core.caching import FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
 
-# Called from compiled code only. It cannot allocate, so it pays for no reference counts. For the
-# same reason it must not return an array to an entry point, which would release it once too often.
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# A routine is called from compiled code only. It cannot allocate, so it pays for no reference
+# counts. It must not return an array to an entry point, which would release it once too often.
 ROUTINE_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 routine = njit(no_cpython_wrapper=True, **ROUTINE_OPTIONS)
 inlined = njit(no_cpython_wrapper=True, forceinline=True, **ROUTINE_OPTIONS)
 
 
-def entry_point(function: Callable[..., Any]) -> Any:
+def entry_point(function: Function) -> Function:
     """Called from Python. Releases the GIL, and is cached together with all that it calls."""
     compiled = njit(nogil=True, error_model="numpy")(function)
     with suppress(RuntimeError, OSError):  # no folder can be written, so each process compiles
@@ -31,7 +33,7 @@ def entry_point(function: Callable[..., Any]) -> Any:
 
 
 class _OptionalCache(FunctionCache):
-    """Numba's cache, but a fault in it costs a compilation and not the fit."""
+    """Numba's cache, except that a damaged or full one causes a compilation and not an error."""
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
@@ -52,10 +54,9 @@ class _OptionalCache(FunctionCache):
 
 @cache
 def _digest_of_compiled_sources() -> str:
-    package = Path(__file__).parents[1]
-    sources = (path.read_bytes() for path in sorted(package.rglob("*.py")))
-    marks = (b"numba", b"native.jit", b"class Settings(", b"class Rows(")
-    return hashlib.sha256(b"".join(s for s in sources if any(m in s for m in marks))).hexdigest()
+    folder = Path(__file__).parent
+    paths = [*sorted(folder.rglob("*.py")), folder.parent / "sparse" / "rows.py"]
+    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
 
 
 if hasattr(os, "register_at_fork"):  # a child must not inherit the lock from a compiling thread

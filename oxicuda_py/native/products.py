@@ -6,7 +6,7 @@ from oxicuda_py.native.access import find_entry, index_at, row_length, span
 from oxicuda_py.native.jit import entry_point
 from oxicuda_py.sparse.rows import Floats, Rows
 
-# Finding one weight in a row by bisection, in weights read in order.
+# Finding one weight in a row by bisection costs as much as reading this many in order.
 LOOKUP_COST = 24
 
 

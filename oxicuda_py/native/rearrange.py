@@ -20,7 +20,7 @@ def allocate_rows(lengths: NDArray[np.integer]) -> Rows:
 def transpose(rows: Rows, width: int, n_threads: int, new_index: Indices | None = None) -> Rows:
     """The transpose, with ascending indices. Column c becomes row `new_index[c]`, if given."""
     new_index = np.arange(width, dtype=np.int32) if new_index is None else new_index
-    # Each thread counts into a row of its own, which must stay small beside the entries.
+    # Each thread needs a counter for every column, so a wide, sparse matrix gets few threads.
     n_parts = min(n_threads, 1 + len(rows.indices) // max(ENTRIES_PER_THREAD, 2 * width))
     parts = even_ranges(rows.lengths, n_parts)
     cursors = np.zeros((len(parts) + 1, width), np.int64)

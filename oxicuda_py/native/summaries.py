@@ -29,14 +29,10 @@ def sums_at_indices(rows: Rows, counts: Indices) -> Offsets:
     return sums
 
 
-@entry_point
 def largest_values(rows: Rows) -> Floats:
-    """0 for a row with no positive value."""
-    largest = np.zeros(len(rows.indptr) - 1, np.float32)
-    for row in range(len(largest)):
-        for entry in span(rows, row):
-            if rows.values[entry] > largest[row]:
-                largest[row] = rows.values[entry]
+    """Of positive values, and 0 for an empty row."""
+    largest, filled = np.zeros(rows.n_rows, np.float32), np.flatnonzero(rows.lengths)
+    largest[filled] = np.maximum.reduceat(rows.values, rows.indptr[filled])
     return largest
 
 

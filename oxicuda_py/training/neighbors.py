@@ -3,11 +3,10 @@
 import numpy as np
 
 from oxicuda_py.host.threads import ScratchPool, even_ranges, run_all
-from oxicuda_py.native.cooccurrence import GramRow, drain_gram_row, fill_gram_row
-from oxicuda_py.native.jit import entry_point
+from oxicuda_py.native.cooccurrence import GramRow, fill_cosines
 from oxicuda_py.native.pruning import keep_largest
 from oxicuda_py.native.rearrange import join_rows
-from oxicuda_py.sparse.rows import Doubles, Indices, Rows
+from oxicuda_py.sparse.rows import Indices, Rows
 from oxicuda_py.training.arrangement import Arrangement
 
 
@@ -27,25 +26,9 @@ class NeighborSearch:
             some = columns[slice(*bounds)]
             cosines = Rows.with_room(len(some), int(self._bounds[some].sum()))
             with self._scratch.borrow() as row:
-                _fill_cosines(problem.by_user, problem.by_item, problem.norms, some, row, cosines)
+                fill_cosines(problem.by_user, problem.by_item, problem.norms, some, row, cosines)
             nearest = keep_largest(cosines.trimmed(), count, self._arrangement.original)
             parts.append((np.arange(*bounds, dtype=np.int32), nearest))
 
         run_all(search, even_ranges(problem.reach[columns], n_threads), n_threads)
         return join_rows(parts, len(columns))
-
-
-@entry_point
-def _fill_cosines(
-    by_user: Rows, by_item: Rows, norms: Doubles, columns: Indices, row: GramRow, cosines: Rows
-) -> None:
-    end = 0
-    for k, column in enumerate(columns):
-        count = drain_gram_row(row, fill_gram_row(by_user, by_item, column, row), 0.0)
-        for position in range(count):
-            item = row.items[position]
-            if item != column:
-                cosines.indices[end] = item
-                cosines.values[end] = row.values[position] / np.sqrt(norms[item] * norms[column])
-                end += 1
-        cosines.indptr[k + 1] = end

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 import oxicuda_py as ox
 from oxicuda_py.backends import inverse
 from oxicuda_py.backends.algebra import HostAlgebra
-from oxicuda_py.backends.cpu import simd
+from oxicuda_py.native import access
 from oxicuda_py.native.pruning import keep_largest
 from oxicuda_py.sparse.rows import Rows
 from tests.ridge.direct import ease_weights, ratings
@@ -30,7 +30,7 @@ def test_real_ratings_match_a_float64_inverse_with_the_same_bits_on_any_threads(
 def test_a_fit_holds_one_matrix_and_keeps_to_its_plan(monkeypatch, binary, top_k):
     monkeypatch.setattr(inverse, "block_size", lambda n: 32)
     monkeypatch.setattr(HostAlgebra, "tile", 128)
-    monkeypatch.setattr(simd, "HUGE_PAGE", 4096)  # padding that is never touched would count
+    monkeypatch.setattr(access, "HUGE_PAGE", 4096)  # padding that is never touched would count
     X = ratings(300, 1200, density=0.01)
     X = sp.csr_array(np.sign(X) if binary else X)
     model = ox.EASE(top_k=top_k, backend="cpu", n_threads=2).fit(X)  # compiles what it needs

@@ -7,15 +7,15 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import oxicuda_py as ox
 from bench.objective import relative_steps
-from oxicuda_py.backends.cpu import greedy
-from oxicuda_py.backends.cpu.gram import matrix
-from oxicuda_py.backends.cpu.residual import tail
-from oxicuda_py.backends.cpu.residual.loops import CpuResidualLoops
+from oxicuda_py.backends.cpu.solvers import CpuResidualLoops
 from oxicuda_py.backends.problem import HeadRows, Problem
 from oxicuda_py.backends.protocol import Settings
 from oxicuda_py.backends.row_algebra import ON_HOST
 from oxicuda_py.backends.selection import select_backend
 from oxicuda_py.data.synthetic import catalogue
+from oxicuda_py.native import greedy
+from oxicuda_py.native.gram import matrix
+from oxicuda_py.native.residual import tail
 from oxicuda_py.sparse.rows import Rows
 from oxicuda_py.training.solvers.tiles import tiled_order
 from tests.cuda.cases import KINDS, interactions

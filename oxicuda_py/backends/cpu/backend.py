@@ -6,14 +6,13 @@ import numpy as np
 import scipy.sparse as sp
 
 from oxicuda_py.backends.algebra import Algebra, HostAlgebra
-from oxicuda_py.backends.cpu.gram import matrix
-from oxicuda_py.backends.cpu.gram.loops import CpuGramLoops
-from oxicuda_py.backends.cpu.ranking.ranker import CpuRanker
-from oxicuda_py.backends.cpu.residual.loops import CpuResidualLoops
+from oxicuda_py.backends.cpu.solvers import CpuGramLoops, CpuResidualLoops, arrays_of
 from oxicuda_py.backends.problem import Problem
 from oxicuda_py.backends.protocol import Footprint, Prepared, loops_of
 from oxicuda_py.backends.row_algebra import HostRows, RowAlgebra
 from oxicuda_py.host.memory import free_host_memory
+from oxicuda_py.native.gram import matrix
+from oxicuda_py.native.ranking.ranker import CpuRanker
 from oxicuda_py.sparse.rows import Floats
 
 _LOOPS: dict[str, Any] = {"gram": CpuGramLoops, "residual": CpuResidualLoops}
@@ -47,11 +46,11 @@ class CpuBackend:
         return loops_of(solver, _LOOPS)(problem, n_workers, **precomputed)
 
     def gram(self, problem: Problem) -> Floats:
-        return matrix.build_gram(problem, np.dtype(np.float32), problem.n_items, self.n_threads)
+        return matrix.build_gram(arrays_of(problem), np.float32, problem.n_items, self.n_threads)
 
     def gram_bytes(self, problem: Problem) -> int:
-        scratch = matrix.shared_bytes(problem) + self.n_threads * matrix.scratch_bytes(problem)
-        return 4 * problem.n_items**2 + scratch
+        shared, per_thread = matrix.scratch_bytes(arrays_of(problem))
+        return 4 * problem.n_items**2 + shared + self.n_threads * per_thread
 
     def ranker(self, weights: sp.csr_array | Floats) -> CpuRanker:
         return CpuRanker(weights)

@@ -4,26 +4,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oxicuda_py.backends.cpu.residual.item_set import ItemSet
-from oxicuda_py.backends.cpu.residual.numbering import NumberTable
-from oxicuda_py.backends.cpu.simd import (
-    LANES,
-    aligned_zeros,
-    prefetch,
-    prefetch_range,
-    splat,
-    store,
-)
-from oxicuda_py.backends.problem import HeadRows, Problem
-from oxicuda_py.native.access import index_at, span
+from oxicuda_py.native.access import aligned_zeros, index_at, prefetch_range, span
 from oxicuda_py.native.cooccurrence import GramRow
 from oxicuda_py.native.jit import routine
+from oxicuda_py.native.residual.tables import ItemSet, NumberTable
+from oxicuda_py.native.simd import LANES, prefetch, splat, store
+from oxicuda_py.native.structures import HeadRows, ProblemArrays
 from oxicuda_py.sparse.rows import Floats, Indices, Rows
 
 # The target of an item in a lane where it is no candidate: its step can never be positive.
-BARRED = -np.inf
+EXCLUDED = -np.inf
 RIDGE, INVERSE = 0, 1
-# How many candidates ahead of a sweep their own data, and then their lists of users, are fetched.
+# A sweep prefetches the weights of the 8th candidate ahead, and the users of the 4th.
 FAR_AHEAD, NEAR_AHEAD = 8, 4
 
 
@@ -37,58 +29,52 @@ class Tile(NamedTuple):
     head: HeadRows
     items: Indices
     position_of: Indices  # by item; −1 for all others, and between tiles
-    targets: Floats  # G_ij − λ₁, or BARRED
+    targets: Floats  # G_ij − λ₁, or EXCLUDED
     weights: Floats  # zero between tiles
-    heat: Floats  # the last step of the lane that moved most, in thresholds
+    step_sizes: Floats  # the largest of the lanes' last steps, as a multiple of the threshold
     curvatures: Floats  # in pairs: what is added to G_ii of the products, and 1 / (G_ii + λ₂)
     fitted: Floats  # by user: Xw over the tail, times √c if flat; zero between tiles
     head_products: Floats  # Gw, for the head's positions
-    head_totals: Floats  # room to sum those anew
+    head_totals: Floats  # room to sum those again from zero
     with_heads: Rows  # G between each tail candidate and the head's positions
     active: Indices  # the positions to sweep
-    hot: Indices  # those of them that moved most
-    met: NumberTable
+    revisited: Indices  # those of them that moved most
+    seen: NumberTable
     entered: ItemSet
     gram_row: GramRow
 
     @classmethod
-    def allocate(cls, problem: Problem, head: HeadRows) -> "Tile":
-        n_items, n_crossings = problem.n_items, len(head.with_tail.indices) + 1
+    def allocate(cls, n_users: int, n_items: int, head: HeadRows) -> "Tile":
         return cls(
             head=head,
             items=np.zeros(n_items + 1, np.int32),
             position_of=np.full(n_items, -1, np.int32),
             targets=aligned_zeros((n_items, LANES)),
             weights=aligned_zeros((n_items + 1, LANES)),
-            heat=np.zeros(n_items, np.float32),
+            step_sizes=np.zeros(n_items, np.float32),
             curvatures=aligned_zeros(2 * n_items),
-            fitted=aligned_zeros((problem.n_users, LANES)),
+            fitted=aligned_zeros((n_users, LANES)),
             head_products=aligned_zeros((len(head.among_head), LANES)),
             head_totals=aligned_zeros((len(head.among_head), LANES)),
-            with_heads=Rows.with_room(n_items, n_crossings),
+            with_heads=Rows.with_room(n_items, len(head.with_tail.indices) + 1),
             active=np.zeros(n_items + FAR_AHEAD, np.int32),
-            hot=np.zeros(n_items + FAR_AHEAD, np.int32),
-            met=NumberTable.allocate(n_items),
+            revisited=np.zeros(n_items + FAR_AHEAD, np.int32),
+            seen=NumberTable.allocate(n_items),
             entered=ItemSet.allocate(n_items),
             gram_row=GramRow.allocate(n_items),
         )
-
-
-def scratch_bytes(n_users: int, n_items: int, n_head: int, head_entries: int) -> int:
-    vector = 4 * LANES
-    return (n_users + 2 * n_head) * vector + n_items * (2 * vector + 65) + 8 * head_entries
 
 
 @routine
 def set_start(tile: Tile, lane: int, start: Rows, row: int) -> None:
     for entry in span(start, row):
         position = tile.position_of[start.indices[entry]]
-        if position >= 0 and tile.targets[position, lane] != BARRED:
+        if position >= 0 and tile.targets[position, lane] != EXCLUDED:
             tile.weights[position, lane] = start.values[entry]
 
 
 @routine
-def set_curvatures(problem: Problem, tile: Tile, count: int, lambda_l2: float) -> None:
+def set_curvatures(problem: ProblemArrays, tile: Tile, count: int, lambda_l2: float) -> None:
     for position in range(count):
         item = index_at(tile.items, position)
         ridge = lambda_l2 * problem.ridge_scales[item]

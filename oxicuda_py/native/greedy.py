@@ -9,28 +9,13 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.extending import overload, register_jitable
+from numba.extending import overload
 
-from oxicuda_py.backends.cpu.simd import (
-    LANES,
-    aligned_zeros,
-    count_bits,
-    lane_numbers,
-    lanes_above,
-    largest_lane,
-    load,
-    lowest_bit,
-    maximum,
-    multiply_add,
-    padded,
-    splat,
-    store,
-    where_above,
-)
-from oxicuda_py.backends.problem import Problem
-from oxicuda_py.backends.protocol import ACCEPT, AIM, Settings
-from oxicuda_py.native.access import index_at
+from oxicuda_py.native import simd
+from oxicuda_py.native.access import aligned_zeros, append_bits, index_at, padded
 from oxicuda_py.native.jit import ROUTINE_OPTIONS, inlined, routine
+from oxicuda_py.native.simd import LANES, lanes_above, largest_lane, load, maximum, splat, store
+from oxicuda_py.native.structures import ACCEPT, AIM, Batch, ProblemArrays, Settings
 from oxicuda_py.sparse.rows import Doubles, Floats, Indices
 
 WORKING_SET_CAPACITY = 4096
@@ -38,10 +23,9 @@ WORKING_SET_CAPACITY = 4096
 MIN_ADMITTED, ADMITTED_PER_WEIGHT = 64, 3
 # While violators wait outside the working set, descent stops at this share of the largest step.
 EARLY_STOP = 0.2
-# float32 cannot always reach a very small `tol`. Give up after this many rounds with no new best,
-# or more where the support takes turns in the working set.
+# float32 cannot always reach a very small `tol`, so give up after this many rounds with no gain.
+# A support that is too large for the working set is updated in parts, and gets more rounds.
 MAX_STALLED_ROUNDS = 50
-MOST_USERS_SUMMED = 2**16
 
 
 class Candidates(NamedTuple):
@@ -56,15 +40,6 @@ class Candidates(NamedTuple):
     support: Indices  # the positions of the positive weights
     ridge_scales: Doubles  # by item: the problem's own array
 
-    @classmethod
-    def allocate(cls, problem: Problem) -> "Candidates":
-        n_items = problem.n_items
-        items, support = (np.zeros(padded(n_items) + 1, np.int32) for _ in range(2))
-        weights, inverse, gradient, priority, outside = aligned_zeros((5, padded(n_items)))
-        return cls(
-            items, weights, inverse, gradient, priority, outside, support, problem.ridge_scales
-        )
-
 
 class WorkingSet(NamedTuple):
     """A copy of some candidates, in slots that stay put as more are admitted."""
@@ -78,33 +53,32 @@ class WorkingSet(NamedTuple):
     row_length: Indices  # how much of the slot's row has been fetched
     rows: Floats  # G + λ₂I, among the slots
 
-    @classmethod
-    def allocate(cls, n_items: int, capacity: int) -> "WorkingSet":
-        size = padded(min(n_items, capacity))
-        positions, items, row_of_slot, row_length = np.zeros((4, size), np.int32)
-        weights, inverse, gradient = aligned_zeros((3, size))
-        # The extra vector keeps a power-of-two stride from mapping all rows to one cache set.
-        rows = aligned_zeros((size, size + LANES))
-        return cls(positions, items, weights, inverse, gradient, row_of_slot, row_length, rows)
+
+def allocate(problem: ProblemArrays, most_candidates: int) -> tuple[Candidates, WorkingSet]:
+    size = padded(most_candidates)
+    items, support = np.zeros((2, size + 1), np.int32)
+    weights, inverse, gradient, priority, outside = aligned_zeros((5, size))
+    scales = problem.ridge_scales
+    candidates = Candidates(items, weights, inverse, gradient, priority, outside, support, scales)
+
+    size = min(size, WORKING_SET_CAPACITY)
+    positions, items, row_of_slot, row_length = np.zeros((4, size), np.int32)
+    weights, inverse, gradient = aligned_zeros((3, size))
+    # The extra vector keeps a power-of-two stride from mapping all rows to one cache set.
+    rows = aligned_zeros((size, size + LANES))
+    working = WorkingSet(
+        positions, items, weights, inverse, gradient, row_of_slot, row_length, rows
+    )
+    return candidates, working
 
 
-def scratch_bytes(n_items: int) -> int:
-    return 28 * padded(n_items) + 4 * (min(n_items, WORKING_SET_CAPACITY) + 2 * LANES) ** 2
-
-
-def float32_suffices(problem: Problem, settings: Settings) -> bool:
-    """Flat data has G_ij ≤ G_ii, so float32 sums give every step to about 1e-6."""
-    return problem.flat and settings.tol >= 2e-5
-
-
-@register_jitable(_nrt=False)
-def has_short_flat_sums(problem: Problem) -> bool:
-    """Whether an entry of G, as a float32 sum of users' weights, is right to about 1e-6."""
-    return problem.flat and len(problem.by_user.indptr) <= MOST_USERS_SUMMED
+def scratch_bytes(most_candidates: int) -> int:
+    n_slots = min(most_candidates, WORKING_SET_CAPACITY)
+    return 28 * padded(most_candidates) + 4 * (n_slots + 2 * LANES) ** 2
 
 
 def compute_gradient(
-    source: Any, column: int, candidates: Candidates, count: int, n_support: int, settings: Settings
+    source: Any, batch: Batch, row: int, candidates: Candidates, count: int, n_support: int
 ) -> None:
     """Set `candidates.gradient`, free of the drift of the descent. Each source implements this."""
 
@@ -132,25 +106,16 @@ def ridge_of(candidates: Candidates, item: Any, settings: Settings) -> Any:
     return settings.lambda_l2 * candidates.ridge_scales[np.uintp(item)]
 
 
-@inlined
-def best_step(gradient: Any, inverse_curvature: Any, weights: Any) -> Any:
-    return maximum(gradient * inverse_curvature, -weights)
-
-
 @routine
 def solve_column(
-    source: Any,
-    column: int,
-    candidates: Candidates,
-    count: int,
-    working: WorkingSet,
-    settings: Settings,
-    n_updates: int,
-) -> tuple[int, float, int]:
-    """Descend from `candidates.weights`. Returns the updates, the last step and the support size.
+    source: Any, batch: Batch, row: int, candidates: Candidates, count: int, working: WorkingSet
+) -> None:
+    """Descend from `candidates.weights`, and append the result as this row of the solution.
 
-    The first `count` candidates need their items, weights and inverse curvatures set.
+    The first `count` candidates need their items, weights and inverse curvatures set. Updates that
+    the solution already counts for the column use up its budget.
     """
+    settings, solution = batch.settings, batch.solution
     for position in range(count, (count + LANES - 1) // LANES * LANES):
         candidates.weights[position] = candidates.inverse_curvature[position] = 0
         candidates.gradient[position] = 0
@@ -160,33 +125,35 @@ def solve_column(
     smallest_step, capacity = np.inf, len(working.items)
     while True:
         n_support, largest_weight = _list_support(candidates, count)
-        compute_gradient(source, column, candidates, count, n_support, settings)
+        compute_gradient(source, batch, row, candidates, count, n_support)
         threshold = settings.tol * max(1, largest_weight)
         max_step = _largest_step(candidates, count)
         stalled_rounds = 0 if max_step < smallest_step else stalled_rounds + 1
         smallest_step = min(smallest_step, max_step)
-        if (
-            max_step < ACCEPT * threshold
-            or n_updates >= settings.max_updates
-            or stalled_rounds >= MAX_STALLED_ROUNDS * (1 + 4 * n_support // capacity)
-        ):
-            return n_updates, max_step, n_support
+        budget = settings.max_updates - solution.n_updates[row]
+        has_stalled = stalled_rounds >= MAX_STALLED_ROUNDS * (1 + 4 * n_support // capacity)
+        if max_step < ACCEPT * threshold or budget <= 0 or has_stalled:
+            break
 
         if count > capacity and n_slots > capacity - capacity // 8:
             _mark_all_outside(candidates, count)
             n_slots = n_rows = 0
-        n_slots, waiting_step = _admit(
-            candidates, count, n_support, working, n_slots, AIM * threshold
-        )
+        aim = AIM * threshold
+        n_slots, waiting_step = _admit(candidates, count, n_support, working, n_slots, aim)
         _copy_in(candidates, working, n_slots)
-        goal = max(AIM * threshold, EARLY_STOP * waiting_step)
-        budget = settings.max_updates - n_updates
-        made, n_rows = _descend(
+        goal = max(aim, EARLY_STOP * waiting_step)
+        n_updates, n_rows = _descend(
             source, working, n_slots, n_rows, candidates, settings, goal, budget
         )
-        n_updates += made
+        solution.n_updates[row] += n_updates
         for slot in range(n_slots):
             candidates.weights[index_at(working.positions, slot)] = working.weights[slot]
+
+    weights, first = solution.weights, solution.weights.indptr[row]
+    for k in range(n_support):
+        weights.indices[first + k] = candidates.items[candidates.support[k]]
+        weights.values[first + k] = candidates.weights[candidates.support[k]]
+    weights.indptr[row + 1], solution.max_step[row] = first + n_support, max_step
 
 
 @routine
@@ -202,18 +169,17 @@ def _list_support(candidates: Candidates, count: int) -> tuple[int, float]:
     for first in range(0, count, LANES):
         weights = load(candidates.weights, first)
         largest = maximum(largest, weights)
-        positive = lanes_above(weights, splat(0))
-        while positive:
-            candidates.support[n_support] = first + lowest_bit(positive)
-            n_support += 1
-            positive &= positive - 1
+        n_support = append_bits(
+            lanes_above(weights, splat(0)), first, candidates.support, n_support
+        )
     return n_support, largest_lane(largest)
 
 
 @inlined
 def _step_sizes(state: Any, first: int) -> Any:
-    gradient, weights = load(state.gradient, first), load(state.weights, first)
-    return abs(best_step(gradient, load(state.inverse_curvature, first), weights))
+    """How far an update would move each of 16 weights, of the candidates or of the working set."""
+    free_step = load(state.gradient, first) * load(state.inverse_curvature, first)
+    return abs(maximum(free_step, -load(state.weights, first)))
 
 
 @routine
@@ -231,7 +197,7 @@ def _admit(
     n_support: int,
     working: WorkingSet,
     n_slots: int,
-    least_step: float,
+    aim: float,
 ) -> tuple[int, float]:
     """Admit the support and the best violators. Returns the slots and the largest step left out."""
     capacity = len(working.items)
@@ -243,7 +209,7 @@ def _admit(
     highest = splat(0)
     for first in range(0, count, LANES):
         step = _step_sizes(candidates, first) * load(candidates.outside, first)
-        priority = where_above(step, splat(least_step), step, splat(0))
+        priority = simd.where_above(step, splat(aim), step, splat(0))
         store(candidates.priority, first, priority)
         highest = maximum(highest, priority)
     quota = max(MIN_ADMITTED, ADMITTED_PER_WEIGHT * n_support)
@@ -255,13 +221,14 @@ def _admit(
     for first in range(0, count, LANES):
         chosen = lanes_above(load(candidates.priority, first), splat(cut))
         while chosen and n_slots < capacity:
-            n_slots = _take_slot(candidates, first + lowest_bit(chosen), working, n_slots)
+            n_slots = _take_slot(candidates, first + simd.lowest_bit(chosen), working, n_slots)
             chosen &= chosen - 1
     for first in range(0, count, LANES):
         waiting = maximum(waiting, _step_sizes(candidates, first) * load(candidates.outside, first))
-    # Ties can fill the set and leave a far larger step out, which must not stop the admitted.
+    # Tied steps can fill the set and leave a far larger one out. The result is capped, so that the
+    # descent on those that were admitted does not stop before it has begun.
     waiting_step = min(largest_lane(waiting), cut)
-    return n_slots, waiting_step if waiting_step > least_step else 0.0
+    return n_slots, waiting_step if waiting_step > aim else 0.0
 
 
 @inlined
@@ -295,7 +262,7 @@ def _cut_for_quota(priority: Floats, count: int, highest: float, quota: int) -> 
 def _count_above(priority: Floats, count: int, level: float) -> int:
     n_above = 0
     for first in range(0, count, LANES):
-        n_above += count_bits(lanes_above(load(priority, first), splat(level)))
+        n_above += simd.count_bits(lanes_above(load(priority, first), splat(level)))
     return n_above
 
 
@@ -329,7 +296,7 @@ def _descend(
         working.weights[slot] = max(
             weight + working.gradient[slot] * working.inverse_curvature[slot], 0
         )
-        change = working.weights[slot] - weight  # what float32 really made of the step
+        change = working.weights[slot] - weight  # the step, after rounding to float32
         if change == 0:
             break
         n_updates += 1
@@ -355,15 +322,14 @@ def _move_and_choose(working: WorkingSet, n_slots: int, row: Floats, change: Any
     factor = splat(-change)
     largest = splat(0)
     # Negated, so that the maximum picks the lowest slot on ties.
-    slots = chosen = -lane_numbers()
+    slots = chosen = -simd.lane_numbers()
     for first in range(0, n_slots, LANES):
-        gradient = multiply_add(factor, load(row, first), load(working.gradient, first))
+        gradient = simd.multiply_add(factor, load(row, first), load(working.gradient, first))
         store(working.gradient, first, gradient)
-        inverse_curvature = load(working.inverse_curvature, first)
-        size = abs(best_step(gradient, inverse_curvature, load(working.weights, first)))
-        chosen = where_above(size, largest, slots, chosen)
+        size = _step_sizes(working, first)
+        chosen = simd.where_above(size, largest, slots, chosen)
         largest = maximum(size, largest)
         slots = slots - splat(LANES)
     best = largest_lane(largest)
-    slot = -largest_lane(where_above(splat(best), largest, splat(-np.inf), chosen))
+    slot = -largest_lane(simd.where_above(splat(best), largest, splat(-np.inf), chosen))
     return np.uint32(slot), best

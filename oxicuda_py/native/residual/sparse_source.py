@@ -4,43 +4,30 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oxicuda_py.backends.cpu import greedy
-from oxicuda_py.backends.cpu.greedy import Candidates, implements
-from oxicuda_py.backends.problem import HeadRows, Problem
-from oxicuda_py.backends.protocol import Settings
+from oxicuda_py.native import greedy
 from oxicuda_py.native.access import find_entry, index_at, span
+from oxicuda_py.native.greedy import Candidates, implements
 from oxicuda_py.native.jit import inlined, routine
+from oxicuda_py.native.structures import Batch, HeadRows, ProblemArrays
 from oxicuda_py.sparse.rows import Doubles, Floats, Indices
 
 
 class SparseSource(NamedTuple):
     """But for `row_sums`, the scratch arrays are zero between calls."""
 
-    problem: Problem
+    problem: ProblemArrays
     head: HeadRows
     residual: Doubles  # by user: x_j − Xw, over tail items only
     head_gradient: Doubles
     head_weights: Doubles
     row_sums: Doubles  # by item
 
-    @classmethod
-    def allocate(cls, problem: Problem, head: HeadRows) -> "SparseSource":
-        n_head = len(head.among_head)
-        return cls(
-            problem, head, *map(np.zeros, (problem.n_users, n_head, n_head, problem.n_items))
-        )
-
 
 @implements(greedy.compute_gradient, SparseSource)
 def _compute_gradient(
-    source: SparseSource,
-    column: int,
-    candidates: Candidates,
-    count: int,
-    n_support: int,
-    settings: Settings,
+    source: SparseSource, batch: Batch, row: int, candidates: Candidates, count: int, n_support: int
 ) -> None:
-    problem = source.problem
+    problem, column, settings = source.problem, batch.columns[row], batch.settings
     n_head = len(source.head.among_head)
     # G[j] − Gw = −G(w − e_j), so the column is one more term, with the weight −1.
     _subtract_item(source, column, -1.0)
@@ -100,8 +87,7 @@ def _clear_item(source: SparseSource, item: int) -> None:
 
 @implements(greedy.fetch_row, SparseSource)
 def _fetch_row(source: SparseSource, item: int, others: Indices, row: Floats) -> None:
-    problem = source.problem
-    by_user, by_item = problem.by_user, problem.by_item
+    by_user, by_item = source.problem.by_user, source.problem.by_item
     if item < len(source.head.among_head):
         for k in range(len(others)):
             row[k] = _head_entry(source, item, others[k])

@@ -4,19 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from oxicuda_py.backends.cpu.residual.tail import Tail, bounds_of
-from oxicuda_py.backends.cpu.residual.tile import FAR_AHEAD, INVERSE, NEAR_AHEAD, RIDGE, Tile
-from oxicuda_py.backends.cpu.simd import (
-    LANES,
-    lanes_above,
-    load,
-    multiply_add,
-    prefetch,
-    splat,
-    store,
-)
 from oxicuda_py.native.access import index_at, span
 from oxicuda_py.native.jit import inlined, routine
+from oxicuda_py.native.residual.tail import Tail, bounds_of
+from oxicuda_py.native.residual.tile import FAR_AHEAD, INVERSE, NEAR_AHEAD, RIDGE, Tile
+from oxicuda_py.native.simd import LANES, lanes_above, load, multiply_add, prefetch, splat, store
 from oxicuda_py.sparse.rows import Floats, Indices
 
 # The power to which a loop raises the values of X. Each is compiled to a loop of its own.
@@ -27,7 +19,7 @@ CANDIDATES_PER_PART = 512  # fewer, since they go into one running sum and not s
 
 
 @inlined
-def raw_step(tile: Tile, tail: Tail, position: Any, weights: Any) -> Any:
+def free_step(tile: Tile, tail: Tail, position: Any, weights: Any) -> Any:
     """The candidate's best move, if its weights were free to go below zero."""
     if position < tail.first:
         product = load(tile.head_products, position)
@@ -58,7 +50,7 @@ def spread(tile: Tile, tail: Tail, position: Any, change: Any) -> None:
     begin, end = bounds_of(tail, position)
     if tail.binary:
         _scatter(tail.users, tail.values, ONES, begin, end, change, tile.fitted)
-    elif tail.flat:  # it brings the value that gathering leaves out
+    elif tail.flat:  # scattering applies both factors √c, so that gathering reads no values
         _scatter(tail.users, tail.values, SQUARES, begin, end, change, tile.fitted)
     else:
         _scatter(tail.users, tail.values, VALUES, begin, end, change, tile.fitted)
@@ -79,7 +71,7 @@ def _spread_to_heads(tile: Tile, tail: Tail, position: Any, change: Any) -> None
 
 @inlined
 def look_ahead(tile: Tile, tail: Tail, order: Indices, k: int) -> None:
-    """Hide the cache misses of a shuffled order. Past its end, stale positions do no harm."""
+    """Prefetch for the candidates to come. Past the end, `order` holds old but valid positions."""
     far = index_at(order, k + FAR_AHEAD)
     prefetch(tile.weights, far)
     prefetch(tile.targets, far)
@@ -107,7 +99,7 @@ def rebuild_products(tile: Tile, tail: Tail, count: int) -> bool:
 
 @routine
 def resum_head_products(tile: Tile, tail: Tail, count: int) -> None:
-    """A best-seller's product has a term from nearly every candidate, for every sweep."""
+    """Sum the head's products afresh. Each takes a term from most candidates, so it drifts."""
     products, totals = tile.head_products, tile.head_totals
     for head in range(tail.first):
         store(products, head, splat(0))
@@ -151,7 +143,7 @@ def _gather_in_parts(tail: Tail, begin: int, end: int, fitted: Floats) -> Any:
 def _gather(
     indices: Indices, values: Floats, power: int, begin: int, end: int, vectors: Floats
 ) -> Any:
-    """Σ value × vectors[index] over the entries, in two sums so that neither waits."""
+    """Σ value × vectors[index] over the entries, in two sums that the processor can overlap."""
     front = back = splat(0)
     entry = begin
     while entry + 4 <= end:

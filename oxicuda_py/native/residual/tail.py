@@ -4,15 +4,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oxicuda_py.backends.cpu.residual.numbering import NumberTable, begin_numbering, number_of
-from oxicuda_py.backends.cpu.residual.tile import NEAR_AHEAD, RIDGE, Tile
-from oxicuda_py.backends.cpu.simd import prefetch_range
-from oxicuda_py.backends.problem import Problem
-from oxicuda_py.native.access import index_at, span
+from oxicuda_py.native.access import index_at, prefetch_range, span
 from oxicuda_py.native.jit import inlined, routine
+from oxicuda_py.native.residual.tables import NumberTable, begin_numbering, number_of
+from oxicuda_py.native.residual.tile import NEAR_AHEAD, RIDGE, Tile
+from oxicuda_py.native.structures import ProblemArrays
 from oxicuda_py.sparse.rows import Floats, Indices, Offsets
 
-# A tile with fewer entries for each user of X touches most of its own users only once.
+# A tile is copied if its candidates have fewer entries than this for each user of X. Most of its
+# users then have one candidate only, and the copy leaves them out.
 ENTRIES_PER_USER_COPIED = 0.5
 
 
@@ -35,18 +35,10 @@ class TailScratch(NamedTuple):
     values: Floats
 
     @classmethod
-    def allocate(cls, problem: Problem) -> "TailScratch":
-        room = int(ENTRIES_PER_USER_COPIED * problem.n_users) + 1
-        bounds, (n_uses, users) = (
-            np.zeros(2 * problem.n_items, np.int64),
-            np.zeros((2, room), np.int32),
-        )
-        numbering = NumberTable.allocate(problem.n_users)
-        return cls(bounds, numbering, n_uses, users, np.zeros(room, np.float32))
-
-
-def scratch_bytes(n_users: int, n_items: int) -> int:
-    return 16 * n_items + int((8 + 12 * ENTRIES_PER_USER_COPIED) * n_users)
+    def allocate(cls, n_users: int, n_items: int) -> "TailScratch":
+        n_uses, users = np.zeros((2, int(ENTRIES_PER_USER_COPIED * n_users) + 1), np.int32)
+        bounds, values = np.zeros(2 * n_items, np.int64), np.zeros(len(users), np.float32)
+        return cls(bounds, NumberTable.allocate(n_users), n_uses, users, values)
 
 
 @inlined
@@ -56,7 +48,9 @@ def bounds_of(tail: Any, position: Any) -> tuple[Any, Any]:
 
 
 @routine
-def list_users(problem: Problem, tile: Tile, first: int, count: int, scratch: TailScratch) -> Tail:
+def list_users(
+    problem: ProblemArrays, tile: Tile, first: int, count: int, scratch: TailScratch
+) -> Tail:
     lists, n_users, n_entries = problem.by_item, len(tile.fitted), 0
     for position in range(first, count):
         item = index_at(tile.items, position)
@@ -66,7 +60,7 @@ def list_users(problem: Problem, tile: Tile, first: int, count: int, scratch: Ta
     users, values = lists.indices, lists.values
     if n_entries < len(scratch.users):
         n_users = _renumber_users(problem, first, count, n_entries, scratch)
-        n_entries = _fold_lone_users(problem, tile, first, count, scratch)
+        n_entries = _drop_lone_users(problem, tile, first, count, scratch)
         for number in range(n_users):
             scratch.n_uses[number] = 0
         users, values = scratch.users, scratch.values
@@ -77,7 +71,7 @@ def list_users(problem: Problem, tile: Tile, first: int, count: int, scratch: Ta
 
 @routine
 def _renumber_users(
-    problem: Problem, first: int, count: int, n_entries: int, scratch: TailScratch
+    problem: ProblemArrays, first: int, count: int, n_entries: int, scratch: TailScratch
 ) -> int:
     """Number the users as they come, so that Xw stays in cache. Returns how many there are."""
     users, n_slots = problem.by_item.indices, begin_numbering(scratch.numbering, n_entries)
@@ -95,10 +89,13 @@ def _renumber_users(
 
 
 @routine
-def _fold_lone_users(
-    problem: Problem, tile: Tile, first: int, count: int, scratch: TailScratch
+def _drop_lone_users(
+    problem: ProblemArrays, tile: Tile, first: int, count: int, scratch: TailScratch
 ) -> int:
-    """A user of one candidate adds only to its G_ii, as λ₂ does. Returns the entries that stay."""
+    """Drop the users who have one candidate only, and return the number of entries that stay.
+
+    Such a user adds to that candidate's G_ii and nothing else, so its λ₂ can take the amount.
+    """
     lists, n_read, n_kept = problem.by_item, 0, 0
     for position in range(first, count):
         scratch.bounds[2 * position], lone_squares = n_kept, 0.0

@@ -11,33 +11,22 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from oxicuda_py.backends.cpu.ranking import best_items
-from oxicuda_py.backends.cpu.ranking.best_items import offer, score_of
-from oxicuda_py.backends.cpu.simd import (
-    LANES,
-    aligned_zeros,
-    lanes_above,
-    load,
-    lowest_bit,
-    padded,
-    splat,
-    store,
-)
 from oxicuda_py.host.threads import ScratchPool
-from oxicuda_py.native.access import find_entry, index_at, row_length, span
+from oxicuda_py.native.access import aligned_zeros, find_entry, index_at, padded, row_length, span
 from oxicuda_py.native.jit import entry_point, inlined, routine
 from oxicuda_py.native.products import LOOKUP_COST
 from oxicuda_py.native.pruning import keep_largest
+from oxicuda_py.native.ranking.heap import offer, reset, score_of, write_in_order
 from oxicuda_py.native.rearrange import take_rows
+from oxicuda_py.native.simd import LANES, lanes_above, load, lowest_bit, splat, store
 from oxicuda_py.sparse.rows import Floats, Indices, Offsets, Rows, offsets_of
 
-# Rows of W longer than LONG_ROW are first read by their STRONG_ENTRIES largest weights alone.
+# Of a row of W longer than LONG_ROW, only the STRONG_ENTRIES largest weights are read first.
 LONG_ROW = 1024
 STRONG_ENTRIES = 128
 # Covers the rounding of float32 sums, per term, in the comparison with a bound.
 ROUNDING = 2.0**-22
 HIDDEN = -np.inf
-_NO_POOL = np.empty(0, np.int32), np.empty(0, np.bool_)
 
 
 class SparseWeights(NamedTuple):
@@ -64,13 +53,15 @@ class Query(NamedTuple):
     pooled: bool
     pool: Indices
     in_pool: NDArray[np.bool_]
+    top_items: Indices  # the results, with a row for each history
+    top_scores: Floats
 
 
 class CpuRanker:
     def __init__(self, weights: sp.csr_array | Floats) -> None:
         self._n_items = n_items = weights.shape[0]
         self._weights = SparseWeights.of(weights) if sp.issparse(weights) else weights
-        self._rank = _rank_sparse if sp.issparse(weights) else _rank_dense
+        self._rank: Any = _rank_sparse if sp.issparse(weights) else _rank_dense
         # The scores are zero between users.
         self._scratch = ScratchPool(
             lambda: (aligned_zeros(padded(n_items)), np.zeros(n_items + 1, np.int32))
@@ -79,50 +70,37 @@ class CpuRanker:
     def top_k(
         self, histories: Rows, hidden: Rows, pool: Indices | None, k: int
     ) -> tuple[Indices, Floats]:
-        query = Query(histories, hidden, False, *_NO_POOL)
-        if pool is not None:
-            in_pool = np.zeros(self._n_items, np.bool_)
-            in_pool[pool] = True
-            query = Query(histories, hidden, True, pool, in_pool)
-        indices = np.empty((histories.n_rows, k), np.int32)
-        top_scores = np.empty((histories.n_rows, k), np.float32)
+        pooled = pool is not None
+        pool = np.empty(0, np.int32) if pool is None else pool
+        in_pool = np.zeros(pooled * self._n_items, np.bool_)
+        in_pool[pool] = True
+        shape = histories.n_rows, k
+        results = np.empty(shape, np.int32), np.empty(shape, np.float32)
+        query = Query(histories, hidden, pooled, pool, in_pool, *results)
         with self._scratch.borrow() as (scores, touched):
-            heap = np.empty(k, np.int64)
-            self._rank(self._weights, query, scores, touched, heap, indices, top_scores)
-        return indices, top_scores
+            self._rank(self._weights, query, scores, touched, np.empty(k, np.int64))
+        return results
 
 
 @entry_point
 def _rank_dense(
-    weights: Floats,
-    query: Query,
-    scores: Floats,
-    touched: Indices,
-    heap: Offsets,
-    indices: Indices,
-    top_scores: Floats,
+    weights: Floats, query: Query, scores: Floats, touched: Indices, heap: Offsets
 ) -> None:
-    for user in range(len(indices)):
+    for user in range(len(query.top_items)):
         for entry in span(query.histories, user):
             value, row = query.histories.values[entry], weights[query.histories.indices[entry]]
             for item in range(len(row)):
                 scores[item] += value * row[item]
         _select_from_all(query, user, scores, len(weights), heap)
-        best_items.write_in_order(heap, indices[user], top_scores[user])
+        write_in_order(heap, query.top_items[user], query.top_scores[user])
 
 
 @entry_point
 def _rank_sparse(
-    weights: SparseWeights,
-    query: Query,
-    scores: Floats,
-    touched: Indices,
-    heap: Offsets,
-    indices: Indices,
-    top_scores: Floats,
+    weights: SparseWeights, query: Query, scores: Floats, touched: Indices, heap: Offsets
 ) -> None:
     n_items = len(weights.weak_bound)
-    for user in range(len(indices)):
+    for user in range(len(query.top_items)):
         work, bounded_work = _estimate_work(weights, query.histories, user, len(heap))
         if 2 * bounded_work < min(work, n_items) and _select_by_bound(
             weights, query, user, work, scores, touched, heap
@@ -133,7 +111,7 @@ def _rank_sparse(
             _select_from_all(query, user, scores, n_items, heap)
         else:
             _select_from_touched(weights.whole, query, user, scores, touched, heap)
-        best_items.write_in_order(heap, indices[user], top_scores[user])
+        write_in_order(heap, query.top_items[user], query.top_scores[user])
 
 
 @routine
@@ -160,7 +138,7 @@ def _score_all(weights: Rows, histories: Rows, user: int, scores: Floats) -> Non
 
 @routine
 def _select_from_all(query: Query, user: int, scores: Floats, n_items: int, heap: Offsets) -> None:
-    best_items.reset(heap)
+    reset(heap)
     _set_hidden(query, user, scores, HIDDEN)
     if query.pooled:
         for item in query.pool:
@@ -186,7 +164,7 @@ def _select_from_all(query: Query, user: int, scores: Floats, n_items: int, heap
 def _select_from_touched(
     weights: Rows, query: Query, user: int, scores: Floats, touched: Indices, heap: Offsets
 ) -> None:
-    best_items.reset(heap)
+    reset(heap)
     _set_hidden(query, user, scores, HIDDEN)
     n_touched = 0
     for entry in span(query.histories, user):
@@ -197,9 +175,9 @@ def _select_from_touched(
         if scores[item] != 0:
             if not query.pooled or query.in_pool[item]:
                 offer(heap, scores[item], item)
-            scores[item] = HIDDEN  # a score that passed through zero is listed twice
+            scores[item] = HIDDEN  # so it is offered once, even if it is listed twice
 
-    if score_of(heap[0]) <= 0:
+    if score_of(heap[0]) <= 0:  # the items that were not touched score zero, and may rank too
         n_zeros = 0
         for k in range(len(query.pool) if query.pooled else len(weights.indptr) - 1):
             zero = query.pool[k] if query.pooled else k
@@ -228,7 +206,7 @@ def _select_by_bound(
     Returns False when the bound rules out too little.
     """
     histories = query.histories
-    best_items.reset(heap)
+    reset(heap)
     _set_hidden(query, user, scores, HIDDEN)
     n_touched, slack = 0, 0.0
     for entry in span(histories, user):
@@ -257,7 +235,7 @@ def _select_by_bound(
     if not cut > 0 or n_contenders * n_terms * LOOKUP_COST > 2 * work:
         return False
 
-    best_items.reset(heap)
+    reset(heap)
     for item in touched[:n_contenders]:
         if not query.pooled or query.in_pool[item]:
             offer(heap, _exact_score(weights.whole, histories, user, item), item)

@@ -32,16 +32,11 @@ def score_of(key: int) -> Any:
     return np.uint32(ordered if ordered >= 0 else 0x80000000 - ordered).view(np.float32)
 
 
-@inlined
-def item_of(key: int) -> int:
-    return 0x7FFFFFFF - (key & 0xFFFFFFFF)
-
-
 @routine
 def write_in_order(heap: Offsets, indices: Indices, scores: Floats) -> None:
     """Empty the heap into the two arrays, best first."""
     for size in range(len(heap) - 1, -1, -1):
-        indices[size], scores[size] = item_of(heap[0]), score_of(heap[0])
+        indices[size], scores[size] = 0x7FFFFFFF - (heap[0] & 0xFFFFFFFF), score_of(heap[0])
         _replace_worst(heap, size, heap[size])
 
 

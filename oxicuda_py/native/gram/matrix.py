@@ -9,46 +9,41 @@ from typing import Any
 
 import numpy as np
 
-from oxicuda_py.backends.cpu.greedy import has_short_flat_sums
-from oxicuda_py.backends.cpu.simd import LANES, aligned_zeros, load, multiply_add, splat, store
-from oxicuda_py.backends.problem import Problem
 from oxicuda_py.host.threads import ScratchPool, even_ranges, run_all
-from oxicuda_py.native.access import index_at, span
+from oxicuda_py.native.access import aligned_zeros, index_at, span
 from oxicuda_py.native.cooccurrence import GramRow, drain_gram_row, fill_gram_row
 from oxicuda_py.native.jit import entry_point, routine
+from oxicuda_py.native.simd import LANES, load, multiply_add, splat, store
+from oxicuda_py.native.structures import MOST_USERS_SUMMED, ProblemArrays
 from oxicuda_py.sparse.rows import Doubles, Floats, Rows
 
 PANEL = 4 * LANES
-# In multiply-adds of the sparse product: a user's row of a panel, and writing out 64 sums twice.
+# The costs of adding a user's row of a panel, and of writing out 64 sums and their mirror image.
+# The unit is one multiply-add of the sparse product.
 PANEL_ROW_COST = 2.5
 PANEL_OUTPUT_COST = 100
 # Short tasks balance the threads and let Ctrl-C through.
 WORK_PER_TASK = 2e7
 
 
-def compact_dtype(problem: Problem) -> np.dtype:
+def compact_dtype(problem: ProblemArrays) -> np.dtype:
     """Counts of users take half the memory, and half the bandwidth, as 16-bit integers."""
     counts_fit = problem.binary and problem.norms.max() <= np.iinfo(np.uint16).max
     return np.dtype(np.uint16 if counts_fit else np.float32)
 
 
-def shared_bytes(problem: Problem) -> int:
-    """For the part of X that is left to the sparse product."""
-    return 16 * problem.n_entries
+def scratch_bytes(problem: ProblemArrays) -> tuple[int, int]:
+    """What building G takes: for the part of X in the sparse product, and for each thread."""
+    by_user, n_items = problem.by_user, problem.by_item.n_rows
+    panel = by_user.n_rows * PANEL * _panel_dtype(problem).itemsize
+    return 16 * len(by_user.indices), panel + 20 * n_items
 
 
-def scratch_bytes(problem: Problem) -> int:
-    """Per thread."""
-    return problem.n_users * PANEL * _panel_dtype(problem).itemsize + 20 * problem.n_items
-
-
-def build_gram(problem: Problem, dtype: np.dtype, width: int, n_threads: int) -> np.ndarray:
+def build_gram(problem: ProblemArrays, dtype: Any, width: int, n_threads: int) -> np.ndarray:
     """G, with its rows padded with zeros to `width`."""
-    gram = aligned_zeros((problem.n_items, width), dtype)
-    by_user, by_item = problem.by_user, problem.by_item
-    n_dense = _count_panel_items(problem)
-
-    panels = ScratchPool(lambda: aligned_zeros(problem.n_users * PANEL, _panel_dtype(problem)))
+    by_user, by_item, n_items = problem.by_user, problem.by_item, problem.by_item.n_rows
+    gram, n_dense = aligned_zeros((n_items, width), dtype), _count_panel_items(problem)
+    panels = ScratchPool(lambda: aligned_zeros(by_user.n_rows * PANEL, _panel_dtype(problem)))
 
     def fill_panel(first: int) -> None:
         with panels.borrow() as panel:
@@ -56,11 +51,11 @@ def build_gram(problem: Problem, dtype: np.dtype, width: int, n_threads: int) ->
 
     run_all(fill_panel, range(0, n_dense, PANEL), n_threads)
 
-    if n_dense == problem.n_items:
+    if n_dense == n_items:
         return gram
     rest_by_user = _entries_from(by_user, n_dense) if n_dense else by_user
-    work = problem.reach[n_dense:] + problem.n_items // LANES
-    scratch = ScratchPool(lambda: GramRow.allocate(problem.n_items))
+    work = problem.reach[n_dense:] + n_items // LANES
+    scratch = ScratchPool(lambda: GramRow.allocate(n_items))
 
     def fill_rows(bounds: tuple[int, int]) -> None:
         first, last = (n_dense + bound for bound in bounds)
@@ -76,21 +71,22 @@ def _entries_from(rows: Rows, first_index: int) -> Rows:
     return Rows(np.searchsorted(kept, rows.indptr), rows.indices[kept], rows.values[kept])
 
 
-def _panel_dtype(problem: Problem) -> np.dtype:
+def _panel_dtype(problem: ProblemArrays) -> np.dtype:
     return np.dtype(np.uint8 if problem.flat else np.float32)
 
 
-def _count_panel_items(problem: Problem) -> int:
+def _count_panel_items(problem: ProblemArrays) -> int:
     # Panels sum in float32, which is exact for whole and half ratings up to this size.
     halves = problem.binary or not np.any(np.modf(2 * problem.by_item.values)[0])
     is_exact = halves and 4 * problem.norms.max() <= 2**24
-    if not (is_exact or has_short_flat_sums(problem)):
+    if not (is_exact or (problem.flat and problem.by_user.n_rows < MOST_USERS_SUMMED)):
         return 0
-    firsts = np.arange(0, problem.n_items, PANEL)
-    cost = PANEL_ROW_COST * (problem.n_entries - problem.by_item.indptr[firsts])
-    cost += PANEL_OUTPUT_COST * (problem.n_items - firsts)
+    n_items = problem.by_item.n_rows
+    firsts = np.arange(0, n_items, PANEL)
+    cost = PANEL_ROW_COST * (len(problem.by_item.indices) - problem.by_item.indptr[firsts])
+    cost += PANEL_OUTPUT_COST * (n_items - firsts)
     gain = np.cumsum(_sparse_work_by_panel(problem.by_user, len(firsts)) - cost)
-    return min(PANEL * int(np.argmax([0, *gain])), problem.n_items)
+    return min(PANEL * int(np.argmax([0, *gain])), n_items)
 
 
 @entry_point
@@ -131,7 +127,7 @@ def _sum_panel_rows(by_item: Rows, flat: bool, item: int, panel: Any, sums: Floa
     a = b = c = d = splat(0)
     for entry in span(by_item, item):
         own = by_item.values[entry]
-        value = splat(own * own if flat else own)  # a flat panel holds ones in place of `own`
+        value = splat(own * own if flat else own)  # flat data's panel holds only ones
         row = by_item.indices[entry] * PANEL
         a = multiply_add(value, load(panel, row), a)
         b = multiply_add(value, load(panel, row + LANES), b)
