@@ -16,7 +16,7 @@ from oxicuda_py.cli.inputs import (
     read_and_show,
     read_data,
     read_histories,
-    read_pairs,
+    read_rival,
     show_reading,
 )
 from oxicuda_py.cli.messages import note
@@ -105,7 +105,7 @@ def evaluate(
         raise InvalidConfig("--test is held out already. Leave out the options of the split.")
     per_user_table = TableOutput(per_user)
     check_table_output(per_user_table, *files, test, against)
-    rival = _read_rival(against, layout) if against else None
+    rival = read_rival(against, layout) if against else None
     parameters = given(settings) | given(tunables)
     if saved and test:
         if parameters or values != Values(threshold=values.threshold):
@@ -147,12 +147,6 @@ def evaluate(
     (report.print_json if as_json else report.print_table)()
     if not saved and not given(tunables):
         note("These are the default penalties, which overfit. Judge a model from `oxicuda tune`.")
-
-
-def _read_rival(path: Path, layout: FileLayout) -> Any:
-    from oxicuda_py.evaluation.foreign import ForeignLists
-
-    return ForeignLists.read(partial(read_pairs, path, layout))
 
 
 def _load(path: Path, machine: Machine) -> Any:

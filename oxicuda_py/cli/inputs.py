@@ -15,6 +15,7 @@ from oxicuda_py.errors import InvalidConfig, argument
 from oxicuda_py.parameters import MachineParameters, defaults
 
 if TYPE_CHECKING:
+    from oxicuda_py.data.tables.options import Options
     from oxicuda_py.models.recommender import Recommender
 
 STANDARD_STREAM = Path("-")
@@ -68,6 +69,13 @@ def _read(path: Path, layout: FileLayout, value_arguments: dict[str, Any]) -> ox
     return data
 
 
+def reading_options(layout: FileLayout) -> Options:
+    """For the files that come with a log: pairs, lists, filters and titles."""
+    from oxicuda_py.data.tables.options import Options
+
+    return Options(**_layout_arguments(layout))
+
+
 def _layout_arguments(layout: FileLayout) -> dict[str, Any]:
     arguments = given(layout)
     for name, text in arguments.items():
@@ -102,13 +110,12 @@ def typed_ids(typed: list[str] | None, known: Any) -> list[str] | None:
 
 def read_filter(typed: list[str] | None, path: Path | None, layout: FileLayout, model: Any) -> Any:
     """Items from a repeated option and from a file."""
-    from oxicuda_py.data.tables.options import Options
     from oxicuda_py.io import filters
 
     ids = typed_ids(typed, model.item_ids_)
     if path is None:
         return ids
-    from_file = filters.read_filter(path, model._items, Options(**_layout_arguments(layout)))
+    from_file = filters.read_filter(path, model._items, reading_options(layout))
     if ids and not isinstance(from_file, list):
         raise InvalidConfig(
             f"{path} is a table, which typed ids cannot join. Add them to the file."
@@ -125,13 +132,23 @@ def read_users(
     ids = typed_ids(typed, data.user_ids)
     if path is None:
         return ids
-    return [*(ids or ()), *read_user_list(path, user_index(data), layout.encoding or "utf-8")]
+    return [*(ids or ()), *read_user_list(path, user_index(data), reading_options(layout))]
 
 
-def read_pairs(path: Path, layout: FileLayout, **options: Any) -> ox.Interactions:
-    """A second table, which shares the first one's encoding and not its layout."""
-    plain: dict[str, Any] = {"rating_column": False, "time_column": False, "format": "table"}
-    return ox.read_interactions(path, encoding=layout.encoding or "utf-8", **plain | options)
+def read_pairs(path: Path, layout: FileLayout) -> ox.Interactions:
+    from oxicuda_py.data.rule import PAIRS_ONLY
+    from oxicuda_py.data.tables.log import read_log
+    from oxicuda_py.io.files import read_table
+
+    return read_table(path, reading_options(layout), read_log).under(PAIRS_ONLY)
+
+
+def read_rival(path: Path, layout: FileLayout) -> Any:
+    """Another system's recommendations."""
+    from oxicuda_py.evaluation.foreign import ForeignLists
+    from oxicuda_py.io.files import read_table
+
+    return read_table(path, reading_options(layout), ForeignLists.read)
 
 
 def new_model(

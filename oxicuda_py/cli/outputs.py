@@ -7,15 +7,16 @@ import os
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from oxicuda_py.cli.inputs import STANDARD_STREAM
+from oxicuda_py.cli.inputs import STANDARD_STREAM, reading_options
 from oxicuda_py.cli.messages import note, printable
-from oxicuda_py.cli.options import TableOutput
+from oxicuda_py.cli.options import FileLayout, TableOutput
 from oxicuda_py.cli.process import tidy_on_signal
-from oxicuda_py.errors import InvalidConfig
+from oxicuda_py.errors import InvalidConfig, InvalidData
 from oxicuda_py.host.files import descriptor_named_by
 
 if TYPE_CHECKING:
@@ -71,11 +72,15 @@ def shows_on_terminal(destination: TableOutput) -> bool:
     return table_path(destination) is None and sys.stdout.isatty()
 
 
-def write_frames(frames: Iterable[pd.DataFrame], destination: TableOutput) -> None:
+def write_frames(
+    frames: Iterable[pd.DataFrame], destination: TableOutput, layout: FileLayout | None = None
+) -> None:
     from oxicuda_py.io.writing import csv_chunks, write_table
 
     # The first batch may compile or fail, which should happen before a file is opened.
-    remaining = iter(frames) if destination.titles is None else _with_titles(frames, destination)
+    remaining = (
+        iter(frames) if destination.titles is None else _with_titles(frames, destination, layout)
+    )
     frames = chain([next(remaining)], remaining)
     if path := table_path(destination):
         with tidy_on_signal():
@@ -90,12 +95,16 @@ def write_frames(frames: Iterable[pd.DataFrame], destination: TableOutput) -> No
 
 
 def _with_titles(
-    frames: Iterable[pd.DataFrame], destination: TableOutput
+    frames: Iterable[pd.DataFrame], destination: TableOutput, layout: FileLayout | None
 ) -> Iterator[pd.DataFrame]:
     """The details are those of the neighbor in a table that has one, and otherwise of the item."""
-    from oxicuda_py.io.descriptions import read_descriptions
+    from oxicuda_py.io.descriptions import read_titles
 
-    details = read_descriptions(Path(str(destination.titles)), destination.titles_encoding)
+    options = reading_options(replace(layout or FileLayout(), encoding=destination.titles_encoding))
+    try:
+        details = read_titles(Path(str(destination.titles)), options)
+    except InvalidData as error:  # this file's encoding has a flag of its own
+        raise InvalidData(error.template.replace("encoding=", "titles_encoding=")) from None
     n_rows = n_undescribed = 0
     for frame in frames:
         ids = frame["neighbor" if "neighbor" in frame else "item"].astype("string")

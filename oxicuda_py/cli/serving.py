@@ -115,7 +115,7 @@ def recommend(
             no_signal=no_signal.value,
             progress=progress,
         )
-        write_frames(_counted_frames(batches, counts), destination)
+        write_frames(_counted_frames(batches, counts), destination, layout)
     _report(counts, k, no_signal, destination)
     if histories is not None and 2 * counts["unknown"] > histories.shape[1]:
         note(f"That is most items of {file}. If the fit had options for its layout, repeat them.")
@@ -179,7 +179,7 @@ def score(
     histories = read_histories(file, layout, model)
     table = asked.to_frame(events=True).iloc[given_order(asked)].reset_index(drop=True)
     table["score"] = model.predict(histories, pairs=asked, unknown_users=unknown_users.value)
-    write_frames([table], destination)
+    write_frames([table], destination, layout)
     if n_unknown := int(table["score"].isna().sum()):
         note(
             f"The score is empty for {counted(n_unknown, 'pair')} whose item the model does not "
@@ -230,7 +230,7 @@ def explain(
         raise InvalidConfig(f"{file} has {histories.shape[0]:,} users. Pick one with --user.")
     history = typed_ids(history, model.item_ids_)
     parts = model.explain(histories, item, user=user, items=history)
-    write_frames([parts], destination)
+    write_frames([parts], destination, layout)
     if history:
         _note_unknown(len(set(history) - set(map(str, model.item_ids_))))
     note(f"The contributions add up to the score of {item!r}: {parts['contribution'].sum():.6g}.")

@@ -9,7 +9,7 @@ from oxicuda_py.data.events import Events
 from oxicuda_py.data.ids import IdIndex, Ids
 from oxicuda_py.data.interactions import Interactions, events_of, from_events
 from oxicuda_py.data.matrices import check_entry_count
-from oxicuda_py.data.tables.table import encode_ids
+from oxicuda_py.data.tables.log import encode_ids
 from oxicuda_py.errors import InvalidData
 from oxicuda_py.sparse.rows import Indices
 
@@ -43,7 +43,5 @@ def _union(first: Ids, second: Ids) -> tuple[Ids, list[Indices]]:
     if (found >= 0).all():
         return first, [np.arange(len(first), dtype=np.int32), found]
     both = pd.Series(np.concatenate([first, second]))
-    codes, ids = encode_ids(
-        both if first.dtype == second.dtype else both.astype(str), "joined", None
-    )
+    codes, ids = encode_ids(both if first.dtype == second.dtype else both.astype(str), "joined")
     return ids, np.split(codes, [len(first)])

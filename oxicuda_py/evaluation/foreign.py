@@ -1,14 +1,17 @@
 """Anyone's recommendations, as a table of user, item and rank or score."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from oxicuda_py.data.convert import with_ids
 from oxicuda_py.data.ids import IdIndex, listed
-from oxicuda_py.data.interactions import Interactions, events_of
-from oxicuda_py.data.rule import ValueRule
+from oxicuda_py.data.tables.cells import Table
+from oxicuda_py.data.tables.columns import named_columns
+from oxicuda_py.data.tables.frames import Frame, as_frame
+from oxicuda_py.data.tables.log import Parsed, read_log
+from oxicuda_py.data.tables.options import Options
 from oxicuda_py.errors import InvalidData, warn
 from oxicuda_py.metrics.held_out import HeldOut
 from oxicuda_py.sparse.keys import places_in_rows
@@ -18,38 +21,26 @@ _RESULTS_PER_BLOCK = 1 << 20
 
 
 class ForeignLists(NamedTuple):
-    rows: Interactions
+    rows: Parsed
     order: str  # the column that its ratings came from
 
     @classmethod
     def of(cls, frame: Any) -> "ForeignLists":
-        return cls.read(lambda **options: with_ids(frame, ValueRule(), **options))
+        return cls.read(Frame(as_frame(frame)), Options(time_column=False))
 
     @classmethod
-    def read(cls, read: Callable[..., Any]) -> "ForeignLists":
-        """`read` takes options of `read_interactions`."""
-        for order in ("rank", "score"):
-            try:
-                lists = cls(read(rating_column=order, time_column=False), order)
-            except InvalidData as error:
-                if "does not name exactly one column" not in str(error):
-                    raise
-            else:
-                lists._require_distinct()
-                return lists
-        raise InvalidData("Recommendations need the columns user, item, and rank or score.")
-
-    def _require_distinct(self) -> None:
-        events = events_of(self.rows)
-        if len(repeats := np.flatnonzero(~events.opens_pair)):
-            user, item = (
-                self.rows.user_ids[events.users[repeats[:1]]],
-                self.rows.item_ids[events.items[repeats[:1]]],
-            )
+    def read(cls, table: Table, options: Options) -> "ForeignLists":
+        orders = [name for name in ("rank", "score") if named_columns(table.names or (), name)]
+        if not orders:
+            raise InvalidData("Recommendations need the columns user, item, and rank or score.")
+        rows = read_log(table, replace(options, rating_column=orders[0], needs_ratings=True))
+        if len(repeats := np.flatnonzero(~rows.events.opens_pair)[:1]):
+            user = listed(rows.user_ids[rows.events.users[repeats]])
+            item = listed(rows.item_ids[rows.events.items[repeats]])
             raise InvalidData(
-                f"The recommendations list {listed(item)} twice for {listed(user)}. Give one list "
-                "for each user."
+                f"The recommendations list {item} twice for {user}. Give one list for each user."
             )
+        return cls(rows, orders[0])
 
     def blocks(self, held_out: HeldOut, catalogue: IdIndex, k: int) -> Iterator[Indices]:
         """Each list as it is, in the order of the rows where its ranks or scores tie."""
@@ -69,10 +60,10 @@ class ForeignLists(NamedTuple):
                 f"The data has no item of the recommendations, such as "
                 f"{listed(self.rows.item_ids[:1])}. Its own are like {listed(catalogue.ids[:1])}."
             )
-        width = min(k, int(np.diff(events_of(self.rows).indptr).max()))
+        width = min(k, int(np.diff(self.rows.events.indptr).max()))
         step = max(1, _RESULTS_PER_BLOCK // width)
         for first in range(0, len(rows), step):
-            events: Any = events_of(self.rows).take_users(rows[first : first + step])
+            events: Any = self.rows.events.take_users(rows[first : first + step])
             keys = events.ratings if self.order == "rank" else -events.ratings
             owners, places = events.users, places_in_rows(np.diff(events.indptr))
             fits = places < width

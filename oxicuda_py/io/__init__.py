@@ -1,7 +1,8 @@
 """Reading interactions from files and frames.
 
 `sources` yields a file's text, `layout` works out how it is arranged, and `delimited` or `lists`
-parses it. They and `parquet` hand columns of cells to `data.tables`.
+parses it. `files` tells those from `parquet`, and hands the table to `data.tables`. Filters and
+descriptions of items go the same way.
 """
 
 from collections.abc import Mapping
@@ -14,8 +15,8 @@ from oxicuda_py.data.interactions import Interactions, events_of, from_matrix, r
 from oxicuda_py.data.pruning import drop_rare
 from oxicuda_py.data.rule import ValueRule
 from oxicuda_py.data.tables.frames import as_frame, read_frame
+from oxicuda_py.data.tables.log import Parsed
 from oxicuda_py.data.tables.options import Options
-from oxicuda_py.data.tables.table import Parsed
 from oxicuda_py.errors import InvalidConfig, InvalidData, argument
 from oxicuda_py.io.files import read_file
 

@@ -2,71 +2,69 @@
 
 import re
 from collections.abc import Iterator
-from itertools import islice
+from itertools import accumulate, islice
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
-from oxicuda_py.data.tables.columns import choose_columns, labels
+from oxicuda_py.data.tables.cells import Column, Table, comment_pattern
 from oxicuda_py.data.tables.options import Options
-from oxicuda_py.data.tables.table import Parsed, Table, convert
 from oxicuda_py.errors import InvalidData, argument
 from oxicuda_py.io.dialect import Block
-from oxicuda_py.io.layout import TextLayout
+from oxicuda_py.io.layout import TextLayout, split_rows
 from oxicuda_py.io.sources import Source
 
 _BYTES_PER_TASK = 1 << 21
 
 
-def read_table(source: Source, layout: TextLayout, options: Options) -> Parsed:
-    parser = _Parser(source, layout, options)
-    parsed = convert(parser.read(), options)
-    if not layout.is_certain and len(parsed.user_ids) == len(parsed.events):
-        raise InvalidData(
-            "No user has two lines, so a line could be one interaction, or a user and then all "
-            f"their items. Pass {argument('format', 'table')} or {argument('format', 'lists')}."
-        )
-    return parsed
+class TextTable(Table):
+    """With `is_ragged`, a line may lack its last fields, as in a hand-made list of titles."""
 
-
-class _Parser:
-    def __init__(self, source: Source, layout: TextLayout, options: Options) -> None:
-        self.source, self.layout, self.options = source, layout, options
-        self.dialect = layout.dialect
+    def __init__(
+        self, source: Source, layout: TextLayout, options: Options, *, is_ragged: bool = False
+    ) -> None:
+        self.source, self.layout, self.dialect = source, layout, layout.dialect
+        self.names, self.separator = layout.names, layout.dialect.separator
+        self.may_be_lists = not layout.is_certain
+        self.encoding, self.is_ragged = options.encoding, is_ragged
         self.width = layout.width if layout.names is None else len(layout.names)
-        whole = (row.cells for row in layout.rows if len(row.cells) == self.width)
-        sample = list(zip(*whole, strict=True))
-        self.columns = choose_columns(layout.names, sample, options)
         self.block_ends: list[int] = []  # in rows
 
-    def read(self) -> Table:
-        parts: list[pa.Table] = []
-        for block in self._blocks():
-            parts.append(self._parse(block))
-            self.block_ends.append(len(parts[-1]) + sum(self.block_ends[-1:]))
-        cells = pa.concat_tables(parts)
-        names = self.layout.names
-        return Table(
-            {role: cells[str(column)] for role, column in self.columns.items()},
-            self._place_of,
-            labels(self.columns, names),
-            dialect=self.dialect,
-            starts_with_user=self.columns["user"] == 0,
-            header={role: names[column] for role, column in self.columns.items()} if names else {},
-        )
+    def sample(self) -> list[list[str]]:
+        return self.layout.sample(self.width)
+
+    def load(self, columns: list[int]) -> list[Column]:
+        if not self.layout.rows:
+            return [pa.chunked_array([], pa.string()) for _ in columns]
+        try:
+            parts = [self._parse(block, list(map(str, columns))) for block in self._blocks()]
+        except InvalidData:
+            if not self.is_ragged:
+                raise
+            return self._load_padded(columns)
+        self.block_ends = list(accumulate(map(len, parts)))
+        return pa.concat_tables(parts).columns
+
+    def _load_padded(self, columns: list[int]) -> list[Column]:
+        rows = split_rows(0, "".join(self.source.blocks(self.encoding)), self.dialect)
+        padded = []
+        for line, cells in (row for row in rows if row.line >= self.layout.rows[0].line):
+            if any(cells[self.width :]):
+                raise InvalidData(
+                    f"Line {line + 1} has {len(cells)} fields, not {self.width}. Quote fields "
+                    "that hold the separator."
+                )
+            padded.append(cells + [""] * self.width)
+        return [pa.chunked_array([[cells[column] for cells in padded]]) for column in columns]
 
     def _blocks(self) -> Iterator[Block]:
-        text = self.source.blocks(self.options.encoding)
+        text = self.source.blocks(self.encoding)
         return self.dialect.strict_blocks(text, self.layout.rows[0].line)
 
-    def _parse(self, block: Block) -> pa.Table:
-        content = pa.py_buffer(block.text.encode())
-        try:
-            return self._parse_csv(content, _BYTES_PER_TASK)
-        except pa.ArrowInvalid:  # a line of another width, or one longer than a task
-            pass
-        faulty = []
+    def _parse(self, block: Block, wanted: list[str]) -> pa.Table:
+        content, faulty = pa.py_buffer(block.text.encode()), []
 
         def judge(row: pa.csv.InvalidRow) -> str:
             if self._holds_data(row.text):
@@ -74,19 +72,28 @@ class _Parser:
             return "error" if faulty else "skip"
 
         try:
-            return self._parse_csv(content, len(content) + 1, judge)
-        except pa.ArrowInvalid as error:
-            if not faulty:
+            cells = self._parse_csv(content, wanted)
+        except pa.ArrowInvalid:  # a line of another width, or one that is longer than a task
+            try:
+                cells = self._parse_csv(content, wanted, judge)
+            except pa.ArrowInvalid as error:
+                if faulty:
+                    raise self._wrong_width(
+                        block, faulty[0].text, faulty[0].actual_columns
+                    ) from None
                 raise InvalidData(f"It cannot be parsed ({error}). Save it as plain CSV.") from None
-        raise self._wrong_width(block, faulty[0].text, faulty[0].actual_columns)
+        delimiter, separator = self.dialect.delimiter, self.dialect.separator
+        if delimiter == separator or '"' not in block.text:
+            return cells
+        restored = [pc.replace_substring(column, delimiter, separator) for column in cells.columns]
+        return pa.table(restored, wanted)
 
-    def _parse_csv(self, content: pa.Buffer, task_bytes: int, judge: object = None) -> pa.Table:
-        wanted = [str(column) for column in self.columns.values()]
+    def _parse_csv(self, content: pa.Buffer, wanted: list[str], judge: object = None) -> pa.Table:
         return pa.csv.read_csv(
             content,
             pa.csv.ReadOptions(
                 column_names=[str(column) for column in range(self.width)],
-                block_size=task_bytes,
+                block_size=_BYTES_PER_TASK if judge is None else len(content) + 1,
                 use_threads=judge is None,
             ),
             pa.csv.ParseOptions(
@@ -104,7 +111,7 @@ class _Parser:
 
     def _holds_data(self, line: str) -> bool:
         first_cell = line.strip().partition(self.dialect.delimiter)[0]
-        if re.fullmatch(f"#+|{self.dialect.comment_pattern}", first_cell):
+        if re.fullmatch(f"#+|{comment_pattern(self.dialect.separator)}", first_cell):
             return False
         return bool(line.replace(self.dialect.delimiter, "").strip().strip('"\x1a').strip())
 
@@ -120,8 +127,8 @@ class _Parser:
             f"{self.dialect.restore(record[:80])!r}. {remedy}"
         )
 
-    def _place_of(self, row: int) -> str:
-        """Reads the file again, so that no line numbers are kept for the errors that never come."""
+    def place_of(self, row: int) -> str:
+        """This reads the file again, which costs less than keeping every row's line number."""
         index = int(np.searchsorted(self.block_ends, row, side="right"))
         block = next(islice(self._blocks(), index, None))
         records = self.dialect.records(block.text)

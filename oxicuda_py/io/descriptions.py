@@ -1,77 +1,56 @@
-"""A file that describes items, such as their titles. Every cell stays text."""
+"""A file that describes items, such as their titles."""
 
 from pathlib import Path
 
 import pandas as pd
-import pyarrow.parquet
+import pyarrow.compute as pc
 
-from oxicuda_py.data.ids import as_ids, listed
-from oxicuda_py.data.tables.columns import usual_columns
+from oxicuda_py.data.ids import listed
+from oxicuda_py.data.tables.columns import named_columns, usual_columns
+from oxicuda_py.data.tables.log import encode_ids
 from oxicuda_py.data.tables.options import Options
 from oxicuda_py.errors import InvalidData
-from oxicuda_py.io.dialect import Dialect
-from oxicuda_py.io.layout import MAX_TITLE_LINES, SEPARATORS, Row, split_rows
+from oxicuda_py.io.delimited import TextTable
+from oxicuda_py.io.files import read_second_file, typed_table
+from oxicuda_py.io.layout import find_catalogue_layout
 from oxicuda_py.io.sources import Source
 
 
-def read_descriptions(path: Path, encoding: str) -> pd.DataFrame:
-    """Indexed by the item's id, as text."""
-    try:
-        if path.suffix.lower() in (".parquet", ".pq"):
-            frame = pyarrow.parquet.read_table(path).to_pandas(types_mapper=pd.ArrowDtype)
-        else:
-            frame = _read_text("".join(Source.of(path).blocks(Options(encoding=encoding).encoding)))
-        column = _id_column([str(name) for name in frame.columns]) or 0
-        ids = pd.Index(as_ids(frame.iloc[:, column], "Its ids").astype(str), dtype=object)
-        details = frame.iloc[:, [n for n in range(frame.shape[1]) if n != column]].astype("string")
-        details = details.set_axis(ids)[
-            ~frame.astype("string").duplicated().to_numpy() & (ids != "")
-        ]
-        if not details.index.is_unique:
-            repeated = details.index[details.index.duplicated()].to_numpy()
-            raise InvalidData(f"It describes {listed(repeated[:1])} in two ways. Keep one row.")
-    except InvalidData as error:
-        message = error.template.replace("encoding=", "titles_encoding=")
-        raise InvalidData(f"{path}: {message}") from None
-    return details
+def read_item_table(path: Path, options: Options) -> pd.DataFrame:
+    """Every row that has an id, indexed by it. Cells of delimited text stay text."""
+    return read_second_file(path, options, _read_item_table)
 
 
-def _id_column(names: list[str]) -> int | None:
-    plain = [n for n, name in enumerate(names) if name.strip().lower() == "id"]
-    return next(
-        iter(plain or usual_columns([name * (len(name) > 1) for name in names], "item")), None
+def read_titles(path: Path, options: Options) -> pd.DataFrame:
+    """One row for each item. Its id and its details are text."""
+    rows = read_item_table(path, options).astype("string")
+    rows = rows.set_axis(rows.index.astype(str).astype(object))
+    rows = rows[~rows.reset_index(allow_duplicates=True).duplicated().to_numpy()]
+    if not rows.index.is_unique:
+        repeated = listed(rows.index[rows.index.duplicated()].to_numpy()[:1])
+        raise InvalidData(f"{path}: It describes {repeated} in two ways. Keep one row.")
+    return rows
+
+
+def _read_item_table(source: Source, options: Options) -> pd.DataFrame:
+    table = typed_table(source) or TextTable(
+        source, find_catalogue_layout(source, options), options, is_ragged=True
     )
+    names = list(table.names or ())
+    columns = table.load(list(range(len(names))))
+    if table.separator:
+        columns = [pc.utf8_trim_whitespace(column) for column in columns]
+    position = _id_column(names, options)
+    del names[position]
+    codes, ids = encode_ids(columns.pop(position), "item")
+    cells = {n: pd.arrays.ArrowExtensionArray(column) for n, column in enumerate(columns)}
+    details = pd.DataFrame(cells, pd.RangeIndex(len(codes))).set_axis(names, axis=1)
+    return details[codes >= 0].set_axis(pd.Index(ids[codes[codes >= 0]], ids.dtype, name="item"))
 
 
-def _read_text(text: str) -> pd.DataFrame:
-    top = "".join(text[: 1 << 16].splitlines(keepends=True)[:MAX_TITLE_LINES]).rstrip("\n") + "\n"
-    readings = {d: split_rows(0, top, d) for d in (Dialect(mark, True) for mark in SEPARATORS[:-1])}
-    for dialect, rows in readings.items():
-        for number, row in enumerate(rows):
-            # Below a title, but not below data: an item may be called "Book".
-            is_first = all(len(above.filled) < 2 for above in rows[:number])
-            if (
-                is_first
-                and len(row.cells) > 1
-                and _id_column(row.cells) is not None
-                and not row.cells[0].isdigit()
-            ):
-                return _frame(split_rows(0, text, dialect)[number + 1 :], row.cells)
-    for dialect, rows in readings.items():
-        if rows and all(len(row.cells) > 1 for row in rows[:-1] or rows):
-            more = [f"column_{n}" for n in range(2, len(rows[0].cells))]
-            return _frame(split_rows(0, text, dialect), ["item", "title", *more])
-    raise InvalidData(
-        "Each line needs an item's id and then its details, with a separator between."
-    )
-
-
-def _frame(rows: list[Row], names: list[str]) -> pd.DataFrame:
-    for row in rows:
-        if any(row.cells[len(names) :]):
-            raise InvalidData(
-                f"Line {row.line + 1} has {len(row.cells)} fields, not {len(names)}. Quote fields "
-                "that hold the separator."
-            )
-    padded = ((row.cells + [""] * len(names))[: len(names)] for row in rows)
-    return pd.DataFrame(list(padded), columns=names, dtype=object)
+def _id_column(names: list[str], options: Options) -> int:
+    chosen = options.item_column
+    found = named_columns(names, chosen) if isinstance(chosen, str) else []
+    found += named_columns(names, "id")
+    found += usual_columns([name if len(name) > 1 else "" for name in names], "item")
+    return found[0] if found else 0

@@ -37,11 +37,7 @@ class Dialect:
     def simplify(self, text: str) -> str:
         """The same lines, with exactly one delimiter between fields."""
         if self.separator != SPACES:
-            return (
-                text
-                if self.separator == self.delimiter
-                else text.replace(self.separator, self.delimiter)
-            )
+            return text.replace(self.separator, self.delimiter)
         if "\t" in text or "  " in text:
             kept = '(?<!\\S)("[^"\n]*")' if self.quoting and '"' in text else "(\0)"
             text = re.sub(f"{kept}|[ \t]{{2,}}|\t", lambda match: match[1] or " ", text)
@@ -49,11 +45,6 @@ class Dialect:
 
     def restore(self, cell: str) -> str:
         return cell.replace(self.delimiter, self.separator)
-
-    @property
-    def comment_pattern(self) -> str:
-        """The first cell of a comment. A space follows its mark, so that "#1" is still an id."""
-        return r"(#+|%+|//)" + ("" if self.separator == SPACES else r"\s.*")
 
     def records(self, text: str) -> Iterator[tuple[int, list[str]]]:
         """Each record's first line and its cells, slowly: for samples and for messages.
@@ -97,7 +88,7 @@ class Dialect:
             )
 
     def _is_strict(self, text: str) -> bool:
-        """Arrow itself would let a stray quote swallow the lines after it."""
+        """Whether quotes enclose only whole fields. Arrow lets a stray one swallow later lines."""
         mark = f"\\x{ord(self.delimiter):02x}"
         plain = f'(?: *[^ "{mark}\\n][^{mark}\\n]*| *)'
         if self.delimiter == SPACES:
@@ -106,7 +97,10 @@ class Dialect:
         return pc.match_substring_regex(pa.array([text], pa.large_string()), pattern)[0].as_py()
 
     def _make_strict(self, text: str) -> tuple[str, str]:
-        """The whole records, and the rest. Takes `a, "b"`, and `"b" c` as the text that it is."""
+        """The whole records as strict CSV, and the text after them.
+
+        Spaces around a quoted field are dropped. In a field such as `"b" c`, the quotes are text.
+        """
         mark = re.escape(self.delimiter)
         padding = self._padding
         closing = f"{padding}(?=[{mark}\n])"

@@ -2,21 +2,22 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import NamedTuple
 
-from oxicuda_py.data.tables.columns import simplified, usual_columns
-from oxicuda_py.data.tables.frames import SAMPLE_LINES
-from oxicuda_py.data.tables.looks import (
+from oxicuda_py.data.tables.cells import SAMPLE_ROWS, comment_pattern
+from oxicuda_py.data.tables.columns import named_columns, names_role, usual_columns
+from oxicuda_py.data.tables.options import ROLES, Options
+from oxicuda_py.data.tables.samples import (
     hint_of_lists,
     holds_values,
     is_number,
     kind_of,
     surely_times,
 )
-from oxicuda_py.data.tables.options import ROLES, Options
 from oxicuda_py.errors import InvalidData, InvalidNumUsers, argument
 from oxicuda_py.io.dialect import SPACES, Dialect
 from oxicuda_py.io.sources import Source
@@ -41,22 +42,23 @@ class Row(NamedTuple):
         return [cell for cell in self.cells if cell]
 
 
+Readings = dict[Dialect, list[Row]]  # the first rows, as each possible separator splits them
+
+
 @dataclass(frozen=True)
 class TextLayout:
     dialect: Dialect
     names: list[str] | None
     rows: list[Row]  # the first rows of data
     is_lists: bool = False
-    is_certain: bool = True  # if not, whether users repeat must bear out `is_lists`
+    is_certain: bool = True  # if not, users must repeat in a table, and must not in lists
 
     @property
     def width(self) -> int:
         return _usual_width(self.rows)
 
-    @property
-    def sample(self) -> list[list[str]]:
-        """The first cells of each column."""
-        width = self.width
+    def sample(self, width: int) -> list[list[str]]:
+        """The first cells of each column, from the rows of this width."""
         whole = (row.cells for row in self.rows if len(row.cells) == width)
         return [list(column) for column in zip(*whole, strict=True)]
 
@@ -73,11 +75,8 @@ class TextLayout:
 
 
 def find_layout(source: Source, options: Options) -> TextLayout:
-    first_line, text = _first_lines(source, options)
-    separators = SEPARATORS if options.separator is None else (options.separator,)
-    dialects = [Dialect(separator, options.quoting) for separator in separators]
-    readings = {dialect: split_rows(first_line, text, dialect) for dialect in dialects}
-    layout = None
+    """The layout of a log."""
+    readings, layout = _readings(source, options), None
     if options.header is not False and options.format != "lists":
         layout = _below_usual_header(readings, options)
     if layout is None:
@@ -88,6 +87,45 @@ def find_layout(source: Source, options: Options) -> TextLayout:
     if layout.is_lists:
         _refuse_times_among_items(layout)
     return layout
+
+
+def find_filter_layout(source: Source, options: Options) -> TextLayout | None:
+    """The table under a header that names the items, and perhaps the users."""
+    readings = _readings(source, options)
+    headers = (layout for layout, _ in _headers(readings, options, "item"))
+    return _below_usual_header(readings, options) or next(
+        (layout for layout in headers if layout.dialect.separator != SPACES), None
+    )
+
+
+def find_catalogue_layout(source: Source, options: Options) -> TextLayout:
+    """A table of items and their details. Without a header, the id and the title come first."""
+    readings = _readings(source, options)
+    if options.separator is None:
+        del readings[Dialect(SPACES, options.quoting)]  # titles have spaces in them
+    for dialect, rows in readings.items():
+        # Only the first row with two cells can be the header, since an item may be called "Book".
+        top = next((index for index, row in enumerate(rows) if len(row.filled) > 1), 0)
+        names = rows[top].cells if rows else []
+        names_id = _has_column(names, "item", options) or "id" in map(str.lower, names)
+        if len(names) > 1 and names_id and not names[0].isdigit():
+            return TextLayout(dialect, names, rows[top + 1 :])
+    for dialect, rows in readings.items():
+        if rows and all(len(row.cells) > 1 for row in rows[:MAX_TITLE_LINES][:-1] or rows):
+            more = [f"column_{n}" for n in range(2, len(rows[0].cells))]
+            return TextLayout(dialect, ["item", "title", *more], rows)
+    raise InvalidData(
+        "Each line needs an item's id and then its details. Name what stands between them, as in "
+        f"{argument('separator', ';')}."
+    )
+
+
+def _readings(source: Source, options: Options) -> Readings:
+    first_line, text = _first_lines(source, options)
+    present = [separator for separator in SEPARATORS if separator in text or separator == SPACES]
+    separators = present if options.separator is None else [options.separator]
+    dialects = (Dialect(separator, options.quoting) for separator in separators)
+    return {dialect: split_rows(first_line, text, dialect) for dialect in dialects}
 
 
 def _refuse_times_among_items(layout: TextLayout) -> None:
@@ -112,7 +150,7 @@ def _first_lines(source: Source, options: Options) -> tuple[int, str]:
                 first = first if lines else number
                 lines.append(line)
                 size += len(line)
-            if len(lines) == SAMPLE_LINES or (size > SAMPLE_CHARACTERS and len(lines) > 20):
+            if len(lines) == SAMPLE_ROWS or (size > SAMPLE_CHARACTERS and len(lines) > 20):
                 break
     if not lines:
         raise InvalidNumUsers("The data has no users: the file has no rows.")
@@ -139,33 +177,41 @@ def _usual_width(rows: list[Row]) -> int:
     return Counter(len(row.cells) for row in rows).most_common(1)[0][0] if rows else 0
 
 
-def _below_usual_header(readings: dict[Dialect, list[Row]], options: Options) -> TextLayout | None:
-    """The table under a row that names both the users and the items."""
-    candidates = []
+def _headers(
+    readings: Readings, options: Options, *roles: str
+) -> Iterator[tuple[TextLayout, list[Row]]]:
+    """For each row that names a column for all these roles, the table below and the rows above."""
     for dialect, rows in readings.items():
         for index, row in enumerate(rows[:MAX_TITLE_LINES]):
             names = row.cells
             if dialect.separator == SPACES and names[0] in COMMENT_MARKS:
                 names = names[1:]
-            if has_column(names, "user", options) and has_column(names, "item", options):
-                candidates.append((TextLayout(dialect, names, rows[index + 1 :]), rows[:index]))
-    for layout, above in candidates:
+            if len(names) > 1 and all(_has_column(names, role, options) for role in roles):
+                yield TextLayout(dialect, names, rows[index + 1 :]), rows[:index]
+
+
+def _has_column(names: list[str], role: str, options: Options) -> bool:
+    choice = options.chosen.get(role)
+    if not isinstance(choice, str):
+        return names_role(names, role)
+    return bool(named_columns(names, choice)) or (
+        options.is_second_file and names_role(names, role)
+    )
+
+
+def _below_usual_header(readings: Readings, options: Options) -> TextLayout | None:
+    """The table under a row that names both the users and the items."""
+    unfit = []
+    for layout, above in _headers(readings, options, "user", "item"):
         if fitted := _fit_header(layout):
             _refuse_data_above(above, fitted)
             return fitted
-    # A title may well have the words user and item in it, but hardly between separators.
-    for layout, _ in candidates:
+        # A title may well have the words user and item in it, but hardly between separators.
         if layout.dialect.separator != SPACES or usual_columns(layout.names or [], "rating"):
-            raise _header_mismatch(layout)
+            unfit.append(layout)
+    if unfit:
+        raise _header_mismatch(unfit[0])
     return None
-
-
-def has_column(names: list[str], role: str, options: Options) -> bool:
-    choice = options.chosen.get(role)
-    if isinstance(choice, str):
-        return simplified(choice) in map(simplified, names)
-    wordy = [name for name in names[:500] if len(name) > 1 and not name.isdigit()]
-    return bool(usual_columns(wordy, role))
 
 
 def _fit_header(layout: TextLayout) -> TextLayout | None:
@@ -177,7 +223,7 @@ def _fit_header(layout: TextLayout) -> TextLayout | None:
         if any(len(row.cells) == len(names) for row in layout.rows):
             return layout
         return None if any(names[width:]) else replace(layout, names=names[:width])
-    if not any(any(column) for column in layout.sample[len(names) :]):
+    if not any(any(column) for column in layout.sample(width)[len(names) :]):
         return replace(layout, names=names + [""] * (width - len(names)))
     return layout if len(layout.rows[0].cells) == len(names) and len(layout.rows) < 4 else None
 
@@ -192,7 +238,7 @@ def _header_mismatch(layout: TextLayout) -> InvalidData:
 
 
 def _refuse_data_above(above: list[Row], layout: TextLayout) -> None:
-    if above and layout.rows and _outline(above[-1]) == _outline(layout.rows[0]):
+    if above and layout.rows and _kinds_of_cells(above[-1]) == _kinds_of_cells(layout.rows[0]):
         last = above[-1]
         if len(last.filled) > 1 and any(map(_has_digit, last.cells)) and not _is_comment(last):
             raise InvalidData(
@@ -202,7 +248,7 @@ def _refuse_data_above(above: list[Row], layout: TextLayout) -> None:
             )
 
 
-def _outline(row: Row) -> list[tuple[bool, bool, bool]]:
+def _kinds_of_cells(row: Row) -> list[tuple[bool, bool, bool]]:
     return [(bool(cell), _has_digit(cell), is_number(cell)) for cell in row.cells]
 
 
@@ -214,7 +260,7 @@ def _is_comment(row: Row) -> bool:
     return row.cells[0].startswith(COMMENT_MARKS)
 
 
-def _choose_dialect(readings: dict[Dialect, list[Row]]) -> Dialect:
+def _choose_dialect(readings: Readings) -> Dialect:
     """Of the separators that split most lines, the one that leaves no other inside the ids."""
     bodies = {
         dialect: [row for row in rows if not _is_comment(row)] or rows
@@ -276,7 +322,8 @@ def _below_title(rows: list[Row], dialect: Dialect, options: Options) -> list[Ro
         is_words = ids_have_digits and not any(map(_has_digit, row.cells[:2]))
         is_lone = len(row.filled) == 1 and not is_ragged and options.format != "lists"
         is_comment = _is_comment(row) and (
-            len(row.cells) != width or re.fullmatch(dialect.comment_pattern, row.cells[0])
+            len(row.cells) != width
+            or re.fullmatch(comment_pattern(dialect.separator), row.cells[0])
         )
         is_title = is_words and (is_ragged or len(row.filled) != len(later[-1].filled))
         if not (is_comment or is_lone or (is_title and not options.header)):
@@ -285,7 +332,7 @@ def _below_title(rows: list[Row], dialect: Dialect, options: Options) -> list[Ro
 
 
 def _names_lists(row: Row) -> bool:
-    return len(row.cells[0]) > 1 and bool(usual_columns(row.cells[:1], "user"))
+    return names_role(row.cells[:1], "user")
 
 
 def _looks_like_lists(rows: list[Row]) -> bool:
@@ -313,7 +360,7 @@ def _could_be_lists(layout: TextLayout) -> bool:
     """Whether a table without a header could as well be lists of equal length."""
     if layout.width < 2:
         return False
-    _, items, *rest = layout.sample
+    _, items, *rest = layout.sample(layout.width)
     further = [column for column in rest if any(column)]
     if not further:
         packed = (
@@ -326,7 +373,8 @@ def _could_be_lists(layout: TextLayout) -> bool:
 
 def _starts_with_header(rows: list[Row], dialect: Dialect, options: Options) -> bool:
     first, rest = rows[0].cells, [row.cells for row in rows[1:]]
-    if any(isinstance(choice, str) for choice in options.chosen.values()):
+    chosen = [choice for choice in options.chosen.values() if isinstance(choice, str)]
+    if any(not options.is_second_file or named_columns(first, name) for name in chosen):
         return True
     numbering = [str(column) for column in range(len(first))]
     if dialect.separator == "," and first == numbering and len(first) > 2:
@@ -341,9 +389,8 @@ def _starts_with_header(rows: list[Row], dialect: Dialect, options: Options) -> 
     ]
     if any(kind_of([cell]) in ("number", "time") for cell in first):
         return len(rest) >= 5 and lacks_digits[:2] == [True, True] and dialect.separator == SPACES
-    words = [name for name in first if len(name) > 1]
     return (
-        any(usual_columns(words, role) for role in ROLES[:4])
+        any(names_role(first, role) for role in ROLES[:4])
         or any(
             kind_of(column) in ("number", "time") and name
             for name, column in zip(first, columns, strict=False)

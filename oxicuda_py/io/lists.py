@@ -7,9 +7,9 @@ import pyarrow.compute as pc
 from oxicuda_py.data.events import Events
 from oxicuda_py.data.interactions import Reading
 from oxicuda_py.data.matrices import check_entry_count, check_shape
-from oxicuda_py.data.tables.cells import matches
+from oxicuda_py.data.tables.cells import comment_pattern, matches
+from oxicuda_py.data.tables.log import Parsed, encode_ids
 from oxicuda_py.data.tables.options import Options
-from oxicuda_py.data.tables.table import Parsed, encode_ids
 from oxicuda_py.errors import InvalidData, argument
 from oxicuda_py.io.dialect import SPACES, Block, Dialect
 from oxicuda_py.io.layout import TextLayout
@@ -22,8 +22,8 @@ def read_lists(source: Source, layout: TextLayout, options: Options) -> Parsed:
         dialect = Dialect(SPACES, dialect.quoting)
     blocks = dialect.strict_blocks(source.blocks(options.encoding), layout.rows[0].line)
     users, items, counts = zip(*(_split(block, dialect) for block in blocks), strict=True)
-    user_codes, user_ids = encode_ids(pa.chunked_array(users), "user", dialect)
-    item_codes, item_ids = encode_ids(pa.chunked_array(items), "item", dialect)
+    user_codes, user_ids = encode_ids(pa.chunked_array(users), "user", trim=True)
+    item_codes, item_ids = encode_ids(pa.chunked_array(items), "item", trim=True)
     if not layout.is_certain and len(user_ids) < len(user_codes):
         raise InvalidData(
             "Its lines differ in length as lists of items do, but user "
@@ -48,7 +48,7 @@ def _items_are_spaced(layout: TextLayout) -> bool:
 def _split(block: Block, dialect: Dialect) -> tuple[pa.Array, pa.Array, np.ndarray]:
     """The users, all their items, and how many each has."""
     if dialect.quoting and '"' in block.text:
-        records = [cells for _, cells in dialect.records(block.text)]
+        records = [list(map(dialect.restore, cells)) for _, cells in dialect.records(block.text)]
         lines = pa.array(records, pa.list_(pa.string()))
     else:
         lines = pc.split_pattern(pa.array(block.text.split("\n")), dialect.delimiter)
@@ -56,7 +56,7 @@ def _split(block: Block, dialect: Dialect) -> tuple[pa.Array, pa.Array, np.ndarr
     is_filled = pc.binary_length(cells).to_numpy() > 0
     line_of = pc.list_parent_indices(lines).to_numpy()
     is_user = np.diff(line_of, prepend=-1) > 0
-    is_comment = matches(cells.filter(is_user), dialect.comment_pattern)
+    is_comment = matches(cells.filter(is_user), comment_pattern(dialect.separator))
     is_filled &= ~np.isin(line_of, line_of[is_user][is_comment])
     is_item = is_filled & ~is_user
     counts = np.bincount(line_of[is_item], minlength=len(lines))

@@ -44,8 +44,6 @@ class Source:
 
     @classmethod
     def of(cls, source: Any) -> "Source":
-        if isinstance(source, Source):
-            return source
         if hasattr(source, "read"):
             name = getattr(source, "name", None)
             name = name if isinstance(name, str) else "the stream"

@@ -1,5 +1,6 @@
-"""What the converters of ids, ratings and times share."""
+"""A table, and what the converters of its ids, ratings and times share."""
 
+from abc import ABC, abstractmethod
 from typing import TypeAlias
 
 import numpy as np
@@ -9,6 +10,28 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 Column: TypeAlias = pa.ChunkedArray | pd.Series
+
+SAMPLE_ROWS = 1000
+
+
+class Table(ABC):
+    """Columns of cells in a frame or a file. Only those that are asked for are loaded."""
+
+    names: list[str] | None
+    separator: str | None = None  # between the fields, if the table is delimited text
+    may_be_lists = False  # whether a line could instead be a user and all their items
+
+    @abstractmethod
+    def sample(self) -> list[list[str]]:
+        """The first cells of each column, as text."""
+
+    @abstractmethod
+    def load(self, columns: list[int]) -> list[Column]:
+        """The whole columns at these positions."""
+
+    def place_of(self, row: int) -> str:
+        """Where a row is, for a message."""
+        return f"Row {row} (counting from 0)"
 
 
 class BadCell(Exception):
@@ -57,6 +80,11 @@ def matches(text: pa.Array | pa.ChunkedArray, pattern: str) -> NDArray[np.bool_]
     """Which cells match `pattern` from end to end."""
     found = pc.match_substring_regex(text, f"^(?:{pattern})$").fill_null(False)
     return found.to_numpy(zero_copy_only=False)
+
+
+def comment_pattern(separator: str) -> str:
+    """The first cell of a comment. A space follows its mark, so that "#1" is still an id."""
+    return r"(#+|%+|//)" + ("" if separator == " " else r"\s.*")
 
 
 def shown(column: pa.Array | pa.ChunkedArray, row: int | np.integer) -> str:

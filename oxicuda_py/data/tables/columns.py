@@ -4,8 +4,11 @@ import math
 import re
 import unicodedata
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
-from oxicuda_py.data.tables.looks import (
+from oxicuda_py.data.tables.options import Options
+from oxicuda_py.data.tables.samples import (
     Cells,
     hint_of_lists,
     is_number,
@@ -14,7 +17,6 @@ from oxicuda_py.data.tables.looks import (
     surely_times,
     whole_parts,
 )
-from oxicuda_py.data.tables.options import Options
 from oxicuda_py.errors import InvalidData, argument
 
 _USERS = "user|customer|visitor|member|reviewer|account|client|buyer|listener|reader|person|profile"
@@ -55,6 +57,7 @@ _USUAL_NAMES = {
     ),
 }
 _TOP_RATING = 10
+_MAX_NAMES = 500
 _COLUMNS_SHOWN = 12
 
 
@@ -73,17 +76,46 @@ def usual_columns(names: Cells, role: str) -> list[int]:
     return []
 
 
+def names_role(cells: Cells, role: str) -> bool:
+    """Whether a row that may be data has a usual name for this role. One letter is too little."""
+    words = [cell for cell in cells[:_MAX_NAMES] if len(cell) > 1 and not cell.isdigit()]
+    return bool(usual_columns(words, role))
+
+
+def named_columns(names: Cells, name: str) -> list[int]:
+    """The columns with exactly this name, or else with one that is spelled like it."""
+    exact = [column for column, other in enumerate(names) if other == name]
+    return exact or [n for n, other in enumerate(names) if simplified(other) == simplified(name)]
+
+
+def choices_for(names: Cells | None, width: int, options: Options) -> Options:
+    """The options, less any choice of a column that was made for another file and does not fit."""
+    if not options.is_second_file:
+        return options
+    has_positions = all(n < width for n in options.chosen.values() if isinstance(n, int))
+    unfit: dict[str, Any] = {}
+    for role, choice in options.chosen.items():
+        if isinstance(choice, str):
+            fits = bool(named_columns(names or (), choice))
+        else:
+            fits = choice is False or (has_positions and not usual_columns(names or (), role))
+        if not fits:
+            unfit[f"{role}_column"] = None
+    return replace(options, **unfit)
+
+
 def choose_columns(
     names: Cells | None, sample: Sequence[Cells], options: Options
 ) -> dict[str, int]:
     """Each role's position, given the header, if any, and the first cells of each column."""
     if names is not None and list(names) == [str(column) for column in range(len(names))]:
         names = None  # what pandas calls columns that have no names
-    listing = _listing(names, sample)
+    options, listing = choices_for(names, len(sample), options), _listing(names, sample)
+    has_kinds = options.needs_kinds or named_columns(names or (), str(options.event_column))
     columns = {
         role: _find_chosen(role, choice, names, len(sample), listing)
         for role, choice in options.chosen.items()
-        if choice is not False and (role != "event" or _wants_kinds(choice, names, options))
+        if choice is not False and (role != "event" or has_kinds)
     }
     if len(set(columns.values())) < len(columns):
         raise InvalidData(f"One column was chosen for two roles. {listing}")
@@ -102,10 +134,6 @@ def choose_columns(
     return columns
 
 
-def _wants_kinds(choice: str | int, names: Cells | None, options: Options) -> bool:
-    return options.needs_kinds or simplified(str(choice)) in map(simplified, names or ())
-
-
 def _listing(names: Cells | None, sample: Sequence[Cells]) -> str:
     labels = names if names is not None else [cells[0] if cells else "" for cells in sample]
     shown = ", ".join(f"{n}: {label[:40]!r}" for n, label in enumerate(labels[:_COLUMNS_SHOWN]))
@@ -119,10 +147,8 @@ def _find_chosen(
     role: str, choice: str | int, names: Cells | None, width: int, listing: str
 ) -> int:
     if isinstance(choice, str):
-        for spell in (str, simplified):
-            found = [n for n, name in enumerate(names or ()) if spell(name) == spell(choice)]
-            if len(found) == 1:
-                return found[0]
+        if len(found := named_columns(names or (), choice)) == 1:
+            return found[0]
     elif 0 <= choice < width:
         return int(choice)
     raise InvalidData(
@@ -207,7 +233,8 @@ def _refuse_times_as_ids(
     if not surely_times(cells):
         return
     if is_number(next(filter(None, cells))):
-        # Long ids look the same. They repeat, and have ratings or the real times beside them.
+        # Long numeric ids resemble Unix times. They are taken for ids where the file has another
+        # column of times or no third column, or where they repeat and have ratings beside them.
         repeats = len(set(cells)) < 0.9 * len(cells)
         is_rated = len(sample) == 3 and max(whole_parts(sample[2]) or [math.inf]) <= _TOP_RATING
         if len(sample) < 3 or any(map(surely_times, others)) or (repeats and is_rated):
@@ -217,8 +244,3 @@ def _refuse_times_as_ids(
         f"{argument('time_column', column)}, or {argument(role + '_column', column)} if they are "
         "ids."
     )
-
-
-def labels(columns: dict[str, int], names: Cells | None) -> dict[str, str]:
-    """What to call each role's column."""
-    return {role: repr(names[n][:40]) if names else f"column {n}" for role, n in columns.items()}

@@ -37,6 +37,7 @@ class Options:
     encoding: str = "utf-8"
     needs_ratings: bool = True  # False where their values cannot change the matrix
     needs_kinds: bool = True  # False where a table may lack the column for `event_values`
+    is_second_file: bool = False  # then a chosen column that the file lacks is no error
 
     def __post_init__(self) -> None:
         for role, choice in self.chosen.items():
@@ -87,6 +88,19 @@ class Options:
         ruled = {"event_column": rule.event_column, "event_values": rule.event_values}
         arguments: dict[str, Any] = {**ruled, "needs_ratings": rule.needs_ratings, **layout}
         return cls(**arguments)
+
+    def for_second_file(self) -> "Options":
+        """For pairs, lists, filters and titles, which need not be laid out as the log is."""
+        return Options(
+            user_column=self.user_column,
+            item_column=self.item_column,
+            rating_column=False,
+            time_column=False,
+            format="table",
+            encoding=self.encoding,
+            needs_ratings=False,
+            is_second_file=True,
+        )
 
     @property
     def open_roles(self) -> list[str]:

@@ -13,9 +13,9 @@ from pandas.tseries.api import guess_datetime_format
 
 from oxicuda_py.data.events import Times
 from oxicuda_py.data.tables.cells import BadCell, factorize, is_text, matches, shown
-from oxicuda_py.data.tables.looks import SPREADSHEET_DAYS
 from oxicuda_py.data.tables.options import DATE_ORDERS
 from oxicuda_py.data.tables.ratings import parse_numbers
+from oxicuda_py.data.tables.samples import SPREADSHEET_DAYS
 from oxicuda_py.errors import InvalidConfig, InvalidData, argument
 
 TIME = np.dtype("datetime64[us]")

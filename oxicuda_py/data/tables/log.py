@@ -1,8 +1,6 @@
 """From columns of cells to events and ids."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,12 +15,15 @@ from oxicuda_py.data.rule import ValueRule
 from oxicuda_py.data.tables.cells import (
     BadCell,
     Column,
+    Table,
     as_arrow,
+    comment_pattern,
     factorize,
     is_text,
     matches,
     shown,
 )
+from oxicuda_py.data.tables.columns import choose_columns
 from oxicuda_py.data.tables.options import ROLES, Options
 from oxicuda_py.data.tables.ratings import parse_ratings, ratings_of_kinds
 from oxicuda_py.data.tables.times import parse_times
@@ -34,19 +35,6 @@ from oxicuda_py.sparse.rows import Indices
 _PADDING = " \t\n\r\u00a0\u3000\ufeff"
 _MISSING = r"(?i)na|n/a|#n/a|<na>|nan|null|\(null\)|nil|none|undefined|\\n"
 _MANY_ROWS = 3
-
-
-class Spelling(Protocol):
-    """How the text was written that a table came from."""
-
-    @property
-    def separator(self) -> str: ...
-
-    @property
-    def delimiter(self) -> str: ...  # what stands for the separator inside a cell
-
-    @property
-    def comment_pattern(self) -> str: ...
 
 
 class Parsed(NamedTuple):
@@ -64,27 +52,24 @@ class Encoded(NamedTuple):
     ids: Ids
 
 
-@dataclass
-class Table:
-    columns: dict[str, Column]  # by role
-    place_of: Callable[[int], str]  # where a row is, for a message
-    labels: dict[str, str]  # by role, what to call its column
-    dialect: Spelling | None = None  # of the text that it came from, if any
-    header: dict[str, str] = field(default_factory=dict)
-    starts_with_user: bool = False  # so that a comment's mark would be in that column
-
-
-def convert(table: Table, options: Options) -> Parsed:
-    """Empties `table` as it goes, so that the text of each column is freed early."""
-    check_entry_count(len(table.columns["user"]))
+def read_log(table: Table, options: Options) -> Parsed:
+    """The events of a table. Each column's cells are freed as soon as they are converted."""
+    columns = choose_columns(table.names, table.sample(), options)
+    cells = dict(zip(columns, table.load(list(columns.values())), strict=True))
+    header = {role: table.names[column] for role, column in columns.items()} if table.names else {}
+    check_entry_count(len(cells["user"]))
 
     def encode(role: str) -> tuple[str, Encoded]:
-        return role, encode_ids(table.columns.pop(role), role, table.dialect)
+        return role, encode_ids(cells.pop(role), role, trim=table.separator is not None)
 
     encoded = dict(as_finished(encode, ("user", "item"), n_threads=2))
     users, items = encoded.pop("user"), encoded.pop("item")
-    values = {role: as_arrow(table.columns.pop(role)) for role in list(table.columns)}
-    is_data = ~_rows_without_data(users, items, values, table)
+    values = {role: as_arrow(cells.pop(role)) for role in list(cells)}
+    is_data = ~_empty_rows(users, items, values)
+    if table.separator and columns["user"] == 0:
+        is_data &= ~_rows_matching(users, comment_pattern(table.separator))
+    if table.separator and header:
+        is_data &= ~(_rows_with(users, header["user"]) & _rows_with(items, header["item"]))
     n_skipped = 0
     if options.skip_missing:
         lacks_id = is_data & (_rows_missing(users) | _rows_missing(items))
@@ -99,9 +84,8 @@ def convert(table: Table, options: Options) -> Parsed:
         _require_ids(users, "user")
         _require_ids(items, "item")
         if "rating" in values:
-            separator = table.dialect.separator if table.dialect else None
             ratings = parse_ratings(
-                values.pop("rating"), options.decimal, separator, not options.needs_ratings
+                values.pop("rating"), options.decimal, table.separator, not options.needs_ratings
             )
         if "event" in values:
             ratings = ratings_of_kinds(values.pop("event"), options.event_values or {})
@@ -117,21 +101,26 @@ def convert(table: Table, options: Options) -> Parsed:
     for role, (codes, ids) in (("item", items), ("user", users)):
         samples = {role: repr(str(ids[codes[0]])[:60])} | samples
         _warn_of_missing_id(Encoded(codes, ids), role)
-        if table.dialect:
+        if table.separator:
             _warn_of_respelled_ids(ids, role)
-    taken = tuple(f"{role}: {table.labels[role]} ({sample})" for role, sample in samples.items())
+    if table.may_be_lists and len(users.ids) == len(users.codes):
+        raise InvalidData(
+            "No user has two lines, so a line could be one interaction, or a user and then all "
+            f"their items. Pass {argument('format', 'table')} or {argument('format', 'lists')}."
+        )
+    labels = {r: repr(header[r][:40]) if header else f"column {n}" for r, n in columns.items()}
+    taken = tuple(f"{role}: {labels[role]} ({sample})" for role, sample in samples.items())
     events = Events.collect(users.codes, items.codes, shape, ratings, times)
     return Parsed(events, users.ids, items.ids, Reading(taken, n_skipped))
 
 
-def encode_ids(column: Column, role: str, dialect: Spelling | None) -> Encoded:
+def encode_ids(column: Column, role: str, *, trim: bool = False) -> Encoded:
     """The sorted distinct ids, and each cell's position among them."""
     codes, distinct = _factorize_ids(column, f"The {role} ids")
     if pa.types.is_integer(distinct.type):
         order = pc.sort_indices(distinct)
     else:
-        if dialect:
-            distinct = pc.replace_substring(distinct, dialect.delimiter, dialect.separator)
+        if trim:
             distinct = pc.utf8_trim(distinct, _PADDING)
         distinct = pc.if_else(pc.equal(distinct, ""), None, distinct)
         order = _natural_order(distinct)
@@ -168,22 +157,24 @@ def _natural_order(text: pa.Array) -> pa.Array:
     return pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names])
 
 
-def _rows_without_data(
-    users: Encoded, items: Encoded, values: dict[str, pa.ChunkedArray], table: Table
-) -> Mask:
-    """Empty rows, comments, and the header where it repeats."""
-    skipped = (users.codes < 0) & (items.codes < 0)
-    for column in values.values() if skipped.any() else ():
+def _empty_rows(users: Encoded, items: Encoded, values: dict[str, pa.ChunkedArray]) -> Mask:
+    is_empty = (users.codes < 0) & (items.codes < 0)
+    for column in values.values() if is_empty.any() else ():
         if is_text(column):
             column = pc.if_else(matches(column, r"\s*"), None, column)
-        skipped &= column.is_null(nan_is_null=True).to_numpy()
-    if table.dialect and table.starts_with_user:
-        is_comment = matches(pa.array(users.ids, pa.large_string()), table.dialect.comment_pattern)
-        if is_comment.any():
-            skipped |= np.append(is_comment, False)[users.codes]
-    if header := table.header:
-        skipped |= _rows_with(users, header["user"]) & _rows_with(items, header["item"])
-    return skipped
+        is_empty &= column.is_null(nan_is_null=True).to_numpy()
+    return is_empty
+
+
+def _ids_matching(ids: Ids, pattern: str) -> Mask:
+    if ids.dtype != object:
+        return np.zeros(len(ids), bool)
+    return matches(pa.array(ids, pa.large_string()), pattern)
+
+
+def _rows_matching(encoded: Encoded, pattern: str) -> Mask:
+    found = np.append(_ids_matching(encoded.ids, pattern), False)
+    return found[encoded.codes] if found.any() else np.zeros(len(encoded.codes), bool)
 
 
 def _rows_with(encoded: Encoded, name: str) -> Mask:
@@ -200,30 +191,24 @@ def _select(encoded: Encoded, rows: Mask) -> Encoded:
     if in_use.all():
         return Encoded(codes, encoded.ids)
     order = np.arange(in_use.sum())
-    if encoded.ids.dtype == object:  # a header's name had made all the ids sort as text
+    if encoded.ids.dtype == object:  # with a dropped word among them, numbers were sorted as text
         order = _natural_order(pa.array(encoded.ids[in_use], pa.large_string())).to_numpy()
     positions = np.full(len(in_use) + 1, -1, np.int32)
     positions[np.flatnonzero(in_use)[order]] = np.arange(len(order))
     return Encoded(positions[codes], encoded.ids[in_use][order])
 
 
-def _spell_missing(ids: Ids) -> Mask:
-    if ids.dtype != object:
-        return np.zeros(len(ids), bool)
-    return matches(pa.array(ids, pa.large_string()), _MISSING)
-
-
 def _rows_missing(encoded: Encoded) -> Mask:
-    return np.append(_spell_missing(encoded.ids), True)[encoded.codes]
+    return (encoded.codes < 0) | _rows_matching(encoded, _MISSING)
 
 
 def _warn_of_missing_id(encoded: Encoded, role: str) -> None:
-    """Among names, NA may be one. Among numbers and codes it is not."""
-    is_missing = _spell_missing(encoded.ids)
+    """NA may be someone's name, so it is reported only where the other ids have digits."""
+    is_missing = _ids_matching(encoded.ids, _MISSING)
     if not is_missing.any() or (n_rows := int(is_missing[encoded.codes].sum())) < _MANY_ROWS:
         return
-    others = pa.array(encoded.ids[~is_missing], pa.large_string())
-    if len(others) and matches(others, r".*\d.*").mean() > 0.9:
+    others = encoded.ids[~is_missing]
+    if len(others) and _ids_matching(others, r".*\d.*").mean() > 0.9:
         warn(
             f"The {role} of {n_rows:,} rows is {listed(encoded.ids[is_missing])}. If that means "
             f"unknown, they are wrongly joined into one {role}: pass "
