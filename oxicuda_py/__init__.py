@@ -24,16 +24,16 @@ if TYPE_CHECKING:
     from oxicuda_py.data.interactions import Interactions
     from oxicuda_py.data.rule import ValueRule
     from oxicuda_py.data.splits import split
-    from oxicuda_py.evaluation.judging import evaluate
+    from oxicuda_py.evaluation.evaluate import evaluate
+    from oxicuda_py.evaluation.results import Evaluation
     from oxicuda_py.io import read_interactions
-    from oxicuda_py.metrics.evaluation import Evaluation
     from oxicuda_py.models.ease import EASE
-    from oxicuda_py.models.fitted import NotFitted
-    from oxicuda_py.models.loading import load
-    from oxicuda_py.models.recommendations import Recommendations
-    from oxicuda_py.models.recommender import Recommender
+    from oxicuda_py.models.kinds import load
+    from oxicuda_py.models.recommender import NotFitted, Recommender
     from oxicuda_py.models.slim import SLIM
     from oxicuda_py.ridge import Ridge2FoldCV
+    from oxicuda_py.serving.item_model import ItemModel
+    from oxicuda_py.serving.recommendations import Recommendations
     from oxicuda_py.training.plan import Plan
     from oxicuda_py.tuning.tune import TuningResult, tune
 
@@ -54,6 +54,7 @@ __all__ = [
     "InvalidModelFile",
     "InvalidNumItems",
     "InvalidNumUsers",
+    "ItemModel",
     "NotFitted",
     "Plan",
     "Recommendations",
@@ -75,18 +76,19 @@ __all__ = [
 # Imported on first use, so that `oxicuda --help` loads no numerical library.
 _HOME_MODULES = {
     "EASE": "models.ease",
-    "Evaluation": "metrics.evaluation",
+    "Evaluation": "evaluation.results",
     "Interactions": "data.interactions",
-    "NotFitted": "models.fitted",
+    "ItemModel": "serving.item_model",
+    "NotFitted": "models.recommender",
     "Plan": "training.plan",
-    "Recommendations": "models.recommendations",
+    "Recommendations": "serving.recommendations",
     "Recommender": "models.recommender",
     "Ridge2FoldCV": "ridge",
     "SLIM": "models.slim",
     "TuningResult": "tuning.tune",
     "ValueRule": "data.rule",
-    "evaluate": "evaluation.judging",
-    "load": "models.loading",
+    "evaluate": "evaluation.evaluate",
+    "load": "models.kinds",
     "read_interactions": "io",
     "soft_threshold": "backends.reference",
     "split": "data.splits",

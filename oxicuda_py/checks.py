@@ -7,13 +7,15 @@ from datetime import timedelta
 from numbers import Integral, Real
 from typing import Any
 
-from oxicuda_py.errors import InvalidConfig, InvalidLambda
+from oxicuda_py.errors import InvalidConfig, InvalidLambda, argument
 
 # Penalties are added to float32 sums, and λ₂ is inverted there.
 PENALTY_RANGE = (1e-30, 1e30)
 MAX_THREADS = 4096
-_PERIOD = re.compile(r"([\d]*\.?\d+(?:e-?\d+)?)\s*(min(?:ute)?s?|h|hours?|d|days?|w|weeks?)?", re.I)
-_DAYS_IN = {"m": 1 / 1440, "h": 1 / 24, "d": 1, "w": 7}
+_PERIOD = re.compile(
+    r"(\d*\.?\d+(?:e-?\d+)?)\s*(s|sec(?:ond)?s?|min(?:ute)?s?|h|hours?|d|days?|w|weeks?)?", re.I
+)
+_DAYS_IN = {"s": 1 / 86_400, "m": 1 / 1440, "h": 1 / 24, "d": 1, "w": 7}
 _SIZE = re.compile(r"(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE)
 
 
@@ -23,7 +25,9 @@ class DefaultText(str):
 
 def whole_number(name: str, value: Any, minimum: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
-        raise InvalidConfig(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
+        raise InvalidConfig(
+            f"{argument(name)} must be a whole number of at least {minimum}, not {value!r}."
+        )
     return int(value)
 
 
@@ -32,7 +36,7 @@ def thread_count(name: str, value: Any) -> int | None:
     every_core = isinstance(value, Integral) and value == -1
     count = None if every_core else optional_whole_number(name, value)
     if count is not None and count > MAX_THREADS:
-        raise InvalidConfig(f"{name} must be at most {MAX_THREADS:,}, not {count:,}.")
+        raise InvalidConfig(f"{argument(name)} must be at most {MAX_THREADS:,}, not {count:,}.")
     return count
 
 
@@ -49,7 +53,7 @@ def is_finite_number(value: Any) -> bool:
 
 def positive_number(name: str, value: Any) -> float:
     if not is_finite_number(value) or value <= 0:
-        raise InvalidConfig(f"{name} must be a number above 0, not {value!r}.")
+        raise InvalidConfig(f"{argument(name)} must be a number above 0, not {value!r}.")
     return float(value)
 
 
@@ -58,7 +62,7 @@ def penalty(name: str, value: Any, *, may_be_zero: bool) -> float:
     if not is_finite_number(value) or not (0 if may_be_zero else smallest) <= value <= largest:
         lower = "of at least 0" if may_be_zero else f"above 0 (at least {smallest:g})"
         raise InvalidLambda(
-            f"{name} must be a number {lower} and at most {largest:g}, not {value!r}."
+            f"{argument(name)} must be a number {lower} and at most {largest:g}, not {value!r}."
         )
     return float(value)
 
@@ -66,7 +70,7 @@ def penalty(name: str, value: Any, *, may_be_zero: bool) -> float:
 def one_of(name: str, value: Any, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         listed = ", ".join(map(repr, choices))
-        raise InvalidConfig(f"{name} must be one of {listed}, not {value!r}.")
+        raise InvalidConfig(f"{argument(name)} must be one of {listed}, not {value!r}.")
     return value
 
 
@@ -81,7 +85,7 @@ def memory_size(name: str, limit: Any) -> int | None:
         size = float(number) * (1024 if binary else 1000) ** power
     if not is_finite_number(size) or size < 1:
         raise InvalidConfig(
-            f"{name} must be a number of bytes or a size such as '6GB', not {limit!r}."
+            f"{argument(name)} must be a number of bytes or a size such as '6GB', not {limit!r}."
         )
     return int(size)
 
@@ -89,13 +93,15 @@ def memory_size(name: str, limit: Any) -> int | None:
 def flag(name: str, value: Any) -> bool:
     is_numpy_bool = getattr(value, "dtype", None) == "bool" and value.ndim == 0
     if not (isinstance(value, bool) or is_numpy_bool):
-        raise InvalidConfig(f"{name} must be True or False, not {value!r}.")
+        raise InvalidConfig(f"{argument(name)} must be True or False, not {value!r}.")
     return bool(value)
 
 
 def number_within(name: str, value: Any, low: float, high: float) -> float:
     if not is_finite_number(value) or not low <= value <= high:
-        raise InvalidConfig(f"{name} must be a number from {low:g} to {high:g}, not {value!r}.")
+        raise InvalidConfig(
+            f"{argument(name)} must be a number from {low:g} to {high:g}, not {value!r}."
+        )
     return float(value)
 
 
@@ -112,12 +118,13 @@ def days(name: str, value: Any) -> float | None:
         return None
     if not is_finite_number(count) or count < 1e-6:
         raise InvalidConfig(
-            f"{name} must be a number of days above 0, or a period such as '36h', not {value!r}."
+            f"{argument(name)} must be a number of days above 0, or a period such as '36h', not "
+            f"{value!r}."
         )
     return float(count)
 
 
 def share(name: str, value: Any) -> float:
     if not is_finite_number(value) or not 0 < value < 1:
-        raise InvalidConfig(f"{name} must lie between 0 and 1, not {value!r}.")
+        raise InvalidConfig(f"{argument(name)} must lie between 0 and 1, not {value!r}.")
     return float(value)

@@ -6,7 +6,7 @@ value that older files get. This module loads no numerical library, since `--hel
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields
 from datetime import timedelta
 from enum import Enum, auto
 from functools import partial
@@ -179,21 +179,20 @@ def is_set(group: Any, name: str) -> bool:
     return not isinstance(value, _Neutral) if isinstance(default, _Neutral) else value != default
 
 
+def values_of(group: Any) -> dict[str, Any]:
+    return {name: getattr(group, name) for name in declarations(group)}
+
+
 def values_at(group: Any, *stages: Stage) -> dict[str, Any]:
     declared = declarations(group).items()
     return {name: getattr(group, name) for name, each in declared if each.stage in stages}
 
 
-def copy_as(kind: type[Group], model: Any) -> Group:
-    """A model's parameters, without the model."""
-    return kind(**{name: getattr(model, name) for name in declarations(kind)})
-
-
 def checked(group: Group) -> Group:
+    """The parameters of a group or of a model, as the values that are used."""
     declared = declarations(group).items()
-    return replace(
-        group, **{name: each.check(name, getattr(group, name)) for name, each in declared}
-    )
+    kind = next(cls for cls in type(group).__mro__ if cls.__module__ == __name__)
+    return kind(**{name: each.check(name, getattr(group, name)) for name, each in declared})
 
 
 def memory_bytes(group: MachineParameters) -> int | None:

@@ -4,7 +4,9 @@ import numpy as np
 import scipy.sparse as sp
 
 import oxicuda_py as ox
-from oxicuda_py.models.popularity import item_popularity
+from oxicuda_py.models.fitter import Solved
+from oxicuda_py.models.kinds import fitter_class
+from oxicuda_py.serving.popularity import item_popularity
 
 
 def model_with(weights, backend="numpy", *, dense=False, data=None, **parameters):
@@ -15,9 +17,9 @@ def model_with(weights, backend="numpy", *, dense=False, data=None, **parameters
     if data is None:
         data = ox.Interactions(sp.csr_array((1, n_items)))
     model = (ox.EASE if dense else ox.SLIM)(backend=backend, **parameters)
-    model._set_fitted(
-        data, matrix.toarray() if dense else matrix, item_popularity(data.matrix), backend
-    )
+    weights = matrix.toarray() if dense else matrix
+    solved = Solved(weights, item_popularity(data.matrix), {"backend_": backend})
+    model._hold(fitter_class(model)(model, data).item_model(solved).contents)
     return model
 
 

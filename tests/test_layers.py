@@ -11,10 +11,10 @@ PACKAGE = Path(__file__).parent.parent / "oxicuda_py"
 TOP_DOWN = [
     "cli",
     "tuning",
-    "evaluation",
     "models",
+    "evaluation",
     "ridge",
-    "metrics",
+    "serving",
     "training",
     "io",
     "data",

@@ -19,7 +19,7 @@ from oxicuda_py.cli.inputs import (
     read_rival,
     show_reading,
 )
-from oxicuda_py.cli.messages import note
+from oxicuda_py.cli.messages import note, progress_bar
 from oxicuda_py.cli.options import (
     AsJson,
     FileLayout,
@@ -33,7 +33,7 @@ from oxicuda_py.cli.options import (
     option,
 )
 from oxicuda_py.cli.outputs import check_table_output, write_frames
-from oxicuda_py.cli.report import Report
+from oxicuda_py.cli.report import print_report
 from oxicuda_py.cli.training import name_of, timed_fit
 from oxicuda_py.errors import InvalidConfig, InvalidModelFile
 
@@ -139,12 +139,26 @@ def evaluate(
             note(f"{saved[0]} may have seen them, so a model with its settings is fitted anew.")
         del origin
         note(f"Fitted {timed_fit(model, train)}.")
-    report = Report.of(
-        model, train, histories, held_out, k[0] if len(k) == 1 else k, judging, rival
-    )
+    lengths = k[0] if len(k) == 1 else k
+    with progress_bar("Evaluating") as progress:
+        result = ox.evaluate(
+            model,
+            histories,
+            held_out,
+            lengths,
+            **given(judging),
+            baselines=train,
+            progress=progress,
+        )
+    if rival is not None:
+        from oxicuda_py.data.interactions import under_rule
+
+        rival = ox.evaluate(
+            rival, under_rule(histories, model.rule_), held_out, lengths, details=True
+        )
     if per_user:
-        write_frames([report.results["model"].per_user.reset_index()], per_user_table)
-    (report.print_json if as_json else report.print_table)()
+        write_frames([result.per_user.reset_index()], per_user_table)
+    print_report(type(model).__name__, result, rival, as_json)
     if not saved and not given(tunables):
         note("These are the default penalties, which overfit. Judge a model from `oxicuda tune`.")
 
@@ -153,7 +167,7 @@ def _load(path: Path, machine: Machine) -> Any:
     try:
         return load_model(path, machine)
     except InvalidModelFile as error:
-        raise InvalidModelFile(f"{error} Held-out interactions go after --test.") from None
+        raise InvalidModelFile(f"{error.template} Held-out interactions go after --test.") from None
 
 
 def _like(origin: Any, parameters: dict[str, Any], machine: Machine) -> Any:

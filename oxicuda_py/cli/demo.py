@@ -8,9 +8,9 @@ import typer
 import oxicuda_py as ox
 from oxicuda_py.cli.inputs import describe, new_model, read_data
 from oxicuda_py.cli.messages import note, printable
-from oxicuda_py.cli.options import FileLayout, Judging, Machine, ModelOptions, Tunables, Values
+from oxicuda_py.cli.options import FileLayout, Machine, ModelOptions, Tunables, Values
 from oxicuda_py.cli.outputs import print_table
-from oxicuda_py.cli.report import Report
+from oxicuda_py.cli.report import print_report
 from oxicuda_py.cli.training import timed_fit
 
 CATALOGUE_ITEMS = 10_000
@@ -37,7 +37,7 @@ def demo(
     print(f"Split: {test.matrix.nnz:,} entries held out at random", flush=True)
     note("The first run after an install also compiles the solver, which later runs reuse.")
     print(f"Fit: {timed_fit(model, train)}\n\nAccuracy on the held-out entries", flush=True)
-    Report.of(model, train, train, test, LIST_LENGTH, Judging()).print_table()
+    print_report("SLIM", ox.evaluate(model, train, test, LIST_LENGTH, baselines=True))
     print("\nRecommendations")
     _print_recommendations(model, train)
     name, by_time = printable(file or "ratings.csv"), " --split time" * (data.times is not None)

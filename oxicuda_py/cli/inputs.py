@@ -12,7 +12,7 @@ from oxicuda_py.cli.groups import given
 from oxicuda_py.cli.messages import counted, note
 from oxicuda_py.cli.options import FileLayout, Machine, ModelOptions, Tunables, Values
 from oxicuda_py.errors import InvalidConfig, argument
-from oxicuda_py.parameters import MachineParameters, defaults
+from oxicuda_py.parameters import MachineParameters, checked, defaults
 
 if TYPE_CHECKING:
     from oxicuda_py.data.tables.options import Options
@@ -110,12 +110,13 @@ def typed_ids(typed: list[str] | None, known: Any) -> list[str] | None:
 
 def read_filter(typed: list[str] | None, path: Path | None, layout: FileLayout, model: Any) -> Any:
     """Items from a repeated option and from a file."""
+    from oxicuda_py.data.ids import IdIndex
     from oxicuda_py.io import filters
 
     ids = typed_ids(typed, model.item_ids_)
     if path is None:
         return ids
-    from_file = filters.read_filter(path, model._items, reading_options(layout))
+    from_file = filters.read_filter(path, IdIndex(model.item_ids_), reading_options(layout))
     if ids and not isinstance(from_file, list):
         raise InvalidConfig(
             f"{path} is a table, which typed ids cannot join. Add them to the file."
@@ -175,7 +176,7 @@ def configure(
             f"{argument(name, parameters[name])} is for SLIM only. Leave it out for EASE."
         )
     model.set_params(**parameters, **given(machine))
-    model._checked()
+    checked(model)
     if runs_here and machine.backend == "cuda":
         select_backend(model.backend, model.device, model.n_threads)
     return model

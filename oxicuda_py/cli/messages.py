@@ -4,31 +4,12 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import fields
 
-from oxicuda_py.cli.options import FileLayout, Machine, ModelOptions, Tunables, Values, flag_of
+from oxicuda_py.cli.options import flag_of
+from oxicuda_py.errors import RecsysError, RecsysWarning, spelled
 
-_GROUPS = (Values, FileLayout, ModelOptions, Tunables, Machine)
-_NAMES = [field.name for group in _GROUPS for field in fields(group)]
-_NAMES += ["raw_ids", "min_score", "no_signal", "test_fraction", "n_test", "allow_seen"]
-_NAMES += [
-    "include_validation",
-    "validation_fraction",
-    "unknown_users",
-    "titles_encoding",
-    "history_fraction",
-]
-_FLAGS = {name: flag_of(name) for name in _NAMES} | {
-    "method": "--split",
-    "keep_repeats": "--allow-seen",
-    "validation": "--split",
-}
-_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
-# Quoted text is matched first, so that the user's own words are passed over.
-_ARGUMENT = re.compile(
-    rf"(?<![\w./-])(?:{_QUOTED}|(?P<name>{'|'.join(_FLAGS)})"
-    rf"(?:=(?P<value>{_QUOTED}|[-+.\w]*\w)|(?=[ ,;]|\.?$|\. )))"
-)
+# These arguments of the library have options of other names.
+_FLAGS = {"method": "--split", "validation": "--split", "keep_repeats": "--allow-seen"}
 # Controls, and the marks that reverse the direction of text.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
@@ -38,19 +19,18 @@ def printable(text: object) -> str:
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], str(text))
 
 
-def with_flags(message: str) -> str:
-    """The library's message, with its arguments spelled as options: `--encoding 'cp1252'`."""
+def with_flags(message: object) -> str:
+    """The library's message on one line, with its arguments as options: `--encoding 'cp1252'`."""
+    if isinstance(message, RecsysError | RecsysWarning):
+        message = spelled(message, _as_option)
+    return " ".join(str(message).splitlines())
 
-    def respell(match: re.Match[str]) -> str:
-        name, value = match["name"], match["value"]
-        if name is None or (value is None and "_" not in name):
-            return match[0]
-        flag = _FLAGS[name]
-        if value == "False":
-            return f"{flag} none" if name.endswith("_column") else f"--no-{flag[2:]}"
-        return flag if value in (None, "True") else f"{flag} {value}"
 
-    return _ARGUMENT.sub(respell, message)
+def _as_option(name: str, value: str) -> str:
+    flag = _FLAGS.get(name) or flag_of(name)
+    if value == "False":
+        return f"{flag} none" if name.endswith("_column") else f"--no-{flag[2:]}"
+    return flag if value in ("", "True") else f"{flag} {value}"
 
 
 def note(text: str) -> None:

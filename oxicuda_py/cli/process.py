@@ -41,12 +41,12 @@ def run(command: Callable[[], int | None]) -> int:
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    note(f"warning: {with_flags(' '.join(str(message).splitlines()))}")
+    note(f"warning: {with_flags(message)}")
 
 
 def _describe(error: Exception) -> str:
     if isinstance(error, RecsysError):
-        return with_flags(" ".join(str(error).splitlines()))
+        return with_flags(error)
     if hasattr(error, "format_message"):  # a usage error, whose class differs between Typers
         context = getattr(error, "ctx", None)
         message = " ".join(error.format_message().split())

@@ -172,7 +172,7 @@ def score(
     layout: FileLayout,
 ) -> None:
     """Write the score of each given pair, in their order, as user,item,score."""
-    from oxicuda_py.models.pairs import given_order
+    from oxicuda_py.data.requests import given_order
 
     check_table_output(destination, model_file, file, pairs)
     model, asked = load_model(model_file), read_pairs(pairs, layout)

@@ -1,13 +1,13 @@
 """The ways in for training data and for histories."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy.sparse as sp
 
 from oxicuda_py.data.events import Events
+from oxicuda_py.data.histories import Histories
 from oxicuda_py.data.ids import IdIndex, Ids, as_ids, listed
 from oxicuda_py.data.interactions import (
     Interactions,
@@ -19,21 +19,7 @@ from oxicuda_py.data.matrices import canonical_csr, on_host
 from oxicuda_py.data.rule import ValueRule, for_values
 from oxicuda_py.data.tables.frames import as_frame, read_frame
 from oxicuda_py.data.tables.options import Options
-from oxicuda_py.errors import DimensionMismatch, InvalidData, warn
-
-
-class Histories(NamedTuple):
-    """Users' histories over a model's items."""
-
-    values: sp.csr_array
-    seen: sp.csr_array
-    user_ids: Ids
-    unknown: Ids  # the distinct items that the model does not know
-    single: bool  # one vector was given
-
-    @property
-    def n_unknown(self) -> int:
-        return len(self.unknown)
+from oxicuda_py.errors import DimensionMismatch, InvalidData, argument, warn
 
 
 def as_interactions(X: Any) -> Interactions:
@@ -51,11 +37,16 @@ def with_ids(source: Any, rule: ValueRule, **options: Any) -> Interactions | Non
 
 
 def as_histories(
-    source: Any, item_ids: IdIndex, rule: ValueRule, users: Any = None, may_be_new: bool = False
+    source: Any,
+    item_ids: IdIndex,
+    rule: ValueRule,
+    users: Any = None,
+    may_be_new: bool | None = False,
 ) -> Histories:
     """Histories over `item_ids`, with values read by `rule`. `users` picks rows by id.
 
-    With `may_be_new`, a user who is not there has an empty history.
+    With `may_be_new`, a user who is not there has an empty history. It is None for a caller that
+    offers no such choice.
     """
     data = with_ids(source, rule)
     if data is None:
@@ -68,7 +59,7 @@ def as_histories(
     unknown = source.item_ids[:0]
     if source.item_ids is not item_ids.ids:
         events, unknown = _match_items(events, source.item_ids, item_ids)
-    return Histories(events.under(rule).to_csr(), events.pattern(), user_ids, unknown, False)
+    return Histories(events, rule, user_ids, unknown)
 
 
 def require_same_kinds(data: Interactions, rule: ValueRule) -> None:
@@ -76,15 +67,7 @@ def require_same_kinds(data: Interactions, rule: ValueRule) -> None:
     if rule.event_values is not None and data.rule.event_values != rule.event_values:
         raise InvalidData(
             f"The model values events as {rule.event_values}, and this data was not read so. Read "
-            "it with event_values=model.rule_.event_values, or give the table itself."
-        )
-
-
-def warn_if_all_unknown(histories: Histories, catalogue: IdIndex) -> None:
-    if histories.n_unknown and not histories.seen.nnz:
-        warn(
-            f"The model knows no item of the histories, such as {listed(histories.unknown[:1])}. "
-            f"Its own are spelled like {listed(catalogue.ids[:1])}."
+            f"it with the same {argument('event_values')}, or give the table itself."
         )
 
 
@@ -100,13 +83,16 @@ def warn_if_counted_from_one(ids: Ids, catalogue: IdIndex) -> None:
         )
 
 
-def _pick(events: Events, index: IdIndex, users: Any, may_be_new: bool) -> tuple[Events, Ids]:
+def _pick(
+    events: Events, index: IdIndex, users: Any, may_be_new: bool | None
+) -> tuple[Events, Ids]:
     wanted = as_ids(users, "user ids")
     rows = index.find(wanted)
     if (rows >= 0).all():
         return events.take_users(rows), index.ids[rows]
     if not may_be_new:
-        index.require(wanted, "user", " To serve them as new users, pass unknown_users='new'.")
+        remedy = f" To serve them as new users, pass {argument('unknown_users', 'new')}."
+        index.require(wanted, "user", "" if may_be_new is None else remedy)
     return events.take_users(rows), wanted
 
 
@@ -118,7 +104,7 @@ def _match_items(events: Events, own_ids: Ids, item_ids: IdIndex) -> tuple[Event
 
 
 def _matrix_histories(
-    source: Any, n_items: int, rule: ValueRule, users: Any, may_be_new: bool
+    source: Any, n_items: int, rule: ValueRule, users: Any, may_be_new: bool | None
 ) -> Histories:
     matrix = on_host(source)
     if matrix.ndim not in (1, 2) or matrix.shape[-1] != n_items:
@@ -134,4 +120,4 @@ def _matrix_histories(
     user_ids = np.arange(events.shape[0], dtype=np.int64)
     if users is not None:
         (events, user_ids), single = _pick(events, IdIndex(user_ids), users, may_be_new), False
-    return Histories(events.under(rule).to_csr(), events.pattern(), user_ids, user_ids[:0], single)
+    return Histories(events, rule, user_ids, user_ids[:0], single)

@@ -1,17 +1,16 @@
 """The rows of a file as they were read, and the values of X that a rule makes of them."""
 
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from oxicuda_py.data.rule import ValueRule
 from oxicuda_py.errors import InvalidData
 from oxicuda_py.host.lazy import cached_property
-from oxicuda_py.sparse.rows import Floats, Indices, offsets_of
+from oxicuda_py.sparse.keys import entries_of
+from oxicuda_py.sparse.rows import Floats, Indices, Rows
 
 Mask = NDArray[np.bool_]
 Times = NDArray[np.datetime64]
@@ -33,7 +32,7 @@ class Events:
     lines: Indices | None = None  # where there are no times, each event's place in its source
 
     @classmethod
-    def of_matrix(cls, matrix: sp.csr_array) -> "Events":
+    def of_matrix(cls, matrix: Any) -> "Events":
         return cls(matrix.indptr, matrix.indices, matrix.shape[1], matrix.data)
 
     @classmethod
@@ -93,9 +92,7 @@ class Events:
 
     def take_users(self, rows: NDArray[np.integer]) -> "Events":
         """These users' events, and none for the row −1."""
-        lengths = np.maximum(self.indptr[rows + 1] - self.indptr[rows], 0)
-        indptr = offsets_of(lengths)
-        order = np.repeat(self.indptr[rows] - indptr[:-1], lengths) + np.arange(indptr[-1])
+        indptr, order = entries_of(self.indptr, rows)
         return self._taken(indptr.astype(np.int32), order)
 
     def with_items(self, positions: NDArray[np.integer], n_items: int) -> "Events":
@@ -153,26 +150,16 @@ class Events:
         ratings = None if rule.binary else kept.ratings
         return Events(kept.indptr, kept.items, self.n_items, ratings, kept.times)
 
-    def to_csr(self) -> sp.csr_array:
-        """These merged events as a matrix."""
+    def to_rows(self) -> Rows:
+        """These merged events as sparse rows."""
         values = np.ones(len(self), np.float32) if self.ratings is None else self.ratings
-        if len(self.indptr) == 2:  # SciPy's constructor takes longer than ranking one history
-            matrix = sp.csr_array.__new__(sp.csr_array)
-            vars(matrix).update(vars(_empty_row(self.n_items)))
-            matrix.data, matrix.indices, matrix.indptr = values, self.items, self.indptr
-        else:
-            matrix = sp.csr_array((values, self.items, self.indptr), shape=self.shape)
-        matrix.has_canonical_format = True
-        return matrix
+        # Numba would compile everything again for a read-only array.
+        arrays: Any = (part if part.flags.carray else part.copy() for part in (self.items, values))
+        return Rows(self.indptr.astype(np.int64), *arrays)
 
-    def pattern(self) -> sp.csr_array:
+    def pattern(self) -> Rows:
         """A 1 for every pair, whatever its rating."""
-        return Events(self.indptr, self.items, self.n_items).select(self.opens_pair).to_csr()
-
-
-@lru_cache(maxsize=16)
-def _empty_row(width: int) -> sp.csr_array:
-    return sp.csr_array((1, width), dtype=np.float32)
+        return Events(self.indptr, self.items, self.n_items).select(self.opens_pair).to_rows()
 
 
 def _take(values: NDArray[Any] | None, which: NDArray[Any]) -> NDArray[Any] | None:
@@ -186,6 +173,8 @@ def _sort_by_pair(
 
     A sparse transpose is a stable counting sort: one orders by item, and the next by user.
     """
+    import scipy.sparse as sp
+
     n_users, n_items = shape
     one_per_line = np.arange(len(users) + 1, dtype=np.int32)
     by_item = sp.csr_array((users, items, one_per_line), shape=(len(users), n_items)).tocsc()

@@ -5,17 +5,16 @@ same thing, and "07" names another.
 """
 
 import re
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
+from itertools import repeat
 from numbers import Integral
 from typing import Any
 
 import numpy as np
-import pandas as pd
-import pyarrow as pa
 from numpy.typing import NDArray
 
-from oxicuda_py.data.lookup import NumberLookup, TextLookup
 from oxicuda_py.errors import DimensionMismatch, InvalidData, UnknownId
 from oxicuda_py.host.lazy import cached_property
 
@@ -30,7 +29,10 @@ def as_ids(ids: Any, what: str = "ids") -> Ids:
     """One id or a collection of them, as a vector of int64 or of text."""
     if type(ids) is np.ndarray and ids.dtype == np.int64 and ids.ndim == 1:
         return ids
-    if type(ids) is list and set(map(type, ids)) == {int}:
+    kinds = set(map(type, ids)) if type(ids) is list else None
+    if kinds == {str}:
+        return np.array(ids, dtype=object)
+    if kinds == {int}:
         with suppress(OverflowError):
             return np.array(ids, np.int64)
     if hasattr(ids, "__cuda_array_interface__"):
@@ -40,26 +42,19 @@ def as_ids(ids: Any, what: str = "ids") -> Ids:
             f"{what} must be a list of ids, not a {type(ids).__name__}. Give one of its columns, "
             "or a list of its keys."
         )
-    if isinstance(ids, pa.Array | pa.ChunkedArray):
-        ids = (
-            ids.to_numpy()
-            if pa.types.is_integer(ids.type) and not ids.null_count
-            else ids.to_pylist()
-        )
+    if hasattr(ids, "to_pylist"):  # It is an array of Arrow's.
+        is_whole = "int" in str(ids.type)[:4] and not ids.null_count
+        ids = ids.to_numpy() if is_whole else ids.to_pylist()
     if is_one_id(ids):
         ids = [ids.item() if isinstance(ids, np.ndarray) else ids]
-    if isinstance(ids, list | tuple) and ids and isinstance(ids[0], pa.Scalar):
-        ids = [each.as_py() if isinstance(each, pa.Scalar) else each for each in ids]
     # NumPy would turn [1, "a"] into text, and [2**60 + 1, 1.0] into rounded floats.
-    array = np.asarray(ids) if hasattr(ids, "dtype") else np.array(list(ids), dtype=object)
+    array = np.asarray(ids) if hasattr(ids, "dtype") else np.fromiter(ids, object)
     if array.ndim != 1:
         raise DimensionMismatch(f"{what} must be a flat list, not of shape {array.shape}.")
     if not len(array) or (array.dtype.kind in "iu" and array.max() <= _INT64.max):
         return array.astype(np.int64, copy=False)
-    if pd.api.types.infer_dtype(array, skipna=False) == "string":
-        if array.dtype != object or set(map(type, array)) == {str}:
-            return array.astype(object, copy=False)
-        return np.array([str(text) for text in array], dtype=object)
+    if array.dtype.kind == "U" or set(map(type, array)) == {str}:
+        return array.astype(object, copy=False)
     values = [_as_id(value, what) for value in array]
     if all(isinstance(value, int) and _INT64.min <= value <= _INT64.max for value in values):
         return np.array(values, dtype=np.int64)
@@ -67,15 +62,16 @@ def as_ids(ids: Any, what: str = "ids") -> Ids:
 
 
 def is_one_id(ids: Any) -> bool:
-    return isinstance(ids, str | bytes | pa.Scalar) or not np.iterable(ids)
+    return isinstance(ids, str | bytes) or hasattr(ids, "as_py") or not np.iterable(ids)
 
 
 def _as_id(value: Any, what: str) -> int | str:
+    value = value.as_py() if hasattr(value, "as_py") else value
     if isinstance(value, bool | np.bool_):
         raise InvalidData(f"{what} must be whole numbers or text, not a mask of True and False.")
     if isinstance(value, Integral):
         return int(value)
-    if isinstance(value, list | tuple | dict | set | np.ndarray) or pd.isna(value):
+    if isinstance(value, list | tuple | dict | set | np.ndarray) or _is_missing(value):
         raise InvalidData(f"{what} must be whole numbers or text, not {value!r}.")
     if isinstance(value, float | np.floating):
         exact_below = 2.0 ** (np.finfo(np.asarray(value).dtype).nmant + 1)
@@ -90,6 +86,10 @@ def _as_id(value: Any, what: str) -> int | str:
     return str(value)
 
 
+def _is_missing(value: Any) -> bool:
+    return value is None or type(value).__name__ == "NAType" or value != value
+
+
 def axis_ids(ids: Any, length: int, what: str) -> Ids:
     """The distinct ids of an axis of a matrix; 0…length−1 where none are given."""
     if ids is None:
@@ -97,9 +97,13 @@ def axis_ids(ids: Any, length: int, what: str) -> Ids:
     array = as_ids(ids, what).copy()
     if len(array) != length:
         raise DimensionMismatch(f"{what} has {len(array):,} ids, and the matrix needs {length:,}.")
-    repeated = pd.Index(array, dtype=array.dtype).duplicated()
-    if repeated.any():
-        raise InvalidData(f"{what} must be distinct, but {listed(array[repeated][:1])} repeats.")
+    if array.dtype != object:
+        ascending = np.sort(array)
+        repeated = ascending[1:][ascending[1:] == ascending[:-1]][:1].tolist()
+    else:
+        repeated = [text for text, count in Counter(array.tolist()).items() if count > 1]
+    if repeated:
+        raise InvalidData(f"{what} must be distinct, but {repeated[0]!r} repeats.")
     return array
 
 
@@ -121,16 +125,6 @@ class IdIndex:
     def __reduce__(self) -> tuple[type["IdIndex"], tuple[Ids]]:
         return IdIndex, (self.ids,)
 
-    @cached_property
-    def _table(self) -> pd.Index:
-        if self.ids.dtype != object and np.array_equal(self.ids, np.arange(len(self))):
-            return pd.RangeIndex(len(self))
-        table = pd.Index(self.ids, dtype=self.ids.dtype)
-        # This also fills the hash table, which pandas cannot do safely on two threads at once.
-        if not table.is_unique:
-            raise InvalidData(f"Ids must be distinct: {listed(self.ids[table.duplicated()])}.")
-        return table
-
     def find(self, ids: Any) -> NDArray[np.int64]:
         """The position of each id, or −1 where it is unknown."""
         wanted = as_ids(ids)
@@ -142,27 +136,6 @@ class IdIndex:
         positions = np.full(len(wanted), -1, np.int64)
         positions[is_integer] = self._look_up(wanted[is_integer].astype(np.int64))
         return positions
-
-    def find_plain(self, ids: Any) -> NDArray[np.int32] | None:
-        """A shortcut for one request: the distinct positions, ascending, of a list of known ids.
-
-        None for anything else, which `find` then takes.
-        """
-        if type(ids) is not list or not ids or self._lookup is None:
-            return None
-        if (positions := self._lookup.find_all(ids)) is None:
-            return None
-        positions.sort()
-        is_repeat = positions[1:] == positions[:-1]
-        return np.unique(positions) if np.count_nonzero(is_repeat) else positions
-
-    @cached_property
-    def _lookup(self) -> TextLookup | NumberLookup | None:
-        return (
-            TextLookup.of(self.ids.tolist())
-            if self.ids.dtype == object
-            else NumberLookup.of(self.ids)
-        )
 
     def require(self, ids: Any, what: str, remedy: str = "") -> NDArray[np.int64]:
         """The position of each id. `what`, such as "item", names them if any is unknown."""
@@ -176,8 +149,24 @@ class IdIndex:
         return positions
 
     def _look_up(self, ids: Ids) -> NDArray[np.int64]:
-        found = self._table.get_indexer(pd.Index(ids, dtype=ids.dtype))
-        return found.astype(np.int64, copy=False)
+        if ids.dtype == object:
+            found = map(self._positions.get, ids.tolist(), repeat(-1))
+            return np.fromiter(found, np.int64, len(ids))
+        if not len(self):
+            return np.full(len(ids), -1, np.int64)
+        ascending, order = self._sorted
+        is_range = ascending[0] == 0 and ascending[-1] == len(self) - 1
+        places = ids.clip(0, len(self) - 1) if is_range else ascending[:-1].searchsorted(ids)
+        return np.where(ascending[places] == ids, order[places], -1)
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return dict(zip(self.ids.tolist(), range(len(self)), strict=True))
+
+    @cached_property
+    def _sorted(self) -> tuple[Ids, NDArray[np.int64]]:
+        order = np.argsort(self.ids, kind="stable")
+        return self.ids[order], order
 
 
 def _spells_int64(text: str) -> bool:

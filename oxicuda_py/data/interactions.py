@@ -14,6 +14,7 @@ from oxicuda_py.data.rule import ValueRule
 from oxicuda_py.data.tables.times import parse_moment
 from oxicuda_py.errors import InvalidConfig, InvalidData
 from oxicuda_py.host.lazy import cached_property
+from oxicuda_py.sparse.rows import Rows
 
 
 class Reading(NamedTuple):
@@ -65,7 +66,7 @@ class Interactions:
     def _fill(self, events: Events, user_ids: Ids, item_ids: Ids, rule: ValueRule) -> None:
         entries = events.under(rule)
         self._events, self._user_ids, self._item_ids, self._rule = events, user_ids, item_ids, rule
-        self._matrix, self._times = entries.to_csr(), entries.times
+        self._matrix, self._times = _as_matrix(entries.to_rows(), events.n_items), entries.times
 
     @property
     def matrix(self) -> sp.csr_array:
@@ -97,7 +98,7 @@ class Interactions:
 
     @cached_property
     def seen(self) -> sp.csr_array:
-        return self._events.pattern()
+        return _as_matrix(self._events.pattern(), self.shape[1])
 
     @cached_property
     def _user_index(self) -> IdIndex:
@@ -144,6 +145,12 @@ class Interactions:
     def __repr__(self) -> str:
         n_users, n_items = self.shape
         return f"<Interactions: {n_users:,} users × {n_items:,} items, {self.matrix.nnz:,} entries>"
+
+
+def _as_matrix(rows: Rows, n_items: int) -> sp.csr_array:
+    matrix = rows.to_csr(n_items)
+    matrix.has_canonical_format = True
+    return matrix
 
 
 def from_events(

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from oxicuda_py import checks
-from oxicuda_py.errors import InvalidConfig
+from oxicuda_py.errors import InvalidConfig, argument
 
 DUPLICATE_RULES = ("last", "first", "max", "sum", "mean")
 MAX_KINDS = 1000
@@ -38,9 +38,14 @@ class ValueRule:
 
     def __post_init__(self) -> None:
         if self.threshold is not None and not checks.is_finite_number(self.threshold):
-            raise InvalidConfig(f"threshold must be a number or None, not {self.threshold!r}.")
+            raise InvalidConfig(
+                f"{argument('threshold')} must be a number or None, not {self.threshold!r}."
+            )
         if self.event_column is not None and self.event_values is None:
-            raise InvalidConfig("event_column needs event_values, to give each kind its value.")
+            raise InvalidConfig(
+                f"{argument('event_column')} needs {argument('event_values')}, to give each kind "
+                "its value."
+            )
         column = self.event_column
         checked = {
             "binary": checks.flag("binary", self.binary),
@@ -73,17 +78,18 @@ def kind_name(kind: Any) -> str:
 
 
 def _by_kind(values: Any) -> dict[str, float]:
+    name = argument("event_values")
     if not isinstance(values, Mapping) or not 0 < len(values) <= MAX_KINDS:
         raise InvalidConfig(
-            f"event_values must give a number to each of up to {MAX_KINDS:,} kinds of event, as "
+            f"{name} must give a number to each of up to {MAX_KINDS:,} kinds of event, as "
             f"{{'view': 1, 'purchase': 5}} does, not {values!r:.60}."
         )
     by_kind: dict[str, float] = {}
     for kind, value in values.items():
         if not checks.is_finite_number(value) or abs(value) > float(np.finfo(np.float32).max):
-            raise InvalidConfig(f"event_values must give {kind!r} a number, not {value!r}.")
+            raise InvalidConfig(f"{name} must give {kind!r} a number, not {value!r}.")
         if by_kind.setdefault(kind_name(kind), float(value)) != float(value):
-            raise InvalidConfig(f"event_values gives {kind!r} two values. Letter case is ignored.")
+            raise InvalidConfig(f"{name} gives {kind!r} two values. Letter case is ignored.")
     return by_kind
 
 

@@ -13,7 +13,7 @@ from oxicuda_py.data.tables.frames import Frame, as_frame
 from oxicuda_py.data.tables.log import Parsed, read_log
 from oxicuda_py.data.tables.options import Options
 from oxicuda_py.errors import InvalidData, warn
-from oxicuda_py.metrics.held_out import HeldOut
+from oxicuda_py.evaluation.held_out import HeldOut
 from oxicuda_py.sparse.keys import places_in_rows
 from oxicuda_py.sparse.rows import Indices
 
@@ -44,7 +44,7 @@ class ForeignLists(NamedTuple):
 
     def blocks(self, held_out: HeldOut, catalogue: IdIndex, k: int) -> Iterator[Indices]:
         """Each list as it is, in the order of the rows where its ranks or scores tie."""
-        users = held_out.histories.user_ids
+        users = held_out.user_ids
         rows, positions = (
             IdIndex(self.rows.user_ids).find(users),
             catalogue.find(self.rows.item_ids),

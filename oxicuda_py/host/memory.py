@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-import psutil
-
 from oxicuda_py.errors import InsufficientMemory
 
 # Per cgroup version: its folder, and the names of its limit, its usage and its reclaimable cache.
@@ -16,6 +14,8 @@ _TOO_SMALL_TO_CHECK = 1 << 20
 
 def free_host_memory() -> int:
     """Bytes that can be allocated without swapping or passing a container's limit."""
+    import psutil
+
     return min([psutil.virtual_memory().available, *container_headroom()])
 
 

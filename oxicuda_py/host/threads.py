@@ -9,7 +9,6 @@ from queue import Empty, SimpleQueue
 from typing import Generic, TypeVar
 
 import numpy as np
-from joblib import cpu_count
 from numpy.typing import NDArray
 
 Task = TypeVar("Task")
@@ -20,6 +19,8 @@ Scratch = TypeVar("Scratch")
 @cache
 def default_thread_count() -> int:
     """The cores that this process may use, given its affinity and its container's quota."""
+    from joblib import cpu_count
+
     return int(cpu_count())
 
 

@@ -11,16 +11,15 @@ from oxicuda_py.backends.inverse import negated_inverse, workspace_bytes
 from oxicuda_py.backends.problem import Problem
 from oxicuda_py.backends.protocol import Backend
 from oxicuda_py.data.convert import as_interactions
-from oxicuda_py.data.interactions import Interactions
-from oxicuda_py.errors import InvalidLambda
+from oxicuda_py.errors import InvalidLambda, argument
 from oxicuda_py.host.memory import memory_budget, require_memory
 from oxicuda_py.host.threads import run_all
+from oxicuda_py.models.fitter import Fitter, Solved
 from oxicuda_py.models.recommender import Recommender
-from oxicuda_py.models.trend import trend_of
 from oxicuda_py.native.pruning import keep_largest
 from oxicuda_py.native.rearrange import join_rows, transpose
-from oxicuda_py.parameters import EaseParameters, checked, copy_as, memory_bytes
-from oxicuda_py.sparse.rows import Floats, Offsets, Rows
+from oxicuda_py.parameters import EaseParameters, checked, memory_bytes
+from oxicuda_py.sparse.rows import Floats, Rows
 from oxicuda_py.training.device_data import DeviceData, weighted_problem
 from oxicuda_py.training.plan import Plan
 
@@ -103,22 +102,7 @@ class EASE(EaseParameters, Recommender):
         InvalidLambda
             Also when `lambda_l2` is too small for float32 to invert the matrix of this data.
         """
-        parameters = self._checked()
-        data, backend, problem, popularity = self._problem(X, parameters)
-        trend = trend_of(data, self.half_life) if isinstance(data, Interactions) else None
-        self._plan(problem, backend)
-        report = progress or (lambda _done: None)
-        report(0.0)
-        matrix = _invert(
-            backend, problem, parameters.lambda_l2, lambda done: report(_SHARE_OF_INVERSE * done)
-        )
-        with backend.algebra.active():
-            matrix = backend.algebra.to_host(matrix)
-        weights = _weights(matrix, parameters, backend.n_threads)
-        self._set_fitted(data, weights, popularity, backend.name, trend)
-        if trend is not None:
-            trend.warn_if_nothing_is_recent()
-        report(1.0)
+        self._hold(self._fitter(X).fit(progress=progress).contents)
         return self
 
     def plan(self, X: Any) -> Plan:
@@ -134,38 +118,51 @@ class EASE(EaseParameters, Recommender):
             With `backend`, and `memory_needed` and `memory_available` in bytes. Print it for a
             description.
         """
-        _, backend, problem, _ = self._problem(X, self._checked())
-        return self._plan(problem, backend)
+        fitter = self._fitter(X)
+        backend, problem, _ = weighted_problem(fitter.matrix, parameters := fitter.parameters())
+        return _plan(problem, backend, parameters)
 
-    def _checked(self) -> EaseParameters:
-        return checked(copy_as(EaseParameters, self))
+    def _fitter(self, X: Any) -> "EaseFitter":
+        return EaseFitter(self, DeviceData.of(X, checked(self)) or as_interactions(X))
 
-    def _problem(
-        self, X: Any, parameters: EaseParameters
-    ) -> tuple[Interactions | DeviceData, Backend, Problem, Offsets]:
-        data: Interactions | DeviceData = DeviceData.of(X, parameters) or as_interactions(X)
-        matrix = data.matrix if isinstance(data, Interactions) else data
-        return data, *weighted_problem(matrix, parameters)
 
-    def _plan(self, problem: Problem, backend: Backend) -> Plan:
-        n, top_k = problem.n_items, self.top_k or self.row_top_k
-        matrix = 4 * n * n
-        n_workers = backend.n_threads if backend.on_host else 1
-        inverting = matrix + workspace_bytes(backend.algebra, n, n_workers)
-        finishing = matrix + _BYTES_PER_KEPT_WEIGHT * n * min(top_k or 0, n - 1)  # on the host
-        needed = max(backend.gram_bytes(problem), inverting, finishing if backend.on_host else 0)
-        held = 0 if problem.on_host else problem.device_bytes
-        needed, available = (
-            needed + held,
-            memory_budget(backend.free_memory(), memory_bytes(self), held),
+class EaseFitter(Fitter):
+    kind, parameter_class = "EASE", EaseParameters
+
+    def solve(self, parameters: EaseParameters, **options: Any) -> Solved:
+        backend, problem, popularity = weighted_problem(self.matrix, parameters)
+        _plan(problem, backend, parameters)
+        report = options.get("progress") or (lambda _done: None)
+        report(0.0)
+        matrix = _invert(
+            backend, problem, parameters.lambda_l2, lambda done: report(_SHARE_OF_INVERSE * done)
         )
-        what = f"EASE on {n:,} items"
-        require_memory(needed, what, _MEMORY_REMEDY, available)
-        if not backend.on_host:
-            require_memory(finishing, f"On the host, {what}", _MEMORY_REMEDY)
-        sizes = (problem.n_users, n), problem.n_entries, needed, available
-        work = f"one matrix inverse, {n**3:.2g} floating-point operations"
-        return Plan(backend.name, "inverse", *sizes, work)
+        with backend.algebra.active():
+            matrix = backend.algebra.to_host(matrix)
+        weights = _weights(matrix, parameters, backend.n_threads)
+        report(1.0)
+        return Solved(weights, popularity, {"backend_": backend.name})
+
+
+def _plan(problem: Problem, backend: Backend, parameters: EaseParameters) -> Plan:
+    n, top_k = problem.n_items, parameters.top_k or parameters.row_top_k
+    matrix = 4 * n * n
+    n_workers = backend.n_threads if backend.on_host else 1
+    inverting = matrix + workspace_bytes(backend.algebra, n, n_workers)
+    finishing = matrix + _BYTES_PER_KEPT_WEIGHT * n * min(top_k or 0, n - 1)  # on the host
+    needed = max(backend.gram_bytes(problem), inverting, finishing if backend.on_host else 0)
+    held = 0 if problem.on_host else problem.device_bytes
+    needed, available = (
+        needed + held,
+        memory_budget(backend.free_memory(), memory_bytes(parameters), held),
+    )
+    what = f"EASE on {n:,} items"
+    require_memory(needed, what, _MEMORY_REMEDY, available)
+    if not backend.on_host:
+        require_memory(finishing, f"On the host, {what}", _MEMORY_REMEDY)
+    sizes = (problem.n_users, n), problem.n_entries, needed, available
+    work = f"one matrix inverse, {n**3:.2g} floating-point operations"
+    return Plan(backend.name, "inverse", *sizes, work)
 
 
 def _invert(
@@ -184,8 +181,8 @@ def _invert(
         # P_jj ≤ 1/λ₂, so this penalty keeps the inflation in bounds whatever the data.
         enough = max(2 * float((norms / scales).max()) / MAX_INFLATION, 10 * lambda_l2)
     raise InvalidLambda(
-        f"lambda_l2={lambda_l2:g} is too small for this data: some items are so nearly alike that "
-        f"float32 cannot invert XᵀX + λ₂I. Raise lambda_l2 to about {enough:.1g}. Large values "
+        f"{argument('lambda_l2', lambda_l2)} is too small for this data: some items are so nearly "
+        f"alike that float32 cannot invert XᵀX + λ₂I. Raise it to about {enough:.1g}. Large values "
         "such as play counts are better read as binary, or as their logarithms."
     )
 

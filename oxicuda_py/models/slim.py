@@ -6,20 +6,19 @@ from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import NDArray
 
 from oxicuda_py.data.convert import as_interactions
 from oxicuda_py.data.interactions import Interactions
-from oxicuda_py.errors import ConvergenceWarning, InvalidConfig, warn
-from oxicuda_py.models.fitter import Fitter
+from oxicuda_py.errors import ConvergenceWarning, InvalidConfig, argument, warn
+from oxicuda_py.models.fitter import Fitter, Solved
 from oxicuda_py.models.recommender import Recommender
-from oxicuda_py.models.slim_fitter import SlimFitter
-from oxicuda_py.models.trend import Trend, trend_of
-from oxicuda_py.parameters import SlimParameters, checked, copy_as
-from oxicuda_py.sparse.rows import Offsets
+from oxicuda_py.parameters import SlimParameters, checked
+from oxicuda_py.sparse.rows import Floats, Indices, Offsets
 from oxicuda_py.training.device_data import DeviceData
 from oxicuda_py.training.plan import Plan
 from oxicuda_py.training.starts import reindexed
-from oxicuda_py.training.trainer import Fit, Trainer
+from oxicuda_py.training.trainer import Trainer
 
 _MANY_ITEMS = 0.25  # as a share of a catalogue
 
@@ -80,7 +79,10 @@ class SLIM(SlimParameters, Recommender):
         What the fit used.
     """
 
-    _fitted_extras = ("converged_", "n_updates_", "max_step_", "solver_")
+    converged_: NDArray[np.bool_]
+    n_updates_: Offsets
+    max_step_: Floats
+    solver_: str
 
     def fit(
         self,
@@ -112,14 +114,10 @@ class SLIM(SlimParameters, Recommender):
         -------
         self
         """
-        parameters = self._checked()
         # A checkpoint takes a digest of X, and Dask sends it away: both from the host.
-        data = _read(X, parameters, may_stay=checkpoint is None and client is None)
-        start = self._start(init, data)
-        trend = trend_of(data, self.half_life) if isinstance(data, Interactions) else None
-        trainer = Trainer(_matrix(data), parameters, client)
-        fit = trainer.fit(parameters, start=start, checkpoint=checkpoint, progress=progress)
-        self._finish(data, fit, trainer.popularity, trend)
+        data = _read(X, checked(self), may_stay=checkpoint is None and client is None)
+        options = {"start": _start(init, data), "checkpoint": checkpoint, "progress": progress}
+        self._hold(SlimFitter(self, data, client).fit(**options).contents)
         self._warn_of_a_poor_fit()
         return self
 
@@ -132,65 +130,72 @@ class SLIM(SlimParameters, Recommender):
             With `backend`, `solver`, and `memory_needed` and `memory_available` in bytes. Print it
             for a description.
         """
-        parameters = self._checked()
-        return Trainer(_matrix(_read(X, parameters)), parameters).plan(parameters)
-
-    def _fitter(self, data: Interactions) -> Fitter:
-        return SlimFitter(self, data)
-
-    def _checked(self) -> SlimParameters:
-        return checked(copy_as(SlimParameters, self))
-
-    def _start(self, init: "SLIM | None", data: Interactions | DeviceData) -> sp.csr_array | None:
-        """The weights of `init` among the items of `data`."""
-        if init is None:
-            return None
-        if not isinstance(init, SLIM) or not init.__sklearn_is_fitted__():
-            raise InvalidConfig(f"init must be a fitted SLIM model, not {init!r:.60}.")
-        weights = sp.csr_array(init._weights.matrix)
-        if not np.array_equal(init.item_ids_, data.item_ids):
-            old_positions = init._items.find(data.item_ids)
-            weights = reindexed(weights, old_positions)
-            n_old = len(init.item_ids_)
-            if (n_lost := n_old - int((old_positions >= 0).sum())) > _MANY_ITEMS * n_old:
-                warn(
-                    f"The data lacks {n_lost:,} of the {n_old:,} items of init, and they will be "
-                    "dropped. A warm start only saves time: it needs the whole log, not the new "
-                    "rows."
-                )
-        return weights
-
-    def _finish(
-        self,
-        data: Interactions | DeviceData,
-        fit: Fit,
-        popularity: Offsets,
-        trend: Trend | None,
-    ) -> None:
-        self.converged_, self.n_updates_, self.max_step_ = fit[1:4]
-        self.solver_: str = fit.plan.solver
-        self._set_fitted(data, fit.weights, popularity, fit.plan.backend, trend)
+        return SlimFitter(self, _read(X, checked(self))).plan()
 
     def _warn_of_a_poor_fit(self) -> None:
-        if self._trend is not None:
-            self._trend.warn_if_nothing_is_recent()
         if n_unconverged := np.count_nonzero(~self.converged_):
             warn(
                 f"{n_unconverged:,} of {len(self.converged_):,} columns did not converge. Raise "
-                "max_iter, tol or lambda_l2; converged_ says which they are.",
+                f"{argument('max_iter')}, {argument('tol')} or {argument('lambda_l2')}; converged_ "
+                "says which they are.",
                 ConvergenceWarning,
             )
-        if not self._weights.matrix.nnz:
+        if not self.item_model_.n_weights:
             warn(
                 "Every weight is zero, so every score will be: no two items occur together by "
-                f"more than lambda_l1 = {self.lambda_l1:g}. Lower it, or check the data."
+                f"more than {argument('lambda_l1')} = {self.lambda_l1:g}. Lower it, or check the "
+                "data."
             )
+
+
+class SlimFitter(Fitter):
+    """Its fits share X as the solver holds it, and G if there is one."""
+
+    kind, parameter_class = "SLIM", SlimParameters
+    reported = Fitter.reported | {"converged_", "n_updates_", "max_step_", "solver_"}
+
+    def __init__(self, model: SLIM, data: Interactions | DeviceData, client: Any = None) -> None:
+        super().__init__(model, data)
+        self._trainer = Trainer(self.matrix, self.parameters(), client)
+
+    def sample(self, share: float) -> Indices:
+        return self._trainer.sample(share)
+
+    def plan(self) -> Plan:
+        return self._trainer.plan(self.parameters())
+
+    def solve(self, parameters: SlimParameters, **options: Any) -> Solved:
+        fit = self._trainer.fit(parameters, **options)
+        report = {
+            "backend_": fit.plan.backend,
+            "solver_": fit.plan.solver,
+            "converged_": fit.converged,
+            "n_updates_": fit.n_updates,
+            "max_step_": fit.max_step,
+        }
+        return Solved(fit.weights, self._trainer.popularity, report, fit.start)
 
 
 def _read(X: Any, parameters: SlimParameters, may_stay: bool = True) -> Interactions | DeviceData:
-    may_stay &= parameters.max_neighbors is None  # their search reads X on the host
+    may_stay &= parameters.max_neighbors is None  # Their search reads X on the host.
     return (DeviceData.of(X, parameters) if may_stay else None) or as_interactions(X)
 
 
-def _matrix(data: Interactions | DeviceData) -> sp.csr_array | DeviceData:
-    return data.matrix if isinstance(data, Interactions) else data
+def _start(init: SLIM | None, data: Interactions | DeviceData) -> sp.csr_array | None:
+    """The weights of `init` among the items of `data`."""
+    if init is None:
+        return None
+    if not isinstance(init, SLIM) or not init.__sklearn_is_fitted__():
+        raise InvalidConfig(f"init must be a fitted SLIM model, not {init!r:.60}.")
+    old = init.item_model_.contents
+    weights = sp.csr_array(old.weights.matrix)
+    if np.array_equal(old.items.ids, data.item_ids):
+        return weights
+    old_positions, n_old = old.items.find(data.item_ids), len(old.items)
+    weights = reindexed(weights, old_positions)
+    if (n_lost := n_old - int((old_positions >= 0).sum())) > _MANY_ITEMS * n_old:
+        warn(
+            f"The data lacks {n_lost:,} of the {n_old:,} items of init, and they will be dropped. "
+            "A warm start only saves time: it needs the whole log, not the new rows."
+        )
+    return weights

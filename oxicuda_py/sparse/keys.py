@@ -1,7 +1,8 @@
 """Entries of sparse rows as flat arrays, for NumPy to work on."""
 
+from typing import Any
+
 import numpy as np
-import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from oxicuda_py.sparse.rows import Offsets, Rows, offsets_of
@@ -18,22 +19,56 @@ def places_in_rows(lengths: NDArray[np.integer]) -> Offsets:
     return np.arange(offsets[-1]) - np.repeat(offsets[:-1], lengths)
 
 
-def among(keys: Offsets, ascending: Offsets) -> NDArray[np.bool_]:
-    """Like np.isin for keys of at least 0, without sorting anything again."""
-    return np.append(ascending, -1)[np.searchsorted(ascending, keys)] == keys
+def among(keys: NDArray[np.integer], ascending: NDArray[np.integer]) -> NDArray[np.bool_]:
+    """Like np.isin, without sorting anything again."""
+    if not len(ascending):
+        return np.zeros(keys.shape, bool)
+    return ascending[ascending[:-1].searchsorted(keys)] == keys
 
 
-def rows_or_empty(matrix: sp.csr_array, rows: Offsets) -> sp.csr_array:
+def entries_of(indptr: NDArray[np.integer], rows: NDArray[np.integer]) -> tuple[Offsets, Offsets]:
+    """The indptr of these rows laid end to end, and the old place of each entry. −1 is empty."""
+    lengths = np.maximum(indptr[rows + 1] - indptr[rows], 0)
+    offsets = offsets_of(lengths)
+    return offsets, np.repeat(indptr[rows] - offsets[:-1], lengths) + np.arange(offsets[-1])
+
+
+def rows_or_empty(source: Rows, rows: NDArray[np.integer]) -> Rows:
     """These rows, and an empty one for each −1."""
-    if len(rows) == matrix.shape[0] and np.array_equal(rows, np.arange(len(rows))):
-        return matrix
-    present = matrix[rows[rows >= 0]]
-    lengths = np.zeros(len(rows), np.int64)
-    lengths[rows >= 0] = np.diff(present.indptr)
-    indptr = offsets_of(lengths).astype(present.indptr.dtype)
-    return sp.csr_array((present.data, present.indices, indptr), (len(rows), matrix.shape[1]))
+    if len(rows) == source.n_rows and np.array_equal(rows, np.arange(len(rows))):
+        return source
+    indptr, entries = entries_of(source.indptr, rows)
+    return Rows(indptr, source.indices[entries], source.values[entries])
 
 
-def pair_keys(rows: Rows | sp.csr_array, width: int) -> Offsets:
+def row_range(source: Rows, start: int, stop: int) -> Rows:
+    """These consecutive rows, which share their entries with the source."""
+    indptr = source.indptr[start : stop + 1]
+    entries = slice(indptr[0], indptr[-1])
+    return Rows(indptr - indptr[0], source.indices[entries], source.values[entries])
+
+
+def kept_entries(source: Rows, keep: NDArray[np.bool_]) -> Rows:
+    if keep.all():
+        return source
+    return Rows(offsets_of(keep)[source.indptr], source.indices[keep], source.values[keep])
+
+
+def pair_keys(rows: Rows, width: int) -> Offsets:
     """row × width + index, for each entry."""
-    return owners(np.diff(rows.indptr)) * width + rows.indices
+    return owners(rows.lengths) * width + rows.indices
+
+
+def union(parts: list[Rows], width: int) -> Rows:
+    """A 1 wherever one of the parts has an entry, with ascending indices."""
+    keys = distinct(np.concatenate([pair_keys(part, width) for part in parts]))
+    indptr = keys.searchsorted(np.arange(parts[0].n_rows + 1) * width)
+    return Rows(indptr, (keys % width).astype(np.int32), np.ones(len(keys), np.float32))
+
+
+def distinct(values: NDArray[Any]) -> NDArray[Any]:
+    """As np.unique, whose hashing in newer NumPy takes many times as long as this sort."""
+    ascending = np.sort(values)
+    is_first = np.ones(len(values), bool)
+    np.not_equal(ascending[1:], ascending[:-1], out=is_first[1:])
+    return ascending[is_first]

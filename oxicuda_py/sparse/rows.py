@@ -1,10 +1,12 @@
 """Sparse rows in the one form that compiled code takes."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    import scipy.sparse as sp
 
 Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
@@ -20,7 +22,7 @@ class Rows(NamedTuple):
     values: Floats
 
     @classmethod
-    def of(cls, matrix: sp.csr_array) -> "Rows":
+    def of(cls, matrix: "sp.csr_array") -> "Rows":
         # Writeable, because Numba compiles everything again for a read-only array.
         return cls(
             np.require(matrix.indptr, np.int64, ["C", "W"]),
@@ -62,7 +64,9 @@ class Rows(NamedTuple):
     def nbytes(self) -> int:
         return sum(array.nbytes for array in self)
 
-    def to_csr(self, width: int) -> sp.csr_array:
+    def to_csr(self, width: int) -> "sp.csr_array":
+        import scipy.sparse as sp
+
         # With a 64-bit indptr SciPy would widen the indices too.
         fits_int32 = len(self.indices) <= np.iinfo(np.int32).max
         indptr = self.indptr.astype(np.int32) if fits_int32 else self.indptr

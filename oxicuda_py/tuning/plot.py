@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from oxicuda_py.errors import InvalidConfig
+from oxicuda_py.evaluation.metrics import METRICS
 from oxicuda_py.host.files import atomic_write
-from oxicuda_py.metrics.lists import METRICS
 
 if TYPE_CHECKING:
     import pandas as pd

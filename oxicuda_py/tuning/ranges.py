@@ -9,12 +9,9 @@ import scipy.sparse as sp
 
 from oxicuda_py import checks
 from oxicuda_py.data.interactions import Interactions
-from oxicuda_py.errors import InvalidConfig
-from oxicuda_py.models.trend import timed_events
+from oxicuda_py.errors import InvalidConfig, argument
+from oxicuda_py.evaluation.ranges import half_lives, nearest, round_numbers
 from oxicuda_py.parameters import Declaration
-
-# The shortest half-life still holds this many events.
-FEWEST_RECENT_EVENTS = 100
 
 
 class Axis(NamedTuple):
@@ -32,7 +29,7 @@ class Axis(NamedTuple):
         listed = values if np.iterable(values) and not isinstance(values, str) else [values]
         checked = {declared.check(name, value) for value in listed}
         if not checked:
-            raise InvalidConfig(f"{name} must list at least one value, or be None.")
+            raise InvalidConfig(f"{argument(name)} must list at least one value, or be None.")
         ascending = sorted(checked, key=lambda value: math.inf if value is None else value)
         return cls(name, ascending, len(checked) // 2, -1, True, declared.is_penalty)
 
@@ -67,7 +64,7 @@ def _lambda_l1(data: Interactions) -> Axis:
     diagonal, unit = scales_of_gram(data.matrix)
     noise = max(1, math.sqrt(diagonal / unit) / 2)
     # Below half a unit λ₁ rules out almost nothing, so it ranks and costs much as 0 does.
-    multiples = _round_numbers((1, 2, 5), 0.5, 100 * noise)
+    multiples = round_numbers((1, 2, 5), 0.5, 100 * noise)
     values = [0.0, *(_in_range(multiple * unit) for multiple in multiples)]
     return Axis("lambda_l1", values, sum(m <= noise for m in multiples), -1, is_open=True)
 
@@ -75,21 +72,13 @@ def _lambda_l1(data: Interactions) -> Axis:
 def _lambda_l2(data: Interactions) -> Axis:
     """It is added to G's diagonal, and starts there."""
     diagonal, _ = scales_of_gram(data.matrix)
-    ladder = _round_numbers((1, 1.5, 2, 3, 5, 7), diagonal / 300, diagonal * 300)
+    ladder = round_numbers((1, 1.5, 2, 3, 5, 7), diagonal / 300, diagonal * 300)
     values = [_in_range(value) for value in ladder]
-    return Axis("lambda_l2", values, _nearest(values, diagonal), 2, is_open=True)
+    return Axis("lambda_l2", values, nearest(values, diagonal), 2, is_open=True)
 
 
-def half_lives(data: Interactions) -> Axis:
-    """From the age of the last few events to that of the whole log, and then none at all."""
-    _, times = timed_events(data, data.rule)
-    ages = np.sort((times.max() - times) / np.timedelta64(1, "D")) if len(times) else np.zeros(1)
-    if ages[-1] == 0:
-        return Axis("half_life", [None], 0, -1)
-    shortest = max(ages[min(FEWEST_RECENT_EVENTS, len(ages) - 1)], ages[ages > 0][0] / 2, 1e-5)
-    values = _round_numbers((1, 2, 5), min(shortest, ages[-1] / 10), ages[-1])
-    start = _nearest(values, max(ages[len(ages) // 10], shortest))
-    return Axis("half_life", [*values, None], start, -1)
+def _half_life(data: Interactions) -> Axis:
+    return Axis("half_life", *half_lives(data), -1)
 
 
 def _popularity_blend(data: Interactions) -> Axis:
@@ -97,30 +86,20 @@ def _popularity_blend(data: Interactions) -> Axis:
     unit = math.sqrt(scales_of_gram(data.matrix)[1])
     top_share = np.bincount(data.matrix.indices).max() / data.matrix.nnz
     typical = 0.1 * unit / top_share
-    values = _round_numbers((1, 3), typical / 100, typical * 100)
-    return Axis("popularity_blend", [0.0, *values], 1 + _nearest(values, typical), 1)
+    values = round_numbers((1, 3), typical / 100, typical * 100)
+    return Axis("popularity_blend", [0.0, *values], 1 + nearest(values, typical), 1)
 
 
 _FROM_DATA: dict[str, Callable[[Interactions], Axis]] = {
     "lambda_l1": _lambda_l1,
     "lambda_l2": _lambda_l2,
-    "half_life": half_lives,
+    "half_life": _half_life,
     "popularity_blend": _popularity_blend,
 }
 
 
-def _nearest(values: Sequence[float], wanted: float) -> int:
-    return int(np.abs(np.log(np.array(values) / wanted)).argmin())
-
-
 def _geometric_mean(values: np.ndarray) -> float:
     return float(np.exp(np.log(values).mean()))
-
-
-def _round_numbers(digits: Sequence[float], low: float, high: float) -> list[float]:
-    powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
-    numbers = (float(f"{digit}e{power}") for power in powers for digit in digits)
-    return [number for number in numbers if low <= number <= high]
 
 
 def _in_range(penalty: float) -> float:

@@ -123,13 +123,13 @@ class Climb:
 class Surface:
     """A Gaussian process through the scores, in units of the best of them."""
 
-    STEPS_TO_FORGET = 2.5  # how far a score says much of another
+    LENGTH_SCALE = 2.5  # in steps along an axis
     SPREAD, NOISE = 0.03, 0.002
-    DARING = 0.5  # standard deviations
+    EXPLORATION = 0.5  # the standard deviations that an upper confidence bound adds
 
     def __init__(self, scores: dict[Point, float], steps: Sequence[int]) -> None:
         shares = np.array(list(scores.values())) / (max(scores.values()) or 1)
-        kernel = self.SPREAD**2 * RBF(self.STEPS_TO_FORGET * np.abs(steps))
+        kernel = self.SPREAD**2 * RBF(self.LENGTH_SCALE * np.abs(steps))
         self._process = GaussianProcessRegressor(kernel, alpha=self.NOISE**2, optimizer=None)
         # A cliff would bend the surface far from where it is.
         self._process.fit(list(scores), np.maximum(shares - 1 + self.SPREAD, -2 * self.SPREAD))
@@ -139,7 +139,7 @@ class Surface:
 
     def most_promising(self, points: list[Point]) -> Point:
         mean, deviation = self._process.predict(points, return_std=True)
-        return points[int(np.argmax(np.round(mean + self.DARING * deviation, 9)))]
+        return points[int(np.argmax(np.round(mean + self.EXPLORATION * deviation, 9)))]
 
 
 def _gains(score: float, over: float) -> bool:

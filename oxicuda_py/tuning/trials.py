@@ -8,11 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oxicuda_py.errors import InsufficientMemory, InvalidLambda
+from oxicuda_py.evaluation.held_out import HeldOut
+from oxicuda_py.evaluation.metrics import METRICS, measure
 from oxicuda_py.host.lazy import cached_property
-from oxicuda_py.metrics.lists import METRICS
-from oxicuda_py.models.fitter import Exam, Trial
+from oxicuda_py.models.fitter import Solved
+from oxicuda_py.models.kinds import fitter_class
 from oxicuda_py.models.recommender import Recommender
 from oxicuda_py.parameters import is_set
+from oxicuda_py.serving.item_model import ItemModel
 from oxicuda_py.sparse.rows import Indices
 from oxicuda_py.tuning.ranges import Axis, scales_of_gram
 from oxicuda_py.tuning.search import Point
@@ -36,7 +39,7 @@ class Sample(NamedTuple):
 
     columns: Indices  # in the order in which they are solved
     share: float
-    exam: Exam
+    held_out: HeldOut
 
 
 class Trials:
@@ -51,11 +54,11 @@ class Trials:
         goal: Goal,
         report: Callable[[int], None],
     ) -> None:
-        self._fitter = model._fitter(validation.fitting)
-        self._whole = Exam(validation.held_out, goal.k, goal.allow_seen, goal.no_signal)
+        self._model, self._validation = model, validation
+        self._fitter = fitter_class(model)(model, validation.fitting)
         self._axes, self._n_fitted, self._goal, self._report = axes, n_fitted, goal, report
         self._best: Point | None = None
-        self._kept: dict[Point, Trial] = {}  # the best and the last fit
+        self._kept: dict[Point, Solved] = {}  # the best and the last fit
         self._sample: Sample | None = None
         self.scores: dict[Point, float] = {}  # of whole fits, or for now of the sample
         self.rows: list[dict[str, Any]] = []
@@ -63,13 +66,11 @@ class Trials:
 
     def start_sampling(self) -> bool:
         """Score the next points on a sample of the items, if the data is large enough for that."""
-        held_out = self._whole.held_out
-        n_pairs, n_items = max(held_out.relevant.nnz, 1), held_out.relevant.shape[1]
+        held_out = self._validation.held_out
+        n_pairs, n_items = max(len(held_out.relevant.indices), 1), held_out.n_items
         share = max(SAMPLED_PAIRS / n_pairs, SAMPLED_ITEMS / n_items, SAMPLED_SHARES[0])
         if share <= SAMPLED_SHARES[1] and (columns := self._fitter.sample(share)) is not None:
-            k, pool = math.ceil(self._whole.k * share), np.sort(columns)
-            exam = self._whole._replace(held_out=held_out.among(columns), k=k, pool=pool)
-            self._sample = Sample(columns, share, exam)
+            self._sample = Sample(columns, share, held_out.among(np.sort(columns)))
         return self._sample is not None
 
     def stop_sampling(self) -> None:
@@ -81,15 +82,15 @@ class Trials:
     def run(self, point: Point) -> float:
         parameters, began = self.parameters(point), time.perf_counter()
         try:
-            trial = self._fitted(point, parameters)
+            model = self._fitter.item_model(self._solved(point, parameters), parameters)
         except (InsufficientMemory, InvalidLambda) as error:
             if not self.rows:
                 raise
-            self.failures.append(f"{described(parameters)}: {error}")
+            self.failures.append(f"{described(parameters)}: {error.template}")
             return -math.inf
-        n_weights = trial.n_weights
+        n_weights = model.n_weights
         cost = {"n_weights": n_weights, "fit_seconds": time.perf_counter() - began}
-        metrics = trial.measure(self._whole if self._sample is None else self._sample.exam)
+        metrics = self._measure(model)
         score = metrics[self._goal.metric]
         if self._sample is not None:  # its level is not that of the whole
             metrics = dict.fromkeys(METRICS, math.nan)
@@ -104,11 +105,15 @@ class Trials:
         self._report(len(self.rows))
         return self.scores[point]
 
-    def _fitted(self, point: Point, parameters: dict[str, Any]) -> Trial:
+    def _measure(self, model: ItemModel) -> dict[str, float]:
+        held_out, (_, k, allow_seen, no_signal) = self._validation.held_out, self._goal
+        if self._sample is not None:
+            held_out, k = self._sample.held_out, math.ceil(k * self._sample.share)
+        return measure(held_out.lists_of(model, k, allow_seen, no_signal), held_out, k).metrics
+
+    def _solved(self, point: Point, parameters: dict[str, Any]) -> Solved:
         fit_point, sample = point[: self._n_fitted], self._sample
         if fit_point in self._kept:
-            scoring = {axis.name: parameters[axis.name] for axis in self._axes[self._n_fitted :]}
-            self._kept[fit_point].rescore(scoring)
             return self._kept[fit_point]
 
         starts = {at: kept.start for at, kept in self._kept.items() if kept.start is not None}
@@ -116,19 +121,19 @@ class Trials:
         # A dense W is too large to keep beside the next.
         best = self._best and self._best[: self._n_fitted]
         self._kept = {at: kept for at, kept in self._kept.items() if at == best and at in starts}
-        if sample is None:
-            self._kept[fit_point] = self._fitter.fit(parameters, start, None, self._whole)
-        else:  # from zero, since a loose fit would stay close to its start
-            rough = parameters | self._rough_settings(sample.share, parameters["lambda_l2"])
-            self._kept[fit_point] = self._fitter.fit(rough, None, sample.columns, sample.exam)
+        options = {"start": start}
+        if sample is not None:  # It starts from zero, since a loose fit stays close to its start.
+            parameters = parameters | self._rough_settings(sample.share, parameters["lambda_l2"])
+            options = {"only": sample.columns}
+        self._kept[fit_point] = self._fitter.solve(self._fitter.parameters(parameters), **options)
         return self._kept[fit_point]
 
     @cached_property
     def _gram_scales(self) -> tuple[float, float]:
-        return scales_of_gram(self._fitter.data.matrix)
+        return scales_of_gram(self._validation.fitting.matrix)
 
     def _rough_settings(self, share: float, lambda_l2: float) -> dict[str, Any]:
-        model, (diagonal, unit) = self._fitter.model, self._gram_scales
+        model, (diagonal, unit) = self._model, self._gram_scales
         # Half the weight that one common user gives. A looser fit would lose such weights.
         tol = float(np.clip(unit / (diagonal + lambda_l2) / 2, *SAMPLED_TOLS))
         row_top_k = model.row_top_k and math.ceil(model.row_top_k * share)

@@ -15,12 +15,15 @@ from oxicuda_py.data.splits import has_own_order
 from oxicuda_py.errors import (
     InsufficientMemory,
     InvalidConfig,
+    argument,
     warn,
 )
-from oxicuda_py.metrics.lists import METRICS
-from oxicuda_py.models.ranking import Progress, part_of
-from oxicuda_py.models.recommender import NO_SIGNAL, Recommender
-from oxicuda_py.parameters import Stage, declarations, is_set
+from oxicuda_py.evaluation.metrics import METRICS
+from oxicuda_py.models.kinds import fitter_class
+from oxicuda_py.models.recommender import Recommender
+from oxicuda_py.parameters import Stage, checked, declarations, is_set
+from oxicuda_py.serving.item_model import NO_SIGNAL
+from oxicuda_py.serving.ranking import Progress, part_of
 from oxicuda_py.tuning import plot
 from oxicuda_py.tuning.ranges import Axis
 from oxicuda_py.tuning.search import Climb, Point, expected_trials, grid
@@ -137,8 +140,8 @@ def tune(
     -------
     TuningResult
     """
-    _require_recommender(model)
-    model._checked()
+    fitter_class(model)
+    checked(model)
     checks.one_of("metric", metric, OBJECTIVES)
     goal = Goal(
         metric,
@@ -155,7 +158,8 @@ def tune(
     if held.method == "random" and data.times is not None:
         warn(
             "The data has times, and a random split lets the future into training. A split by time "
-            "is the honest one, and also tunes what is trending: pass validation='time'."
+            "is the honest one, and also tunes what is trending: pass "
+            f"{argument('validation', 'time')}."
         )
     data, fitted_on = final_data(data, held, include_validation)
     axes = _axes(model, given, held)
@@ -169,16 +173,10 @@ def tune(
         tuned.fit(data, progress=part_of(progress, _SHARE_OF_SEARCH, 1, 1))
     except InsufficientMemory as error:
         found = f"The search chose {described(best_params)}, but could not fit all the data."
-        raise InsufficientMemory(f"{found} {error}") from error
+        raise InsufficientMemory(f"{found} {error.template}") from error
     return TuningResult(
         tuned, table, best_params, best_score, metric, goal.k, fitted_on, held.method or "given"
     )
-
-
-def _require_recommender(model: Any) -> None:
-    if not isinstance(model, Recommender):
-        given = f"the class {model.__name__}" if isinstance(model, type) else type(model).__name__
-        raise InvalidConfig(f"model must be a SLIM or an EASE, such as SLIM(), not {given}.")
 
 
 def _given_axes(model: Recommender, listed: dict[str, Any]) -> dict[str, Axis]:
@@ -186,8 +184,8 @@ def _given_axes(model: Recommender, listed: dict[str, Any]) -> dict[str, Axis]:
     listed = {name: values for name, values in listed.items() if values is not None}
     if foreign := listed.keys() - searched.keys():
         raise InvalidConfig(
-            f"{type(model).__name__} has no {min(foreign)} to search. Leave it out, or set it on "
-            f"the model. Values can be listed for {', '.join(searched)}."
+            f"{type(model).__name__} has no {argument(min(foreign))} to search. Leave it out, or "
+            f"set it on the model. Values can be listed for {', '.join(searched)}."
         )
     return {name: Axis.given(name, values, searched[name]) for name, values in listed.items()}
 
@@ -276,9 +274,9 @@ def _warn_of_doubts(trials: Trials, axes: list[Axis], best: Point) -> None:
     for axis, at in zip(axes, best, strict=True):
         if edge := axis.edge(at):
             warn(
-                f"The best {axis.name}, {axis.values[at]:g}, is on the edge of the range: it is "
-                f"the {edge} tried. A better one may lie beyond, so list more values in "
-                f"{axis.name}."
+                f"The best {argument(axis.name)}, {axis.values[at]:g}, is on the edge of the "
+                f"range: it is the {edge} tried. A better one may lie beyond, so list more values "
+                f"in {argument(axis.name)}."
             )
     if trials.failures:
         warn(f"Skipped {len(trials.failures)} of the trials, the first at {trials.failures[0]}")

@@ -10,8 +10,8 @@ from oxicuda_py.data.ids import IdIndex
 from oxicuda_py.data.interactions import Interactions, events_of
 from oxicuda_py.data.joining import join
 from oxicuda_py.data.splits import METHODS, split
-from oxicuda_py.errors import InvalidConfig, InvalidData
-from oxicuda_py.metrics.held_out import HeldOut
+from oxicuda_py.errors import InvalidConfig, InvalidData, argument
+from oxicuda_py.evaluation.held_out import HeldOut
 
 
 class Validation(NamedTuple):
@@ -31,7 +31,9 @@ def hold_out(
         method = str(checks.one_of("validation", validation, METHODS))
         method = "time" if method == "random" and at is not None else method
         if fraction is not None and at is not None:
-            raise InvalidConfig("Give only one of validation_fraction and the moment to split at.")
+            raise InvalidConfig(
+                f"Give only one of {argument('validation_fraction')} and the moment to split at."
+            )
         fraction = None if fraction is None else checks.share("validation_fraction", fraction)
         parts = split(
             data, method, test_fraction=fraction, at=at, seed=seed, keep_repeats=allow_seen

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from oxicuda_py.cli.messages import with_flags
+from oxicuda_py.errors import InvalidConfig, argument
 
 
 @pytest.mark.parametrize(
@@ -74,20 +75,19 @@ def test_a_warning_is_one_line(oxicuda):
 
 
 @pytest.mark.parametrize(
-    ("message", "expected"),
+    ("named", "flag"),
     [
-        ("Pass header=True or header=False.", "Pass --header or --no-header."),
-        (
-            "Choose user_column, or rating_column=False.",
-            "Choose --user-column, or --rating-column none.",
-        ),
-        ("Pass decimal='.' or separator=','.", "Pass --decimal '.' or --separator ','."),
-        ("The model's header, with threshold=4.5.", "The model's header, with --threshold 4.5."),
-        ("top_k.csv: 'a top_k b' in runs/top_k is odd.", None),
+        (argument("header", True), "--header"),
+        (argument("header", False), "--no-header"),
+        (argument("user_column"), "--user-column"),
+        (argument("rating_column", False), "--rating-column none"),
+        (argument("separator", ","), "--separator ','"),
+        (argument("lambda_l2", 4.5), "--l2 4.5"),
     ],
 )
-def test_arguments_are_respelled_as_flags_but_not_in_users_text(message, expected):
-    assert with_flags(message) == (expected or message)
+def test_arguments_are_spelled_as_flags_but_users_text_is_not(named, flag):
+    text = "top_k.csv has header=True and 'a top_k b'. Pass"
+    assert with_flags(InvalidConfig(f"{text} {named}.")) == f"{text} {flag}."
 
 
 @pytest.mark.parametrize(

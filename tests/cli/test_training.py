@@ -177,8 +177,8 @@ def test_the_choices_in_the_help_are_those_of_the_library():
     from oxicuda_py.data.rule import DUPLICATE_RULES
     from oxicuda_py.data.splits import METHODS
     from oxicuda_py.data.tables.options import FORMATS
-    from oxicuda_py.models.recommender import NO_SIGNAL
     from oxicuda_py.parameters import declarations
+    from oxicuda_py.serving.item_model import NO_SIGNAL
     from oxicuda_py.training.solvers import SOLVERS
     from oxicuda_py.tuning.tune import OBJECTIVES
 
@@ -208,7 +208,8 @@ def test_evaluate_counts_new_users_and_pairs_out_of_reach(oxicuda):
     Path("train.csv").write_text("user,item\nu,a\nu,b\nv,a\nv,c\nw,b\n")
     Path("test.csv").write_text("user,item\nu,c\nu,a\nv,b\nv,z\nnew,a\nw,a\n")
     outcome = oxicuda("evaluate train.csv --test test.csv --json")
-    assert outcome.json["test"] == {"users": 4, "new_users": 1, "pairs": 6, "unreachable_pairs": 2}
+    pairs = {"pairs": 6, "repeat_pairs": 1, "untrained_pairs": 1, "unreachable_pairs": 2}
+    assert outcome.json["test"] == {"users": 4, "new_users": 1, **pairs}
     assert "1 of 4 test users are new" in outcome.err and "2 of 6 test pairs" in outcome.err
     repeats = oxicuda("evaluate train.csv --test test.csv --json --allow-seen").json
     assert repeats["test"]["unreachable_pairs"] == 1

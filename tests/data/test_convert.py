@@ -165,11 +165,11 @@ def test_histories_are_matched_by_id_and_read_by_the_models_rule():
     frame, catalogue = pd.DataFrame(rows, columns=["user", "item", "rating"]), IdIndex(list("cba"))
     for source in (frame, ox.read_interactions(frame, threshold=5)):
         summed = as_histories(source, catalogue, ValueRule(duplicates="sum"), users=["v", "u", "v"])
-        assert summed.values.toarray().tolist() == [[0, 4, 0], [5, 0, 0], [0, 4, 0]]
+        assert summed.values.to_csr(3).toarray().tolist() == [[0, 4, 0], [5, 0, 0], [0, 4, 0]]
         assert summed.seen.indices.tolist() == [1, 0, 2, 1]
-        assert (summed.user_ids.tolist(), summed.n_unknown) == (["v", "u", "v"], 1)
+        assert (summed.user_ids.tolist(), len(summed.unknown)) == (["v", "u", "v"], 1)
         binary = as_histories(source, catalogue, ValueRule(binary=True))
-        assert binary.values.toarray().tolist() == [[1, 0, 1], [0, 1, 0]]
+        assert binary.values.to_csr(3).toarray().tolist() == [[1, 0, 1], [0, 1, 0]]
 
 
 def test_a_threshold_applies_to_a_vector_of_ratings_but_not_of_ones():
@@ -177,8 +177,10 @@ def test_a_threshold_applies_to_a_vector_of_ratings_but_not_of_ones():
     for vector in ([5, 0, 2], sp.coo_array(np.array([5, 0, 2]))):
         history = as_histories(vector, catalogue, rule)
         assert history.single
-        assert history.values.toarray().tolist() == [[1, 0, 0]]
-        assert history.seen.toarray().tolist() == [[1, 0, 1]]
-    assert as_histories([1, 0, 1], catalogue, rule).values.toarray().tolist() == [[1, 0, 1]]
+        assert history.values.to_csr(3).toarray().tolist() == [[1, 0, 0]]
+        assert history.seen.to_csr(3).toarray().tolist() == [[1, 0, 1]]
+    assert as_histories([1, 0, 1], catalogue, rule).values.to_csr(3).toarray().tolist() == [
+        [1, 0, 1]
+    ]
     with pytest.raises(ox.DimensionMismatch, match="3 items"):
         as_histories([1, 0], catalogue, rule)

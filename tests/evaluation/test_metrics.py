@@ -6,7 +6,7 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 
 import oxicuda_py as ox
 from bench.datasets import shaped_like
-from oxicuda_py.models import ranking
+from oxicuda_py.serving import ranking
 from tests.handmade import model_with, random_sparse
 
 

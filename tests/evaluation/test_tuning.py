@@ -10,7 +10,8 @@ from sklearn.base import clone
 
 import oxicuda_py as ox
 from bench.datasets import shaped_like
-from oxicuda_py.metrics.lists import METRICS
+from oxicuda_py.evaluation.metrics import METRICS
+from oxicuda_py.models.ease import EaseFitter
 from oxicuda_py.parameters import declarations
 from oxicuda_py.training.engine import Engine
 from oxicuda_py.tuning import ranges, search, trials
@@ -166,14 +167,15 @@ def test_trials_start_from_a_neighbor_and_so_make_fewer_updates(monkeypatch):
 
 
 def test_ease_holds_one_dense_matrix_at_a_time(monkeypatch):
-    fit, fitted = ox.EASE.fit, []
+    solve, fitted = EaseFitter.solve, []
 
-    def checking_fit(model, *arguments, **keywords):
+    def checking_solve(*arguments, **keywords):
         assert all(earlier() is None for earlier in fitted)
-        fitted.append(weakref.ref(fit(model, *arguments, **keywords)._weights.matrix))
-        return model
+        solved = solve(*arguments, **keywords)
+        fitted.append(weakref.ref(solved.weights))
+        return solved
 
-    monkeypatch.setattr(ox.EASE, "fit", checking_fit)
+    monkeypatch.setattr(EaseFitter, "solve", checking_solve)
     table = ox.tune(ox.EASE(), DATA, k=5).trials
     assert len(table.drop_duplicates(SEARCHED[1:4])) + 1 <= len(fitted) <= len(table)
 

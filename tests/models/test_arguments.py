@@ -247,13 +247,8 @@ def test_similar_items_for_many_are_those_for_each(backend):
 
 @settings(max_examples=150, derandomize=True, deadline=None)
 @given(st.sampled_from([st.text("ab\0é\ud800", max_size=3), st.integers(-9, 9)]), st.data())
-def test_the_shortcut_for_one_request_finds_what_the_general_lookup_does(one_id, data):
+def test_an_id_is_found_exactly_where_it_is(one_id, data):
     catalogue = data.draw(st.lists(one_id, min_size=1, max_size=20, unique=True))
     wanted = data.draw(st.lists(st.sampled_from(catalogue) | one_id, min_size=1, max_size=4))
-    index = IdIndex(catalogue)
-    found = index.find_plain(wanted)
-    if set(wanted) <= set(catalogue) and "\0" not in "".join(map(str, catalogue)):
-        assert found.tolist() == sorted(set(map(catalogue.index, wanted)))
-    else:
-        assert found is None
-    assert index.find_plain([*wanted, True]) is index.find_plain([*wanted, 2**70]) is None
+    places = [catalogue.index(each) if each in catalogue else -1 for each in wanted]
+    assert IdIndex(catalogue).find(wanted).tolist() == places

@@ -217,7 +217,7 @@ def test_a_missing_file_is_reported_as_such(path):
     ("changes", "message"),
     [
         ({"version": 3}, "format 3.*Upgrade"),
-        ({"model": "ALS"}, "'ALS'.*Upgrade"),
+        ({"model": "ALS"}, "'ALS'.*upgrade"),
         ({"version": "1"}, "version"),
         ({"parameters": {"alpha": 1}}, "no parameter 'alpha'"),
         ({"parameters": [1]}, "parameters"),
@@ -298,7 +298,7 @@ model.weights_ = model.weights_ * 2
 class Fatal:
     def __array__(self, dtype=None, copy=None):
         os.kill(os.getpid(), signal.SIGKILL)
-model.max_step_ = Fatal()  # the last array to be written
+model.item_model_.contents.report["max_step_"] = Fatal()  # the last array to be written
 model.save(sys.argv[1])
 """
 

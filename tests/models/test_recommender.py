@@ -12,7 +12,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
 import oxicuda_py as ox
-from oxicuda_py.models import inspection, ranking
+from oxicuda_py.serving import inspection, ranking
 from tests.contract.test_ranking import TRAINING, WEIGHTS, items_of
 from tests.handmade import model_with, random_sparse
 
@@ -189,6 +189,7 @@ def test_a_large_catalogue_needs_no_array_of_its_size_for_each_call():
     ]
     assert calls[0]().indices.tolist() == calls[1]().indices.tolist() == [8, 1, 2]
     assert max(map(peak_bytes, calls)) < n_items / 10
+    model.recommend(histories)  # The first batch builds the ranker that all later ones share.
     assert peak_bytes(lambda: model.recommend(histories)) < 20 * n_items
 
 

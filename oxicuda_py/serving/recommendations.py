@@ -1,14 +1,16 @@
 """The ranked lists that a model returns."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from oxicuda_py.data.ids import Ids
 from oxicuda_py.sparse.rows import Floats, Indices
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,11 +46,13 @@ class Recommendations:
         """For each result, whether the history speaks for it, which is when it scores above 0."""
         return self.scores > 0
 
-    def to_frame(self) -> pd.DataFrame:
+    def to_frame(self) -> "pd.DataFrame":
         """A row for each result, with ids: `user`, `rank` from 1, `item` and `score`.
 
         A history given as `items` has no user, and its frame has no such column.
         """
+        import pandas as pd
+
         indices, scores = np.atleast_2d(self.indices, self.scores)
         filled = indices >= 0
         rows, places = np.nonzero(filled)

@@ -6,11 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from oxicuda_py import checks
-from oxicuda_py.data.events import Times
-from oxicuda_py.data.interactions import Interactions, events_of
+from oxicuda_py.data.events import Events, Times
 from oxicuda_py.data.rule import ValueRule
-from oxicuda_py.errors import InvalidData, warn
+from oxicuda_py.errors import InvalidData, argument, warn
 from oxicuda_py.sparse.rows import Doubles, Indices, Offsets
 
 # Both shares are smoothed by this many recent events, so that one event lifts no rare item far.
@@ -32,6 +30,16 @@ class Trend(NamedTuple):
         recent: Any = np.bincount(items, np.exp2((times - as_of) / _DAY / half_life), n_items)
         return cls(half_life, as_of, recent, np.bincount(items, minlength=n_items))
 
+    @classmethod
+    def of_log(cls, events: Events, rule: ValueRule, half_life: float) -> "Trend":
+        items, times = timed_events(events, rule)
+        if not len(items):
+            raise InvalidData(
+                f"{argument('half_life')} needs events with a positive value, and the data has "
+                "none."
+            )
+        return cls.of(items, times, events.n_items, half_life)
+
     def followed_by(self, later: "Trend") -> "Trend":
         fading = np.exp2((self.as_of - later.as_of) / _DAY / self.half_life)
         return later._replace(
@@ -50,8 +58,9 @@ class Trend(NamedTuple):
     def warn_if_nothing_is_recent(self) -> None:
         if self.recent.sum() < _TOO_FEW_RECENT and self.total.sum() >= _MANY_EVENTS:
             warn(
-                f"Almost no event lies within half_life={self.half_life:g} days of the latest, at "
-                f"{self.as_of.astype('datetime64[s]')}. If that date is a mistake, remove its row."
+                f"Almost no event lies within the half-life, {self.half_life:g} days, of the "
+                f"latest, at {self.as_of.astype('datetime64[s]')}. If that date is a mistake, "
+                "remove its row."
             )
 
 
@@ -62,28 +71,19 @@ def current_popularity(popularity: Offsets, trend: Trend | None) -> NDArray[Any]
     return trend.recent + 1e-9 * popularity / max(popularity.max(), 1)
 
 
-def timed_events(data: Interactions, rule: ValueRule) -> tuple[Indices, Times]:
+def timed_events(events: Events, rule: ValueRule) -> tuple[Indices, Times]:
     """The item and the time of each event that speaks for its item. Repeats count again."""
-    events = events_of(data).read_by(rule)
+    events = events.read_by(rule)
     if events.times is None:
         raise InvalidData(
-            "half_life needs times, and the data has none. Name them with time_column when "
-            "reading, or leave it out."
+            f"{argument('half_life')} needs times, and the data has none. Name them with "
+            f"{argument('time_column')} when reading, or leave it out."
         )
     # A threshold on sums says nothing of one event.
     counted = events.counts(replace(rule, threshold=None) if rule.duplicates == "sum" else rule)
     if events.ratings is not None and not rule.binary:
         counted &= events.ratings > 0
     return events.items[counted], events.times[counted]
-
-
-def trend_of(data: Interactions, period: Any) -> Trend | None:
-    if (half_life := checks.days("half_life", period)) is None:
-        return None
-    items, times = timed_events(data, data.rule)
-    if not len(items):
-        raise InvalidData("half_life needs events with a positive value, and the data has none.")
-    return Trend.of(items, times, data.shape[1], half_life)
 
 
 def updated(
@@ -95,8 +95,8 @@ def updated(
         return Trend.of(items, times, len(popularity), half_life)
     if trend is None or trend.half_life != half_life:
         raise InvalidData(
-            "For a new half_life the events must be counted afresh, and these are fewer than the "
-            "model has seen. Give update the whole log."
+            f"For a new {argument('half_life')} the events must be counted afresh, and these are "
+            "fewer than the model has seen. Give update the whole log."
         )
     is_new = times > trend.as_of
     if not is_new.any():

@@ -3,14 +3,13 @@
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from oxicuda_py.sparse.keys import among, owners, pair_keys, places_in_rows
 from oxicuda_py.sparse.rows import Indices, Offsets, Rows
 
 
-def item_popularity(matrix: sp.csr_array) -> Offsets:
+def item_popularity(matrix: Any) -> Offsets:
     """The number of users who gave each item a positive value."""
     liked = matrix.indices if matrix.data.min(initial=1) > 0 else matrix.indices[matrix.data > 0]
     return np.bincount(liked, minlength=matrix.shape[1]).astype(np.int64, copy=False)
@@ -23,15 +22,14 @@ def by_popularity(popularity: NDArray[Any], pool: Indices | None = None) -> Indi
     return pool[np.argsort(-popularity[pool], kind="stable")]
 
 
-def fill_in_order(lists: Indices, order: Indices, hidden: sp.csr_array) -> None:
+def fill_in_order(lists: Indices, order: Indices, hidden: Rows, n_items: int) -> None:
     """Replace the trailing −1s of each list by the first items of `order` that may go there.
 
     An item may not if it is in the list already, or in that user's row of `hidden`.
     """
-    width, n_items = lists.shape[1], hidden.shape[1]
-    n_listed, n_hidden = (lists >= 0).sum(axis=1), np.diff(hidden.indptr)
+    width, n_listed = lists.shape[1], (lists >= 0).sum(axis=1)
     # However its barred items fall, a list is full after this many of the order.
-    n_tried = np.where(n_listed < width, np.minimum(width + n_hidden, len(order)), 0)
+    n_tried = np.where(n_listed < width, np.minimum(width + hidden.lengths, len(order)), 0)
     users, items = owners(n_tried), order[places_in_rows(n_tried)]
     _append(lists, users, items, pair_keys(hidden, n_items), n_items)
 

@@ -1,6 +1,7 @@
 """Judging a model, by ranking the whole catalogue for each user."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,16 +9,17 @@ import numpy as np
 from oxicuda_py import checks
 from oxicuda_py.data.convert import as_interactions, with_ids
 from oxicuda_py.data.ids import IdIndex
+from oxicuda_py.data.interactions import Interactions, under_rule
 from oxicuda_py.data.tables.frames import as_frame
 from oxicuda_py.errors import InvalidConfig
 from oxicuda_py.evaluation.baselines import BASELINES, popular_lists, popularity_of
 from oxicuda_py.evaluation.foreign import ForeignLists
-from oxicuda_py.metrics.evaluation import Evaluation
-from oxicuda_py.metrics.held_out import HeldOut
-from oxicuda_py.metrics.lists import measure
-from oxicuda_py.models.ranking import Progress
-from oxicuda_py.models.recommendations import Recommendations
-from oxicuda_py.models.recommender import NO_SIGNAL, Recommender
+from oxicuda_py.evaluation.held_out import HeldOut
+from oxicuda_py.evaluation.metrics import measure
+from oxicuda_py.evaluation.results import Evaluation
+from oxicuda_py.serving.item_model import NO_SIGNAL, ItemModel
+from oxicuda_py.serving.ranking import Progress
+from oxicuda_py.serving.recommendations import Recommendations
 
 
 def evaluate(
@@ -29,6 +31,7 @@ def evaluate(
     allow_seen: bool = False,
     no_signal: str = "popular",
     details: bool = False,
+    baselines: Any = False,
     progress: Progress = None,
 ) -> Any:
     """How well the model's top k, from each user's `train` history, predict their `test` items.
@@ -39,7 +42,7 @@ def evaluate(
 
     Parameters
     ----------
-    model : fitted SLIM or EASE, "popular", "recent", or a table of recommendations
+    model : fitted SLIM, EASE or ItemModel, "popular", "recent", or a table of recommendations
         The baselines recommend the most popular unseen items of `train`: of all time, or fading at
         the half-life that predicts its last fifth best. A table has the columns user, item, and
         rank or score, and its lists are judged as they are.
@@ -56,6 +59,9 @@ def evaluate(
         "keep" they go to the items that sort first, so the metrics depend on the items' names.
     details : bool, default False
         Whether to return an `Evaluation`, with each user's metrics and confidence intervals.
+    baselines : bool or training data, default False
+        Whether to judge the baselines that apply too, and return an `Evaluation` that has them.
+        They learn from `train`, or from the data given here where `train` is only the histories.
     progress : callable, optional
         Called with the fraction done.
 
@@ -67,13 +73,35 @@ def evaluate(
     details, allow_seen = checks.flag("details", details), checks.flag("allow_seen", allow_seen)
     checks.one_of("no_signal", no_signal, NO_SIGNAL)
     ks = checked_lengths(k)
-    if isinstance(model, Recommender):
-        held_out = held_out_for(model, train, test, allow_seen)
-        lists = model._lists(held_out, longest(ks), allow_seen, no_signal, progress)
-        result = measure(lists, held_out, ks)
-    else:
+    if hasattr(type(model), "item_model_"):
+        model = model.item_model_
+    if not isinstance(model, ItemModel):
         result = _judge_without_model(model, train, test, ks, allow_seen)
-    return result if details else result.metrics
+        return result if details else result.metrics
+    held_out = HeldOut.of(IdIndex(model.item_ids), model.rule, train, test)
+    held_out.warn_if_mostly_unreachable(allow_seen)
+    lists = held_out.lists_of(model, longest(ks), allow_seen, no_signal, progress)
+    result = measure(lists, held_out, ks)
+    if baselines is not False:
+        popularities = {"popular": model.item_popularity}
+        data = under_rule(as_interactions(train if baselines is True else baselines), model.rule)
+        # After any other split, the training data holds part of the test data's own time.
+        if _is_later(as_interactions(test), data):
+            recent = np.append(popularity_of("recent", data, longest(ks), allow_seen), 0)
+            popularities["recent"] = recent[IdIndex(data.item_ids).find(model.item_ids)]
+        for name, popularity in popularities.items():
+            lists = popular_lists(popularity, held_out, longest(ks), allow_seen)
+            result.baselines[name] = measure(lists, held_out, ks)
+    elif not details:
+        return result.metrics
+    return replace(result, counts=held_out.counts(model.item_popularity, allow_seen))
+
+
+def _is_later(test: Interactions, train: Interactions) -> bool:
+    after, before = test.times, train.times
+    if after is None or before is None or not (len(after) and len(before)):
+        return False
+    return bool(after.min() >= before.max())
 
 
 def checked_lengths(k: Any) -> int | list[int]:
@@ -111,11 +139,3 @@ def _judge_without_model(
         return measure(popular_lists(popularity, held_out, longest(k), allow_seen), held_out, k)
     lists = source if isinstance(source, ForeignLists) else ForeignLists.of(source)
     return measure(lists.blocks(held_out, catalogue, longest(k)), held_out, k, data.shape[1])
-
-
-def held_out_for(model: Recommender, train: Any, test: Any, allow_seen: bool) -> HeldOut:
-    weights = model._scoring().weights
-    held_out = HeldOut.of(model._items, model.rule_, train, test)
-    weights.require_finite_scores(held_out.histories.values)
-    held_out.warn_if_mostly_unreachable(allow_seen)
-    return held_out

@@ -3,21 +3,21 @@
 from collections.abc import Mapping
 from dataclasses import asdict
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from oxicuda_py import __version__, checks
-from oxicuda_py.data.ids import Ids, axis_ids
-from oxicuda_py.data.matrices import check_shape
+from oxicuda_py.data.ids import IdIndex, Ids, axis_ids
 from oxicuda_py.data.rule import ValueRule
 from oxicuda_py.errors import InvalidConfig, InvalidData, RecsysError
 from oxicuda_py.host.archive import ArchiveFormat, Arrays, File, Header
-from oxicuda_py.models.trend import Trend
-from oxicuda_py.models.weights import Weights
-from oxicuda_py.sparse.rows import Offsets, offsets_of
+from oxicuda_py.serving.contents import Contents
+from oxicuda_py.serving.trend import Trend
+from oxicuda_py.serving.weights import Weights
+from oxicuda_py.sparse.keys import among
+from oxicuda_py.sparse.rows import Rows, offsets_of
 
 _Scalar = str | int | float | bool | None
 # A Python string may hold half a surrogate pair, and it must come back as it was.
@@ -34,30 +34,22 @@ def _from_format_1(header: Header, arrays: Arrays) -> None:
 FORMAT = ArchiveFormat("model", migrations=(_from_format_1,))
 
 
-class SavedModel(NamedTuple):
-    name: str
-    parameters: dict[str, Any]
-    rule: ValueRule
-    item_ids: Ids
-    popularity: Offsets
-    weights: Weights
-    fitted: dict[str, Any]  # by attribute name: text, or a value for each item
-    trend: Trend | None = None
-
-
-def write_model(path: File, model: SavedModel) -> None:
+def write_model(path: File, model: Contents) -> None:
+    parameters = dict(model.parameters)
+    if not isinstance(parameters.get("half_life"), str):
+        parameters["half_life"] = checks.days("half_life", parameters.get("half_life"))
     header = {
         "written_by": __version__,
-        "model": model.name,
-        "parameters": {name: _plain(name, value) for name, value in model.parameters.items()},
+        "model": model.kind,
+        "parameters": {name: _plain(name, value) for name, value in parameters.items()},
         "rule": asdict(model.rule),
-        "fitted": {name: value for name, value in model.fitted.items() if isinstance(value, str)},
+        "fitted": {name: value for name, value in model.report.items() if isinstance(value, str)},
     }
     arrays = {
-        **_id_arrays(model.item_ids),
+        **_id_arrays(model.items.ids),
         "item_popularity": model.popularity,
         **_weight_arrays(model.weights),
-        **{name: value for name, value in model.fitted.items() if not isinstance(value, str)},
+        **{name: value for name, value in model.report.items() if not isinstance(value, str)},
     }
     if (trend := model.trend) is not None:
         as_of = int(trend.as_of.astype("datetime64[us]").astype(np.int64))
@@ -66,22 +58,23 @@ def write_model(path: File, model: SavedModel) -> None:
     FORMAT.write(path, header, arrays)
 
 
-def read_model(path: File) -> SavedModel:
+def read_model(path: File) -> Contents:
     """Everything in the result is checked, but for what depends on the model's class."""
     header, arrays = FORMAT.read(path)
     try:
         item_ids = _read_ids(arrays)
-        n_items = len(item_ids)
+        if not (n_items := len(item_ids)):
+            raise InvalidData("it has no items")
         popularity = _vector(arrays, "item_popularity", "iu", n_items).astype(np.int64)
         fitted = _scalars(header, "fitted")
         for name in arrays:
             if name.endswith("_"):
                 fitted[name] = _vector(arrays, name, "biuf", n_items)
-        return SavedModel(
+        return Contents(
             str(header.get("model")),
             _scalars(header, "parameters"),
             _read_rule(header.get("rule")),
-            item_ids,
+            IdIndex(item_ids),
             popularity,
             _read_weights(arrays, n_items),
             fitted,
@@ -111,20 +104,18 @@ def _id_arrays(ids: Ids) -> Arrays:
 
 def _weight_arrays(weights: Weights) -> Arrays:
     if not weights.is_sparse:
-        return {"weights": weights.matrix}
-    return {
-        f"weights_{part}": getattr(weights.matrix, part) for part in ("indptr", "indices", "data")
-    }
+        return {"weights": weights.stored}
+    indptr, indices, values = weights.stored
+    indptr = indptr.astype(np.int32) if len(values) < 2**31 else indptr
+    return {"weights_indptr": indptr, "weights_indices": indices, "weights_data": values}
 
 
 def _read_ids(arrays: Arrays) -> Ids:
     if "item_ids" in arrays:
         ids = _vector(arrays, "item_ids", "i")
-        check_shape(1, len(ids))
         return axis_ids(ids, len(ids), "item_ids")
     text = _vector(arrays, "item_id_bytes", "u").tobytes()
     offsets = _offsets(arrays, "item_id_offsets", len(text))
-    check_shape(1, len(offsets) - 1)
     try:
         texts = [text[start:stop].decode(*_ENCODING) for start, stop in pairwise(offsets.tolist())]
     except UnicodeDecodeError:
@@ -138,10 +129,16 @@ def _read_weights(arrays: Arrays, n_items: int) -> Weights:
     values = _vector(arrays, "weights_data", "f")
     indices = _vector(arrays, "weights_indices", "i", len(values))
     indptr = _offsets(arrays, "weights_indptr", len(values), n_items + 1)
-    # Assigned, because the constructor would narrow the indices before anything checked them.
-    matrix = sp.csr_array((n_items, n_items), dtype=np.float32)
-    matrix.data, matrix.indices, matrix.indptr = values, indices, indptr
-    return Weights.checked(matrix, n_items)
+    if len(indices) and not 0 <= indices.min() <= indices.max() < n_items:
+        raise InvalidData(f"weights_indices must be from 0 to {n_items - 1:,}")
+    with np.errstate(over="ignore"):
+        parts = (indptr, np.int64), (indices, np.int32), (values, np.float32)
+        weights = Weights(Rows(*(np.require(part, kind, ["C", "A", "W"]) for part, kind in parts)))
+    falls = np.flatnonzero(indices[1:] <= indices[:-1]) + 1
+    if np.isfinite(weights.largest) and among(falls, weights.stored.indptr).all():
+        return weights
+    # This sorts the rows of a file that another program wrote, or says what is wrong with them.
+    return Weights.checked(weights.matrix, n_items)
 
 
 def _read_trend(header: Header, arrays: Arrays, n_items: int) -> Trend:

@@ -21,10 +21,20 @@ class Evaluation:
         What it returns without.
     per_user : DataFrame
         A row for each test user, by id, and a column for each metric but coverage.
+    k : int or list of int
+    counts : dict
+        The test's `users`, `new_users` with no history, and `pairs`. Of the pairs, `repeat_pairs`
+        are in the history too, `untrained_pairs` are of items with no training entry, and
+        `unreachable_pairs` are those that no model could have predicted.
+    baselines : dict
+        If they were asked for, the `Evaluation` of each baseline that applies, by name.
     """
 
     metrics: dict[str, float]
     per_user: pd.DataFrame = field(repr=False)
+    k: int | list[int] | None = None
+    counts: dict[str, int] = field(default_factory=dict, repr=False)
+    baselines: dict[str, "Evaluation"] = field(default_factory=dict, repr=False)
 
     def intervals(self, confidence: float = 0.95) -> pd.DataFrame:
         """For each metric its `mean`, and the `low` and `high` of Student's interval over users."""
@@ -41,6 +51,10 @@ class Evaluation:
         """
         if not isinstance(other, Evaluation):
             raise InvalidConfig("compare takes what evaluate returns with details=True.")
+        if len({str(np.unique(each.k)) for each in (self, other) if each.k is not None}) > 1:
+            raise InvalidData(
+                f"The two differ in their k: {self.k} and {other.k}. Evaluate both at the same k."
+            )
         ours, theirs = self.per_user, other.per_user
         rows = IdIndex(theirs.index).find(ours.index)
         if ours.shape != theirs.shape or set(ours) != set(theirs) or (rows < 0).any():

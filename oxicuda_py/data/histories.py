@@ -1,0 +1,49 @@
+"""Users' events over a model's items, and the one encoder from them to their values."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oxicuda_py.data.events import Events
+from oxicuda_py.data.ids import IdIndex, Ids, listed
+from oxicuda_py.data.rule import ValueRule
+from oxicuda_py.errors import warn
+from oxicuda_py.host.lazy import cached_property
+from oxicuda_py.sparse.rows import Rows
+
+
+@dataclass(frozen=True, eq=False)
+class Histories:
+    """The events keep their times and order, whichever way they came in."""
+
+    events: Events
+    rule: ValueRule
+    user_ids: Ids | None  # A history given as a list of items has no user.
+    unknown: Ids  # the distinct items that the model does not know, which were skipped
+    single: bool = False  # One history was asked for, so its results have no axis for users.
+
+    def __len__(self) -> int:
+        return self.events.shape[0]
+
+    @cached_property
+    def values(self) -> Rows:
+        """What each item counts for in each history."""
+        return self.events.under(self.rule).to_rows()
+
+    @cached_property
+    def seen(self) -> Rows:
+        """Every item of each history, even one whose value is zero."""
+        is_complete = len(self.values.indices) == np.count_nonzero(self.events.opens_pair)
+        return self.values if is_complete else self.events.pattern()
+
+    def take(self, rows: NDArray[np.integer]) -> "Histories":
+        """These rows, without their users, and an empty history for each −1."""
+        return replace(self, events=self.events.take_users(rows), user_ids=None, single=False)
+
+    def warn_if_all_unknown(self, catalogue: IdIndex) -> None:
+        if len(self.unknown) and not len(self.events):
+            warn(
+                f"The model knows no item of the histories, such as {listed(self.unknown[:1])}. "
+                f"Its own are spelled like {listed(catalogue.ids[:1])}."
+            )

@@ -1,1 +1,0 @@
-"""How well ranked lists, from any source, predict held-out interactions."""

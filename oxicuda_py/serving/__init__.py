@@ -1,0 +1,1 @@
+"""What a fit produces, and all that it does. A single request needs NumPy alone."""

@@ -1,0 +1,91 @@
+"""The ways to say whose recommendations are wanted: histories, known users, or item ids."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from oxicuda_py import checks
+from oxicuda_py.data.events import Events
+from oxicuda_py.data.histories import Histories
+from oxicuda_py.data.ids import IdIndex, as_ids, is_one_id
+from oxicuda_py.data.rule import ValueRule, for_values, kind_name
+from oxicuda_py.errors import InvalidConfig, InvalidData
+from oxicuda_py.serving.weights import FLOAT32_MAX
+from oxicuda_py.sparse.keys import distinct
+from oxicuda_py.sparse.rows import Floats
+
+UNKNOWN_USERS = ("error", "new")
+
+
+def requested_histories(
+    catalogue: IdIndex, rule: ValueRule, source: Any, users: Any, items: Any, unknown_users: Any
+) -> Histories:
+    """`unknown_users` is ... for a caller that has no such argument."""
+    if isinstance(source, Histories):
+        return source
+    may_be_new = None
+    if unknown_users is not ...:
+        may_be_new = checks.one_of("unknown_users", unknown_users, UNKNOWN_USERS) == "new"
+    if (source is None) == (items is None):
+        raise InvalidConfig(
+            "Give either histories (a vector, a matrix, Interactions or a DataFrame) or "
+            "items=[…]. A model holds no histories, so a user's id alone is not enough."
+        )
+    if source is not None or hasattr(items, "iloc"):
+        from oxicuda_py.data import requests
+
+        if requests.is_labelled_vector(source):
+            source, items = None, requests.by_label(source)
+        elif requests.is_labelled_by_item(items, catalogue):
+            items = requests.by_label(items)
+    if items is None:
+        histories = _histories_of_users(catalogue, rule, source, users, may_be_new)
+    elif users is None:
+        histories = _history_of_items(catalogue, rule, items)
+    else:
+        raise InvalidConfig("users picks from histories, so it cannot go with one history.")
+    histories.warn_if_all_unknown(catalogue)
+    return histories
+
+
+def _histories_of_users(
+    catalogue: IdIndex, rule: ValueRule, source: Any, users: Any, may_be_new: bool | None
+) -> Histories:
+    from oxicuda_py.data.convert import as_histories, warn_if_counted_from_one, with_ids
+
+    data = with_ids(source, rule)
+    histories = as_histories(source if data is None else data, catalogue, rule, users, may_be_new)
+    if data is not None:
+        warn_if_counted_from_one(data.item_ids, catalogue)
+    return replace(histories, single=True) if users is not None and is_one_id(users) else histories
+
+
+def _history_of_items(catalogue: IdIndex, rule: ValueRule, items: Any) -> Histories:
+    """A list of ids is read like a file without ratings, and a mapping like one with them."""
+    is_rated = isinstance(items, Mapping)
+    ids = as_ids(list(items) if is_rated else items, "items")
+    positions = catalogue.find(ids)
+    lines = positions.argsort(kind="stable").astype(np.int32)
+    unknown = ids[:0]
+    if n_unknown := np.count_nonzero(positions < 0):
+        lines, unknown = lines[n_unknown:], distinct(ids[positions < 0])
+    ratings = _ratings(items, rule)[lines] if is_rated else None
+    indptr, known = np.array([0, len(lines)], np.int32), positions[lines].astype(np.int32)
+    events = Events(indptr, known, len(catalogue), ratings, None, lines)
+    return Histories(events, for_values(rule), None, unknown, single=True)
+
+
+def _ratings(items: Mapping[Any, Any], rule: ValueRule) -> Floats:
+    kinds = rule.event_values or {}
+    values: Any = [kinds.get(kind_name(v), v) if isinstance(v, str) else v for v in items.values()]
+    with suppress(TypeError, ValueError, OverflowError):
+        if all(abs(value) <= FLOAT32_MAX for value in values):
+            return np.array(values, np.float32).reshape(len(values))
+    others = f", or the kinds {', '.join(map(repr, kinds))}" if kinds else ""
+    raise InvalidData(
+        f"The ratings in items must be finite numbers that fit float32{others}. For ids alone, "
+        "pass items=[…]."
+    )

@@ -1,0 +1,393 @@
+"""What a fit produces, and all that it does: score, filter, rank, explain, save and load."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oxicuda_py import checks
+from oxicuda_py.data.histories import Histories
+from oxicuda_py.data.ids import Ids, is_one_id
+from oxicuda_py.data.rule import ValueRule
+from oxicuda_py.errors import DimensionMismatch, InvalidConfig, argument, warn
+from oxicuda_py.host.archive import File
+from oxicuda_py.host.lazy import cached_property
+from oxicuda_py.host.memory import require_memory
+from oxicuda_py.parameters import ScoringParameters, checked, declarations
+from oxicuda_py.serving import inspection, trend
+from oxicuda_py.serving.contents import Contents
+from oxicuda_py.serving.filters import Eligible
+from oxicuda_py.serving.histories import requested_histories
+from oxicuda_py.serving.rankers import BatchRanker, SingleRanker
+from oxicuda_py.serving.ranking import Progress, Ranking
+from oxicuda_py.serving.recommendations import Recommendations
+from oxicuda_py.serving.scoring import Scoring
+from oxicuda_py.serving.storage import read_model, write_model
+from oxicuda_py.serving.weights import FLOAT32_MAX, Weights, locked
+from oxicuda_py.sparse.rows import Floats, Offsets, Rows
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+NO_SIGNAL = ("keep", "drop", "popular")
+
+_SMALLEST_POSITIVE = float(np.finfo(np.float32).smallest_subnormal)
+_MANY_UNKNOWN = 0.25  # as a share of the events
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ItemModel:
+    """A fitted model that scores items as history @ W. It never changes.
+
+    Get one from `ItemModel.load`, or as the `item_model_` of a fitted SLIM or EASE. Any number of
+    threads may call it. The methods that change something return a new model.
+    """
+
+    contents: Contents
+
+    @classmethod
+    def load(cls, path: File) -> "ItemModel":
+        """Open a model file for serving. To fit it again, open it with `oxicuda_py.load`."""
+        return cls(read_model(path))
+
+    def save(self, path: File) -> None:
+        """Write the model as .npz, at exactly this path or into a binary file.
+
+        A file already there is replaced only once the new one is whole.
+        """
+        _ = self._scoring  # A file that could not rank would be of no use.
+        write_model(path, self.contents)
+
+    @property
+    def item_ids(self) -> Ids:
+        """The id of each row and column of `weights`."""
+        return locked(self.contents.items.ids)
+
+    @property
+    def item_popularity(self) -> Offsets:
+        """The training users who gave each item a positive value."""
+        return locked(self.contents.popularity)
+
+    @property
+    def current_popularity(self) -> NDArray[np.number]:
+        """Each item's recent events given a `half_life`, and otherwise its `item_popularity`."""
+        return locked(self._scoring.popularity)
+
+    @property
+    def weights(self) -> Any:
+        """What item i in a history adds to the score of item j, as a read-only float32 matrix."""
+        return self._scoring.weights.read_only()
+
+    @property
+    def n_weights(self) -> int:
+        """How many weights the fit stored."""
+        return int(self.contents.weights.values.size)
+
+    @property
+    def rule(self) -> ValueRule:
+        """How the training values were read, and so how histories are."""
+        return self.contents.rule
+
+    @property
+    def parameters(self) -> Mapping[str, Any]:
+        """The arguments of the SLIM or EASE that fitted it."""
+        return MappingProxyType(self.contents.parameters)
+
+    def with_parameters(self, **changes: Any) -> "ItemModel":
+        """The model with other values for parameters that need no new fit."""
+        if fixed := changes.keys() - declarations(ScoringParameters).keys():
+            raise InvalidConfig(
+                f"{min(fixed)} cannot be changed without a new fit. These can: "
+                f"{', '.join(declarations(ScoringParameters))}."
+            )
+        checked(ScoringParameters(**changes))
+        return ItemModel(self.contents._replace(parameters={**self.parameters, **changes}))
+
+    def with_weights(self, matrix: Any) -> "ItemModel":
+        """The model with these as its `weights`."""
+        weights = self._scoring.as_fitted(Weights.checked(matrix, len(self.contents.items)))
+        return ItemModel(self.contents._replace(weights=weights))
+
+    def updated(self, X: Any) -> "ItemModel":
+        """The model with what is trending brought up to date, as in `Recommender.update`."""
+        from oxicuda_py.data.convert import as_interactions, require_same_kinds, with_ids
+        from oxicuda_py.data.interactions import events_of
+
+        half_life, contents = (
+            checks.days("half_life", self.parameters.get("half_life")),
+            self.contents,
+        )
+        if half_life is None:
+            raise InvalidConfig(
+                f"update needs a {argument('half_life')}. Set one, or let tune find it by time."
+            )
+        data = with_ids(X, self.rule) or as_interactions(X)
+        require_same_kinds(data, self.rule)
+        items, times = trend.timed_events(events_of(data), self.rule)
+        items = contents.items.find(data.item_ids).astype(np.int32)[items]
+        known = items >= 0
+        if (n_unknown := np.count_nonzero(~known)) > _MANY_UNKNOWN * len(items):
+            warn(
+                f"{n_unknown:,} of {len(items):,} events are of items that the model does not "
+                "know, and cannot recommend. Fit it again to learn them."
+            )
+        new = trend.updated(
+            contents.trend, contents.popularity, items[known], times[known], half_life
+        )
+        new.warn_if_nothing_is_recent()
+        return ItemModel(contents._replace(trend=new))
+
+    def predict(
+        self,
+        histories: Any = None,
+        *,
+        users: Any = None,
+        items: Any = None,
+        pairs: Any = None,
+        unknown_users: str = "error",
+    ) -> Floats:
+        """The score of every item, seen or not: histories @ W, and the blend if there is one.
+
+        Parameters
+        ----------
+        histories, users, items, unknown_users
+            As in `recommend`.
+        pairs : table or list of (user, item), optional
+            Score only these, each user's from their row of `histories`.
+
+        Returns
+        -------
+        ndarray of float32
+            A vector for one history, and users × items for a batch. For `pairs`, a score for each
+            in the order given: NaN if the model does not know the item.
+        """
+        if pairs is not None:
+            if histories is None or users is not None or items is not None:
+                raise InvalidConfig("pairs names its own users, so give it with histories alone.")
+            return self._pair_scores(histories, pairs, unknown_users)
+        given = self._histories(histories, users, items, unknown_users)
+        if given.single:
+            return SingleRanker(self._scoring).scores(self._values(given))
+        n_users, n_items = given.events.shape
+        require_memory(
+            4 * n_users * n_items,
+            f"Holding the scores of {n_users:,} users × {n_items:,} items",
+            "Use recommend, which keeps only the best, or predict for fewer users at a time.",
+        )
+        return self._scoring.scores(self._values(given))
+
+    def recommend(
+        self,
+        histories: Any = None,
+        k: int = 10,
+        *,
+        users: Any = None,
+        items: Any = None,
+        candidates: Any = None,
+        exclude: Any = None,
+        allow_seen: bool = False,
+        min_score: float | None = None,
+        no_signal: str = "keep",
+        unknown_users: str = "error",
+        progress: Progress = None,
+    ) -> Recommendations:
+        """The k best items for each history, by descending score and then ascending index.
+
+        Parameters
+        ----------
+        histories : Interactions, DataFrame, matrix or vector
+            Interactions and frames are matched by id, and items that the model does not know are
+            skipped and counted. A matrix or vector has a column for each of the model's items.
+        k : int, default 10
+        users : id or list of ids, optional
+            Only these users of `histories`, in this order. One id gives one history.
+        items : list of ids, or mapping from id to rating, optional
+            One new history, instead of `histories`.
+        candidates : list of ids, or items for each user, optional
+            Rank only these items. Any that the model does not know are skipped with a warning.
+            For each user, give a mapping from user to items, a table of pairs or Interactions.
+        exclude : list of ids, or items for each user, optional
+            Never recommend these items.
+        allow_seen : bool, default False
+            Whether the items of a history may be recommended to its user.
+        min_score : float, optional
+            Drop the results that score less.
+        no_signal : {"keep", "drop", "popular"}, default "keep"
+            What becomes of results that score 0 or less. "popular" gives their places, and those
+            that `min_score` emptied, to the most popular eligible items, with a score of 0.
+        unknown_users : {"error", "new"}, default "error"
+            What becomes of `users` that `histories` lacks. A new one has an empty history.
+        progress : callable, optional
+            Called with the fraction done.
+
+        Returns
+        -------
+        Recommendations
+        """
+        given = self._histories(histories, users, items, unknown_users)
+        ranking = self._ranking(given, k, candidates, exclude, allow_seen, min_score, no_signal)
+        return ranking.whole(progress)
+
+    def recommend_batches(
+        self,
+        histories: Any = None,
+        k: int = 10,
+        *,
+        users: Any = None,
+        items: Any = None,
+        candidates: Any = None,
+        exclude: Any = None,
+        allow_seen: bool = False,
+        min_score: float | None = None,
+        no_signal: str = "keep",
+        unknown_users: str = "error",
+        progress: Progress = None,
+    ) -> Iterator[Recommendations]:
+        """The results of `recommend`, for consecutive users, about a million at a time.
+
+        The arguments are those of `recommend`, and are checked before this returns. Each batch
+        counts its own `n_weak_users`, and repeats the `n_unknown_items` of the whole.
+        """
+        given = self._histories(histories, users, items, unknown_users)
+        ranking = self._ranking(given, k, candidates, exclude, allow_seen, min_score, no_signal)
+        return ranking.blocks(progress)
+
+    def similar_items(
+        self, item: Any = None, k: int = 10, *, candidates: Any = None, exclude: Any = None
+    ) -> "pd.DataFrame":
+        """The items whose scores an item raises most.
+
+        Parameters
+        ----------
+        item : id or list of ids, optional
+            By default, every item.
+        k : int, default 10
+        candidates, exclude
+            As in `recommend`, with the item in the place of the user.
+
+        Returns
+        -------
+        DataFrame
+            For one id, `item` and `score`. For several, `item`, `rank`, `neighbor` and `score`. The
+            scores are the positive weights in the item's row of the weights, best first, so there
+            may be fewer than k.
+        """
+        items, of_one = self.contents.items, item is not None and is_one_id(item)
+        positions = np.arange(len(items)) if item is None else items.require(item, "item")
+        alone = inspection.each_item_alone(items.ids, positions, of_one)
+        ranking = self._ranking(alone, k, candidates, exclude, False, None, "drop")
+        ranking.adds_bonus = False
+        frame = ranking.whole().to_frame()
+        if of_one:
+            return frame[["item", "score"]]
+        return frame.rename(columns={"user": "item", "item": "neighbor"})
+
+    def explain(
+        self, history: Any = None, item: Any = None, *, user: Any = None, items: Any = None
+    ) -> "pd.DataFrame":
+        """The items of a history that are behind the score of `item`.
+
+        Parameters
+        ----------
+        history : vector, matrix, Interactions or DataFrame
+            One history, or several from which `user` picks one.
+        item : id
+            The item whose score is explained.
+        user : id, optional
+        items : list of ids, or mapping from id to rating, optional
+            A new history, instead of `history`.
+
+        Returns
+        -------
+        DataFrame
+            A row for each history `item` that has a part in the score, largest part first: its
+            `value` in the history, its `weight`, and their product, `contribution`. The
+            contributions add up to the score. With a blend, a row with no item holds its part.
+        """
+        if item is None or not is_one_id(item):
+            raise InvalidConfig(f"item must be the id of one item, not {item!r}.")
+        catalogue = self.contents.items
+        target = int(catalogue.require(item, "item")[0])
+        given = self._histories(history, user, items, ...)
+        if len(given) != 1:
+            raise DimensionMismatch(
+                f"explain takes one history, not {len(given):,}. Pick one with user=…."
+            )
+        return inspection.explanation(self._scoring, catalogue.ids, self._values(given), target)
+
+    def weight_batches(self, *, progress: Progress = None) -> Iterator["pd.DataFrame"]:
+        """Every weight other than zero, in frames of about a million rows.
+
+        Returns
+        -------
+        iterator of DataFrame
+            `item`, `neighbor` and `weight`: what the item in a history adds to the score of the
+            neighbor. Rows come in the order of the model's items. With a blend, rows with no item
+            follow: what every history adds to that neighbor.
+        """
+        return inspection.weight_frames(self._scoring, self.contents.items.ids, progress)
+
+    def __repr__(self) -> str:
+        size = f"{len(self.contents.items):,} items, {self.n_weights:,} weights"
+        return f"<ItemModel: {self.contents.kind}, {size}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ItemModel, (self.contents,)
+
+    @cached_property
+    def _scoring(self) -> Scoring:
+        names = declarations(ScoringParameters).keys() & self.parameters.keys()
+        parameters = ScoringParameters(**{name: self.parameters[name] for name in names})
+        return Scoring(self.contents, checked(parameters))
+
+    @cached_property
+    def _batch_ranker(self) -> BatchRanker:
+        return BatchRanker(self._scoring)
+
+    def _histories(self, source: Any, users: Any, items: Any, unknown_users: Any) -> Histories:
+        catalogue, rule = self.contents.items, self.rule
+        return requested_histories(catalogue, rule, source, users, items, unknown_users)
+
+    def _values(self, histories: Histories) -> Rows:
+        self._scoring.require_finite_scores(histories.values)
+        return histories.values
+
+    def _pair_scores(self, histories: Any, pairs: Any, unknown_users: str) -> Floats:
+        from oxicuda_py.data.interactions import events_of
+        from oxicuda_py.data.requests import as_pairs, given_order
+
+        if (asked := as_pairs(pairs)) is None:
+            return np.empty(0, np.float32)
+        values = self._values(self._histories(histories, asked.user_ids, None, unknown_users))
+        scores = inspection.pair_scores(
+            events_of(asked), asked.item_ids, self._scoring, self.contents.items, values
+        )
+        return scores[given_order(asked)]
+
+    def _ranking(
+        self,
+        histories: Histories,
+        k: int,
+        candidates: Any,
+        exclude: Any,
+        allow_seen: bool,
+        min_score: float | None,
+        no_signal: str,
+    ) -> Ranking:
+        scoring, items = self._scoring, self.contents.items
+        width = min(checks.whole_number("k", k), len(items))
+        allow_seen = checks.flag("allow_seen", allow_seen)
+        if min_score is not None and not checks.is_finite_number(min_score):
+            raise InvalidConfig(
+                f"{argument('min_score')} must be a number or None, not {min_score!r}."
+            )
+        floor = -np.inf if min_score is None else min(max(min_score, -FLOAT32_MAX), FLOAT32_MAX)
+        if checks.one_of("no_signal", no_signal, NO_SIGNAL) != "keep":
+            floor = max(floor, _SMALLEST_POSITIVE)
+        values = self._values(histories)
+        filters = Eligible.of(items, candidates, exclude, histories), allow_seen, float(floor)
+        ranker = SingleRanker(scoring) if histories.single else self._batch_ranker
+        return Ranking(scoring, ranker, histories, values, items.ids, width, *filters, no_signal)

@@ -1,0 +1,118 @@
+"""The best k items for histories: for one in NumPy, and for many on a backend.
+
+Both have the `top_k` of `backends.protocol.Ranker`, and give the same bits.
+"""
+
+import numpy as np
+
+from oxicuda_py.errors import BackendUnavailable
+from oxicuda_py.serving.scoring import Scoring
+from oxicuda_py.sparse.keys import among, distinct
+from oxicuda_py.sparse.rows import Floats, Indices, Offsets, Rows
+
+# Finding a product's place among a few items costs as much as clearing and reading this many
+# scores.
+_SCORES_PER_SEARCH = 128
+_BLOCKS_PER_RESULT = 8
+
+
+class SingleRanker:
+    """It waits for no compiler and no device, and copies only the history's rows of W."""
+
+    def __init__(self, scoring: Scoring) -> None:
+        self._scoring = scoring
+
+    def scores(self, history: Rows, adds_bonus: bool = True) -> Floats:
+        return self._candidates(history, None, None, adds_bonus)[1]
+
+    def top_k(
+        self, history: Rows, hidden: Rows, pool: Indices | None, k: int, adds_bonus: bool
+    ) -> tuple[Indices, Floats]:
+        items, scores = self._candidates(history, pool, k + len(hidden.indices), adds_bonus)
+        if items is None:
+            scores[hidden.indices] = -np.inf
+        else:
+            scores[among(items, hidden.indices)] = -np.inf
+        best = _best_places(scores, k)
+        scores = scores[best]
+        indices = np.where(scores > -np.inf, best if items is None else items[best], -1)
+        return indices.astype(np.int32), scores
+
+    def _candidates(
+        self, history: Rows, pool: Indices | None, n_wanted: int | None, adds_bonus: bool
+    ) -> tuple[Indices | None, Floats]:
+        """Ascending items that include the best `n_wanted`, or None for all, and their scores."""
+        scoring, n_items = self._scoring, self._scoring.n_items
+        bonus = scoring.bonus if adds_bonus else None
+        if not scoring.fitted.is_sparse:
+            scores = np.zeros(n_items, np.float32)
+            for item, value in zip(history.indices.tolist(), history.values, strict=True):
+                scores += value * scoring.dense_row(item)
+        else:
+            rows = scoring.sparse_rows(history.indices)
+            products = rows.values * history.values.repeat(rows.lengths)
+            reaches_few = _SCORES_PER_SEARCH * (len(products) + (n_wanted or n_items)) < n_items
+            if reaches_few and n_wanted and bonus is None:
+                return _scores_of_few(rows.indices, products, pool, n_wanted)
+            np.add.at(scores := np.zeros(n_items, np.float32), rows.indices, products)
+        if bonus is not None:
+            scores += bonus
+        return pool, scores if pool is None else scores[pool]
+
+
+def _scores_of_few(
+    reached: Indices, products: Floats, pool: Indices | None, n_wanted: int
+) -> tuple[Indices, Floats]:
+    """The items that the history reaches, and enough of those that tie at zero."""
+    n_lowest = n_wanted + len(reached)
+    if pool is not None:
+        in_pool = among(reached, pool)
+        reached, products = reached[in_pool], products[in_pool]
+    lowest = np.arange(n_lowest) if pool is None else pool[:n_lowest]
+    items = distinct(np.concatenate([reached, lowest]))
+    np.add.at(scores := np.zeros(len(items), np.float32), items.searchsorted(reached), products)
+    return items, scores
+
+
+def _best_places(scores: Floats, k: int) -> Offsets:
+    """By descending score and then ascending place."""
+    # The kth largest of some blocks' maxima is no more than the kth score, and quick to find.
+    starts = np.arange(0, len(scores), max(1, len(scores) // (_BLOCKS_PER_RESULT * k)))
+    maxima = np.maximum.reduceat(scores, starts)
+    maxima.partition(-k)
+    contenders = (scores >= maxima[-k]).nonzero()[0]
+    if len(contenders) > _BLOCKS_PER_RESULT * k:
+        is_tied = scores[contenders] == maxima[-k]
+        contenders = np.concatenate([contenders[~is_tied], contenders[is_tied][:k]])
+    return contenders[(-scores[contenders]).argsort(kind="stable")[:k]]
+
+
+class BatchRanker:
+    """The bonus is the row of one more item, which is in every history and in no list."""
+
+    def __init__(self, scoring: Scoring) -> None:
+        from oxicuda_py.backends.selection import backend_for, select_backend
+
+        try:
+            self.backend = backend_for(scoring.parameters)
+        except BackendUnavailable:  # It was fitted on another machine, and all backends rank alike.
+            self.backend = select_backend("auto", None, scoring.parameters.n_threads)
+        weights, bonus = scoring.weights, scoring.bonus
+        self._bonus_item = None if bonus is None else weights.n_items
+        weights = weights if bonus is None else weights.with_last_row(bonus)
+        self._ranker = self.backend.ranker(weights.matrix)
+
+    def top_k(
+        self, histories: Rows, hidden: Rows, pool: Indices | None, k: int, adds_bonus: bool
+    ) -> tuple[Indices, Floats]:
+        if self._bonus_item is not None:
+            hidden = _with_last_item(hidden, self._bonus_item)
+            histories = _with_last_item(histories, self._bonus_item) if adds_bonus else histories
+        return self._ranker.top_k(histories, hidden, pool, k)
+
+
+def _with_last_item(rows: Rows, item: int) -> Rows:
+    """With a 1 for this item at the end of each row, so that it is added last."""
+    ends = rows.indptr[1:]
+    indptr = rows.indptr + np.arange(len(rows.indptr))
+    return Rows(indptr, np.insert(rows.indices, ends, item), np.insert(rows.values, ends, 1))

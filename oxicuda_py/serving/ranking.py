@@ -1,0 +1,209 @@
+"""Ranking many histories, in batches of users spread over threads."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oxicuda_py.data.histories import Histories
+from oxicuda_py.data.ids import Ids
+from oxicuda_py.host.lazy import cached_property
+from oxicuda_py.host.memory import require_memory
+from oxicuda_py.host.threads import as_finished, even_ranges
+from oxicuda_py.parameters import memory_bytes
+from oxicuda_py.serving.filters import Eligible
+from oxicuda_py.serving.popularity import by_popularity, fill_from_own, fill_in_order
+from oxicuda_py.serving.rankers import BatchRanker, SingleRanker
+from oxicuda_py.serving.recommendations import Recommendations
+from oxicuda_py.serving.scoring import Scoring
+from oxicuda_py.sparse.keys import (
+    among,
+    kept_entries,
+    owners,
+    pair_keys,
+    places_in_rows,
+    row_range,
+    union,
+)
+from oxicuda_py.sparse.rows import Floats, Indices, Offsets, Rows
+
+Progress = Callable[[float], None] | None
+
+# Working memory for a result or an entry of a history, with room for the popular fill.
+_BYTES_PER_ENTRY = 64
+_HOST_BATCH_BYTES = 32 << 20
+_DEVICE_BATCH_BYTES = 512 << 20
+# Several batches a thread even out users of unequal cost; fewer users do not repay a thread.
+_BATCHES_PER_THREAD = 16
+_FEWEST_USERS_PER_BATCH = 64
+_RESULTS_PER_BLOCK = 1 << 20
+
+
+@dataclass(eq=False)
+class Ranking:
+    """A checked request for recommendations, which can be answered whole or block by block."""
+
+    scoring: Scoring
+    ranker: SingleRanker | BatchRanker
+    histories: Histories
+    values: Rows  # of the histories
+    item_ids: Ids
+    width: int
+    eligible: Eligible
+    allow_seen: bool
+    min_score: float  # Lower scores are dropped.
+    no_signal: str
+    adds_bonus: bool = True
+
+    def whole(self, progress: Progress = None) -> Recommendations:
+        if (n_users := len(self.histories)) > 1:
+            what = f"Holding {self.width:,} recommendations for each of {n_users:,} users"
+            remedy = "Lower k, or stream them with recommend_batches."
+            require_memory(8 * n_users * self.width, what, remedy)
+        return self._block(0, n_users, progress)
+
+    def blocks(self, progress: Progress = None) -> Iterator[Recommendations]:
+        """At least one block, even for no users, so that a writer learns the columns."""
+        n_users, step = len(self.histories), max(1, _RESULTS_PER_BLOCK // self.width)
+        for start in range(0, max(n_users, 1), step):
+            stop = min(start + step, n_users)
+            yield self._block(start, stop, part_of(progress, start, stop, n_users))
+
+    def _block(self, start: int, stop: int, progress: Progress) -> Recommendations:
+        indices = np.empty((stop - start, self.width), np.int32)
+        scores = np.empty((stop - start, self.width), np.float32)
+
+        def rank(batch: tuple[int, int]) -> tuple[int, int]:
+            rows = slice(*batch)
+            n_weak = self._rank(start + rows.start, start + rows.stop, indices[rows], scores[rows])
+            return rows.stop - rows.start, n_weak
+
+        batches, n_threads = self._batches(start, stop)
+        threaded = n_threads > 1 and len(batches) > 1
+        done = as_finished(rank, batches, n_threads) if threaded else map(rank, batches)
+        n_done = n_weak_users = 0
+        for n_ranked, n_weak in done:
+            n_done, n_weak_users = n_done + n_ranked, n_weak_users + n_weak
+            if progress is not None:
+                progress(n_done / (stop - start))
+        if self.histories.single:
+            filled = indices >= 0
+            indices, scores = indices[filled], scores[filled]
+        user_ids = self.histories.user_ids
+        return Recommendations(
+            indices,
+            scores,
+            None if user_ids is None else user_ids[start:stop],
+            self.item_ids,
+            len(self.histories.unknown),
+            n_weak_users,
+        )
+
+    def _batches(self, start: int, stop: int) -> tuple[list[tuple[int, int]], int]:
+        """Ranges of users, counted from `start`, that fit the working memory, and their threads."""
+        if isinstance(self.ranker, SingleRanker):
+            return [(0, 1)], 1
+        backend, memory_limit = self.ranker.backend, memory_bytes(self.scoring.parameters)
+        listed = (self.histories.seen, self.eligible.own_candidates, self.eligible.own_excluded)
+        n_seen: Any = sum(
+            np.diff(rows.indptr[start : stop + 1]) for rows in listed if rows is not None
+        )
+        costs = _BYTES_PER_ENTRY * (n_seen + self.width + len(self.eligible.excluded))
+        batch_bytes, n_at_once, n_batches = _DEVICE_BATCH_BYTES, 1, 1
+        if backend.on_host:
+            batch_bytes, n_at_once = _HOST_BATCH_BYTES, backend.n_threads
+            n_batches = min(len(costs) // _FEWEST_USERS_PER_BATCH, _BATCHES_PER_THREAD * n_at_once)
+        batch_bytes = min(batch_bytes, max(1, (memory_limit or 2**63) // n_at_once))
+        n_batches = max(n_batches, math.ceil(costs.sum() / batch_bytes))
+        return even_ranges(costs, max(1, min(n_batches, len(costs)))), n_at_once
+
+    def _rank(self, start: int, stop: int, indices: Indices, scores: Floats) -> int:
+        """Write the lists of these users, and count those that are short of positive scores."""
+        histories, hidden = row_range(self.values, start, stop), self._hidden(start, stop)
+        shortlists = self._shortlists(start, stop, hidden)
+        if shortlists is None:
+            self._rank_pool(histories, hidden, indices, scores)
+        else:
+            found = self.scoring.scores_at(histories, shortlists, self.adds_bonus)
+            _write_best(shortlists._replace(values=found), indices, scores)
+        if self.min_score > -np.inf:
+            dropped = scores < self.min_score
+            indices[dropped], scores[dropped] = -1, -np.inf
+        n_weak = int(np.count_nonzero(scores[:, -1] <= 0))
+        fills_zeros = self.no_signal == "keep" and self.scoring.parameters.fill_popular
+        if not n_weak or not (fills_zeros or self.no_signal == "popular"):
+            return n_weak
+        is_open = self._zero_ties(histories, scores) if fills_zeros else indices < 0
+        filled = np.where(is_open, np.int32(-1), indices)
+        if shortlists is None:
+            fill_in_order(filled, self._fill_order, hidden, len(self.item_ids))
+        else:
+            fill_from_own(filled, self._fill_ranks, shortlists)
+        is_open &= filled >= 0
+        indices[is_open], scores[is_open] = filled[is_open], 0
+        return n_weak
+
+    def _hidden(self, start: int, stop: int) -> Rows:
+        """The items that each user has seen or that are excluded."""
+        n_users, excluded = stop - start, self.eligible.excluded
+        own = (None if self.allow_seen else self.histories.seen, self.eligible.own_excluded)
+        parts = [row_range(rows, start, stop) for rows in own if rows is not None]
+        if len(excluded):
+            indptr = np.arange(n_users + 1, dtype=np.int64) * len(excluded)
+            parts.append(Rows(indptr, np.tile(excluded, n_users), np.ones(indptr[-1], np.float32)))
+        if len(parts) > 1:
+            return union(parts, len(self.item_ids))
+        return parts[0] if parts else Rows.empty(n_users)
+
+    def _shortlists(self, start: int, stop: int, hidden: Rows) -> Rows | None:
+        """Each user's own candidates, less those that are hidden."""
+        if self.eligible.own_candidates is None:
+            return None
+        own, n_items = row_range(self.eligible.own_candidates, start, stop), len(self.item_ids)
+        return kept_entries(own, ~among(pair_keys(own, n_items), pair_keys(hidden, n_items)))
+
+    def _rank_pool(self, histories: Rows, hidden: Rows, indices: Indices, scores: Floats) -> None:
+        pool = self.eligible.pool
+        k = self.width if pool is None else min(self.width, len(pool))
+        if k < self.width:
+            indices[:, k:], scores[:, k:] = -1, -np.inf
+        if k > 0:
+            best = self.ranker.top_k(histories, hidden, pool, k, self.adds_bonus)
+            indices[:, :k], scores[:, :k] = best
+
+    def _zero_ties(self, histories: Rows, scores: Floats) -> NDArray[np.bool_]:
+        """The places for which every item that is left ties at 0, as none can score less."""
+        no_less = histories.lengths == 0
+        if self.scoring.fitted.is_nonnegative:
+            no_less[:] = True
+            no_less[owners(histories.lengths)[histories.values < 0]] = False
+        return (scores == 0) & no_less[:, np.newaxis]
+
+    @cached_property
+    def _fill_order(self) -> Indices:
+        pool, scoring = self.eligible.pool, self.scoring
+        return scoring.popular_first if pool is None else by_popularity(scoring.popularity, pool)
+
+    @cached_property
+    def _fill_ranks(self) -> Offsets:
+        return np.argsort(self._fill_order)
+
+
+def _write_best(scored: Rows, indices: Indices, scores: Floats) -> None:
+    """Each row's best, by descending score and then ascending index."""
+    users, places = owners(scored.lengths), places_in_rows(scored.lengths)
+    fits = places < indices.shape[1]
+    best = np.lexsort((-scored.values, users))[fits]
+    indices[:], scores[:] = -1, -np.inf
+    indices[users[fits], places[fits]] = scored.indices[best]
+    scores[users[fits], places[fits]] = scored.values[best]
+
+
+def part_of(progress: Progress, start: float, stop: float, total: float) -> Progress:
+    """The progress callback of a step that takes the whole from `start` to `stop` of `total`."""
+    if progress is None:
+        return None
+    return lambda fraction: progress((start + fraction * (stop - start)) / total)

@@ -1,0 +1,103 @@
+"""What a model scores with: the fitted W, shifted and lifted, and a bonus for popular items.
+
+Many histories are scored with a rescaled copy of W. One history is scored in NumPy, from the few
+rows of W that it needs. Both round every product and add in the same order, so their bits agree.
+"""
+
+import math
+
+import numpy as np
+
+from oxicuda_py.errors import InvalidConfig, InvalidData, argument
+from oxicuda_py.host.lazy import cached_property
+from oxicuda_py.parameters import ScoringParameters
+from oxicuda_py.serving.contents import Contents
+from oxicuda_py.serving.popularity import by_popularity
+from oxicuda_py.serving.trend import current_popularity
+from oxicuda_py.serving.weights import FLOAT32_MAX, Weights, largest_magnitude
+from oxicuda_py.sparse.keys import owners
+from oxicuda_py.sparse.rows import Floats, Indices, Rows, offsets_of
+
+# Rounding may carry a float32 sum a little past its exact value.
+_LARGEST_SCORE = FLOAT32_MAX / 2
+
+
+class Scoring:
+    """score = history @ weights + bonus. With neutral parameters, `weights` is W itself."""
+
+    def __init__(self, contents: Contents, parameters: ScoringParameters) -> None:
+        counts, trend = contents.popularity, contents.trend
+        if parameters.half_life is None:
+            trend = None
+        elif trend is None or trend.half_life != parameters.half_life:
+            raise InvalidConfig(
+                f"{argument('half_life')} was changed after the fit, and a model holds no events. "
+                "Call update with the whole log, which needs no new fit."
+            )
+        self.parameters, self.fitted, self.n_items = parameters, contents.weights, len(counts)
+        self.popularity = current_popularity(counts, trend)
+
+        self._scales: tuple[Floats, Floats] | None = None  # of the rows, and of the columns
+        if parameters.rarity_shift or trend is not None:
+            shifts = np.maximum(counts, 1.0) ** parameters.rarity_shift
+            by_column = (1 if trend is None else trend.lift) / shifts
+            self._scales = shifts.astype(np.float32), by_column.astype(np.float32)
+        self.bonus: Floats | None = None
+        if parameters.popularity_blend:
+            shares = counts / max(counts.sum(), 1) if trend is None else trend.shares
+            self.bonus = (parameters.popularity_blend * shares).astype(np.float32)
+
+    @cached_property
+    def weights(self) -> Weights:
+        return self.fitted if self._scales is None else self.fitted.scaled(*self._scales)
+
+    def as_fitted(self, weights: Weights) -> Weights:
+        """The W from which these would be the `weights`."""
+        return (
+            weights if self._scales is None else weights.scaled(*map(np.reciprocal, self._scales))
+        )
+
+    @cached_property
+    def popular_first(self) -> Indices:
+        return by_popularity(self.popularity)
+
+    @cached_property
+    def _largest_weight(self) -> float:
+        return self.fitted.largest * math.prod(float(s.max()) for s in self._scales or ())
+
+    def require_finite_scores(self, histories: Rows) -> None:
+        largest = largest_magnitude(histories.values)
+        if largest * self.n_items * self._largest_weight < _LARGEST_SCORE:
+            return
+        totals = np.bincount(owners(histories.lengths), np.abs(histories.values), 1)
+        if totals.max() * self.weights.largest >= _LARGEST_SCORE:
+            raise InvalidData(
+                f"History values as large as {largest:.3g}, times weights as large as "
+                f"{self.weights.largest:.3g}, can overflow a float32 score. Scale the values down."
+            )
+
+    def scores(self, histories: Rows) -> Floats:
+        scores = self.weights.scores(histories)
+        return scores if self.bonus is None else np.add(scores, self.bonus, out=scores)
+
+    def scores_at(self, histories: Rows, wanted: Rows, adds_bonus: bool = True) -> Floats:
+        scores = self.weights.scores_at(histories, wanted)
+        if adds_bonus and self.bonus is not None:
+            scores += self.bonus[wanted.indices]
+        return scores
+
+    def sparse_rows(self, items: Indices) -> Rows:
+        """These rows of sparse `weights`, without the copy of them all."""
+        indptr, indices, values = self.fitted.stored
+        starts, stops = indptr[items], indptr[items + 1]
+        spans = list(map(slice, starts.tolist(), stops.tolist())) or [slice(0)]
+        indices = np.concatenate([indices[span] for span in spans], dtype=np.intp)
+        values = np.concatenate([values[span] for span in spans])
+        if self._scales is not None:
+            values *= self._scales[0][items].repeat(stops - starts)
+            values *= self._scales[1].take(indices)
+        return Rows(offsets_of(stops - starts), indices, values)
+
+    def dense_row(self, item: int) -> Floats:
+        row = self.fitted.stored[item]
+        return row if self._scales is None else row * self._scales[0][item] * self._scales[1]
