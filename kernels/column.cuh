@@ -1,4 +1,7 @@
 // One column of W as both solvers hold it, from the queue to the output.
+//
+// Column j minimises w'(G + l2 S)w / 2 - b'w + l1 |w| over w >= 0, with w[j] = 0. The linear term
+// b is column j of G, unless the batch has a given one.
 #pragma once
 #include "select.cuh"
 
@@ -14,7 +17,9 @@ struct Batch {
   int n_items;
   const float* norms;         // the diagonal of G
   const float* ridge_scales;  // per item, what l2 is multiplied by
-  bool nonnegative;           // then only an item whose entry of G exceeds l1 can have a weight
+  bool nonnegative;           // then only an item whose b exceeds l1 can have a weight
+  Rows term;                  // row j is b for column j, with ascending indices ...
+  bool has_term;              // ... if one is given, which needs nonnegative X
 
   double l1, l2;
   float aim, accept;  // steps, as shares of max(1, max w): to descend to, and to stop below
@@ -52,16 +57,15 @@ struct Column {
 #define BATCH_PARAMETERS                                                                         \
   const int *columns, const int *tasks, int n_tasks, int *queue, ROWS_PARAMETERS(start),         \
       ROWS_PARAMETERS(allowed), int restricted, int n_items, const float *norms,                 \
-      const float *ridge_scales,                                                                 \
-      int nonnegative, double l1, double l2, float aim, float accept, Offset max_updates,        \
-      int working_set, int newcomers, unsigned long long *n_written, int *out_items,             \
-      float *out_weights, Offset *out_first, int *out_count, Offset *out_updates,                \
-      float *out_max_step
+      const float *ridge_scales, int nonnegative, ROWS_PARAMETERS(term), int has_term,           \
+      double l1, double l2, float aim, float accept, Offset max_updates, int working_set,        \
+      int newcomers, unsigned long long *n_written, int *out_items, float *out_weights,          \
+      Offset *out_first, int *out_count, Offset *out_updates, float *out_max_step
 #define BATCH                                                                                    \
   (Batch{columns, tasks, n_tasks, queue, ROWS(start), ROWS(allowed), restricted != 0, n_items,   \
-         norms, ridge_scales, nonnegative != 0, l1, l2, aim, accept, max_updates, working_set,   \
-         newcomers, n_written, out_items, out_weights, out_first, out_count, out_updates,        \
-         out_max_step})
+         norms, ridge_scales, nonnegative != 0, ROWS(term), has_term != 0, l1, l2, aim, accept,  \
+         max_updates, working_set, newcomers, n_written, out_items, out_weights, out_first,      \
+         out_count, out_updates, out_max_step})
 
 // Takes the next task, unless the queue is empty.
 __device__ inline bool block_next_column(const Batch& batch, Column& column) {
@@ -73,25 +77,33 @@ __device__ inline bool block_next_column(const Batch& batch, Column& column) {
   return true;
 }
 
-// Lists the items that can have a weight, given gram(item), their entry in the column's row of G.
-// `reached`, unless it is null, holds every item for which that is not 0.
-template <class Gram>
-__device__ inline void block_screen(const Batch& batch, Column& column, const int* reached,
-                                    int n_reached, Gram gram) {
-  const int* pool = reached;
-  int pool_size = reached ? n_reached : batch.n_items;
-  if (batch.restricted) {
-    pool = batch.allowed.indices + batch.allowed.begin(column.task);
-    pool_size = batch.allowed.length(column.task);
+// The items among which a column's candidates are sought. A null list stands for 0 ... size - 1.
+struct Pool {
+  const int* items;
+  int size;
+  bool ascending;
+
+  __device__ static Pool of_row(const Rows& rows, int row, bool ascending) {
+    return {rows.indices + rows.begin(row), rows.length(row), ascending};
   }
-  if (batch.norms[column.item] == 0) pool_size = 0;
-  const auto item_at = [&](int i) { return pool ? pool[i] : i; };
+  __device__ int operator()(int i) const { return items ? items[i] : i; }
+};
+
+// Lists the items that can have a weight, given linear(item), which is their entry of b.
+// Where b is a column of G, `reached` holds every item for which it is not 0.
+template <class Linear>
+__device__ inline void block_screen(const Batch& batch, Column& column, Pool reached,
+                                    Linear linear) {
+  Pool pool = reached;
+  if (batch.has_term) pool = Pool::of_row(batch.term, column.item, true);
+  if (batch.restricted) pool = Pool::of_row(batch.allowed, column.task, false);
+  if (!batch.has_term && batch.norms[column.item] == 0) pool.size = 0;
   const auto can_weigh = [&](int i) {
-    const int item = item_at(i);
-    return item != column.item && (!batch.nonnegative || gram(item) > batch.l1);
+    const int item = pool(i);
+    return item != column.item && (!batch.nonnegative || linear(item) > batch.l1);
   };
-  column.count = block_compact(column.items, pool_size, can_weigh, item_at);
-  if (pool) block_sort(column.items, column.count);
+  column.count = block_compact(column.items, pool.size, can_weigh, pool);
+  if (!pool.ascending) block_sort(column.items, column.count);
 }
 
 // Sets the weights to the task's start, each at most ceiling(item).

@@ -48,6 +48,12 @@ struct Rows {
   __device__ int length(int row) const { return int(end(row) - begin(row)); }
   __device__ int index(Offset at) const { return __ldg(indices + at); }
   __device__ float value(Offset at) const { return __ldg(values + at); }
+
+  // For a row whose indices ascend: its value at this index, or 0.
+  __device__ float find(int row, int wanted) const {
+    const Offset last = end(row), at = lower_bound(indices, begin(row), last, wanted);
+    return at < last && index(at) == wanted ? value(at) : 0;
+  }
 };
 
 // Kernels take plain pointers and numbers, which the emulator can check against the launch.

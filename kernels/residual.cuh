@@ -11,7 +11,10 @@
 // X w, scaled by the column's norm, may reach 2^19 on the way to a solution.
 constexpr double kFittedUnit = double(1ull << 44);
 
-// A start may explain at most this many times the column's norm with one item.
+// A given term is unrelated to the column's norm, so there a bound on X w becomes this number.
+constexpr double kBoundUnit = double(1ull << 58);
+
+// A start is cut to this many times the most that its item could need, so that X w cannot overflow.
 constexpr float kStartCeiling = 16;
 
 struct Head {
@@ -30,10 +33,12 @@ struct BlockScratch {
 
 // What a column takes from the room, beside the arrays of `Column`.
 struct ColumnScratch {
+  double unit;              // what X w is multiplied by, to make it fixed point
+  double inverse_unit;
   Table by_item;            // an item's entry of G while screening, then its working slot + 1
   Table fitted;             // per user: X w over the tail
   Global<Fixed> from_tail;  // per head candidate: G w over the tail
-  Global<double> targets;   // per candidate: its entry of G, less l1
+  Global<double> targets;   // per candidate: its entry of b, less l1
   Global<float> opened;     // per working slot: its weight when the set was opened
   Global<Fixed> row_sums;   // per working slot: the row of G that is being built
   Global<float> rows;       // per pair of working slots: the rows built so far
@@ -47,23 +52,37 @@ struct Residual {
   ColumnScratch& own;
   int n_head;  // candidates in the head; they come first
 
-  __device__ double unit(const Column& column) const { return kFittedUnit * x.scale(column.item); }
-
-  __device__ double gram(const Column& column, const Table& sums, int item) const {
+  // The item's entry of b. `sums` holds the column's row of G, unless a term is given.
+  __device__ double linear(const Column& column, const Table& sums, int item) const {
+    if (batch.has_term) return batch.term.find(column.item, item);
     return item == kVacant ? 0 : x.gram_entry(column.item, item, sums.get(item));
   }
 
-  // Finds the candidates from the column's row of G, which the walk over its users sums up.
   __device__ void screen(Column& column, const Table& sums) {
-    sums.clear();
-    __syncthreads();
-    x.for_each_product(column.item, batch.n_items, [&](int other, double product) {
-      if (other != column.item) sums.add(other, x.gram_term(column.item, other, product));
-    });
-    __syncthreads();
-    block_screen(batch, column, sums.keys.pointer, sums.size,
-                 [&](int item) { return gram(column, sums, item); });
+    if (!batch.has_term) block_sum_gram_row(x, column.item, batch.n_items, sums);
+    block_screen(batch, column, Pool{sums.keys.pointer, sums.size, !sums.hashed()},
+                 [&](int item) { return linear(column, sums, item); });
     n_head = lower_bound(column.items, 0, column.count, head.size);
+  }
+
+  // With a given term, no update leaves more than this, since the other weights only lower it.
+  __device__ float weight_alone(const Column& column, int item) const {
+    return float(batch.term.find(column.item, item) - batch.l1) / batch.curvature(item);
+  }
+
+  __device__ float start_ceiling(const Column& column, int item) const {
+    const float ratio_of_norms = float(x.scale(item) * x.inverse_scale(column.item));
+    return kStartCeiling * (batch.has_term ? weight_alone(column, item) : ratio_of_norms);
+  }
+
+  __device__ double block_choose_unit(const Column& column) const {
+    if (!batch.has_term) return kFittedUnit * x.scale(column.item);
+    double bound = 0;  // on the norm of X w over the tail
+    for (int c = n_head + thread_id(); c < column.count; c += n_threads()) {
+      bound += weight_alone(column, column.items[c]) * x.inverse_scale(column.items[c]);
+    }
+    bound = block_sum_warps(warp_sum(bound));
+    return bound > 0 ? kBoundUnit / bound : 1;
   }
 
   // No more users than this can get a term of X w.
@@ -76,7 +95,7 @@ struct Residual {
   }
 
   // Screens the column, which reaches at most `bound` items, and lays out its scratch. Returns
-  // false if the room is too small. `column_bytes` in residual/scratch.py bounds what it takes.
+  // false if the room is too small. `column_bytes` in residual_scratch.py bounds what it takes.
   __device__ bool reserve(Column& column, int bound) {
     Room room = block.room;
     const Table by_item = Table::in(room, block.items, bound);
@@ -89,7 +108,10 @@ struct Residual {
     column.steps = room.take<float>(column.count).get();
     column.travel = room.take<float>(column.count).get();
     column.list = room.take<int>(column.count).get();
-    const ColumnScratch taken{by_item,
+    const double unit = block_choose_unit(column);
+    const ColumnScratch taken{unit,
+                              1 / unit,
+                              by_item,
                               Table::in(room, block.users, count_tail_entries(column)),
                               room.take<Fixed>(n_head),
                               room.take<double>(column.count),
@@ -103,16 +125,14 @@ struct Residual {
 
   __device__ void begin(Column& column) const {
     for (int c = thread_id(); c < column.count; c += n_threads()) {
-      own.targets[c] = gram(column, own.by_item, column.items[c]) - batch.l1;
+      own.targets[c] = linear(column, own.by_item, column.items[c]) - batch.l1;
       if (c < n_head) {
         block.head_places[column.items[c]] = c + 1;
         own.from_tail[c] = 0;
       }
     }
     own.fitted.clear();
-    block_load_start(batch, column, [&](int item) {
-      return kStartCeiling * float(x.scale(item) * x.inverse_scale(column.item));
-    });
+    block_load_start(batch, column, [&](int item) { return start_ceiling(column, item); });
     if (batch.start.length(column.task) == 0) return;
     for (int c = warp_id(); c < column.count; c += n_warps()) {
       warp_move(column, c, 0, column.weights[c]);
@@ -149,7 +169,7 @@ struct Residual {
 
   __device__ float warp_step(const Column& column, int c) const {
     const int item = column.items[c];
-    const double inverse_unit = x.inverse_scale(column.item) / kFittedUnit;
+    const double inverse_unit = own.inverse_unit;
     double sum = 0;  // this lane's part of (G w)[item]
     if (c < n_head) {
       if (lane_id() == 0) sum = from_fixed(own.from_tail[c]) * inverse_unit * x.inverse_scale(item);
@@ -175,7 +195,7 @@ struct Residual {
   // Swaps one weight's rounded terms for another's, so the sums depend on the weights alone.
   __device__ void warp_move(const Column& column, int c, float from, float to) const {
     if (c < n_head || from == to) return;
-    const double before = from * unit(column), after = to * unit(column);
+    const double before = from * own.unit, after = to * own.unit;
     const auto change = [&](double by) { return to_fixed(by * after) - to_fixed(by * before); };
     const Table fitted = own.fitted;
     for_each_user(column.items[c], [&](int user, double value) {
@@ -218,9 +238,7 @@ struct Residual {
 
   __device__ float head_entry(int head_item, int other) const {
     if (other < head.size) return __ldg(head.among + Offset(head_item) * head.size + other);
-    const Rows& rows = head.with_tail;
-    const Offset at = lower_bound(rows.indices, rows.begin(other), rows.end(other), head_item);
-    return at < rows.end(other) && rows.index(at) == head_item ? rows.value(at) : 0;
+    return head.with_tail.find(other, head_item);
   }
 
   // A row is built when its slot first moves, and kept while the working set lasts.

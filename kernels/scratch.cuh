@@ -98,3 +98,14 @@ struct Table {
     }
   }
 };
+
+// Fills the table with the item's row of G, less the diagonal, as `Interactions::gram_term`s.
+__device__ inline void block_sum_gram_row(const Interactions& x, int item, int n_items,
+                                          const Table& sums) {
+  sums.clear();
+  __syncthreads();
+  x.for_each_product(item, n_items, [&](int other, double product) {
+    if (other != item) sums.add(other, x.gram_term(item, other, product));
+  });
+  __syncthreads();
+}

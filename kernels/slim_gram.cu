@@ -19,9 +19,22 @@ template <class Entry>
 struct DenseGram {
   const Batch& batch;
   const float* gram;
+  float* targets;  // the block's own, per candidate: its entry of b
 
   __device__ const Entry* row_of(int item) const {
     return reinterpret_cast<const Entry*>(gram + Offset(item) * batch.n_items);
+  }
+
+  // Finds the candidates. The barriers in loading the start publish their targets.
+  __device__ void screen(Column& column) const {
+    const auto linear = [&](int item) -> float {
+      if (batch.has_term) return batch.term.find(column.item, item);
+      return __ldg(row_of(column.item) + item);
+    };
+    block_screen(batch, column, Pool{nullptr, batch.n_items, true}, linear);
+    for (int c = thread_id(); c < column.count; c += n_threads()) {
+      targets[c] = linear(column.items[c]);
+    }
   }
 
   // Takes (G w)[items[k]] from sums[k].
@@ -57,8 +70,9 @@ struct DenseGram {
       double sums[kCandidatesPerThread];
 #pragma unroll
       for (int k = 0; k < kCandidatesPerThread; ++k) {
-        items[k] = column.items[min(candidate(k), column.count - 1)];
-        sums[k] = __ldg(row_of(column.item) + items[k]) - batch.l1;
+        const int c = min(candidate(k), column.count - 1);
+        items[k] = column.items[c];
+        sums[k] = targets[c] - batch.l1;
       }
       subtract_support(column, support, items, sums);
 #pragma unroll
@@ -80,17 +94,17 @@ struct DenseGram {
 };
 
 #define COLUMN_PARAMETERS \
-  int capacity, int *items, float *weights, float *steps, float *travel, int *list
+  int capacity, int *items, float *weights, float *steps, float *travel, int *list, float *targets
 #define COLUMN                                                                                   \
   (Column{own_part(items, capacity), own_part(weights, capacity), own_part(steps, capacity),     \
           own_part(travel, capacity), own_part(list, capacity)})
 
 template <class Entry>
-__device__ inline void block_solve_columns(const Batch& batch, Column column, const float* gram) {
-  const DenseGram<Entry> source{batch, gram};
+__device__ inline void block_solve_columns(const Batch& batch, Column column, float* targets,
+                                           int capacity, const float* gram) {
+  const DenseGram<Entry> source{batch, gram, own_part(targets, capacity)};
   while (block_next_column(batch, column)) {
-    const Entry* own_row = source.row_of(column.item);
-    block_screen(batch, column, nullptr, 0, [&](int item) { return __ldg(own_row + item); });
+    source.screen(column);
     block_load_start(batch, column, [](int) { return infinity(); });
     block_write_column(batch, column, block_solve_greedily(batch, source, column));
   }
@@ -98,10 +112,10 @@ __device__ inline void block_solve_columns(const Batch& batch, Column column, co
 
 extern "C" __global__ void __launch_bounds__(kGreedyThreads, kResidentBlocks)
 solve_columns(BATCH_PARAMETERS, COLUMN_PARAMETERS, const float* gram) {
-  block_solve_columns<float>(BATCH, COLUMN, gram);
+  block_solve_columns<float>(BATCH, COLUMN, targets, capacity, gram);
 }
 
 extern "C" __global__ void __launch_bounds__(kGreedyThreads, kResidentBlocks)
 solve_columns_narrow(BATCH_PARAMETERS, COLUMN_PARAMETERS, const float* gram) {
-  block_solve_columns<unsigned short>(BATCH, COLUMN, gram);
+  block_solve_columns<unsigned short>(BATCH, COLUMN, targets, capacity, gram);
 }

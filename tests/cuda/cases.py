@@ -28,9 +28,10 @@ def interactions(kind="ratings", n_users=70, n_items=45, density=0.15, seed=0):
     return sp.csr_array((present * KINDS[kind](rng, present.shape)).astype(np.float32))
 
 
-def solve(backend, x, solver, columns=None, *, n_head=0, n_workers=3, **request):
+def solve(backend, x, solver, columns=None, *, n_head=0, n_workers=3, term=None, **request):
     columns = np.arange(x.shape[1]) if columns is None else columns
-    prepared = prepare(backend, Problem.of(x), solver, n_head, n_workers)
+    problem = Problem.of(x) if term is None else Problem.of(x).with_linear_term(term)
+    prepared = prepare(backend, problem, solver, n_head, n_workers)
     request = {"settings": SETTINGS, "start": None, "allowed": None, **request}
     return prepared.solve(np.array(columns, np.int32), **request)
 
@@ -40,10 +41,11 @@ def dense_weights(solution, x):
     return solution.weights.to_csr(x.shape[1]).toarray().astype(np.float64)
 
 
-def true_steps(x, solution, columns, settings=SETTINGS, allowed=None):
+def true_steps(x, solution, columns, settings=SETTINGS, allowed=None, term=None):
     """Per column, in float64: the largest step, and the scale that the tolerance refers to."""
     w, x = dense_weights(solution, x), x.astype(np.float64)
-    slopes = (x.T @ (x[:, columns].toarray() - x @ w.T)).T - settings.lambda_l1
+    linear = x[:, columns].T @ x if term is None else term.to_csr(x.shape[1])[columns]
+    slopes = linear.toarray() - (x.T @ (x @ w.T)).T - np.float64(settings.lambda_l1)
     curvature = x.multiply(x).sum(axis=0) + settings.lambda_l2
     steps = np.maximum((slopes - settings.lambda_l2 * w) / curvature, -w)
     free = np.ones(w.shape, bool) if allowed is None else allowed.copy()
@@ -53,9 +55,9 @@ def true_steps(x, solution, columns, settings=SETTINGS, allowed=None):
     return np.abs(steps * free).max(axis=1), np.maximum(w.max(axis=1), 1)
 
 
-def assert_optimal(x, solution, columns=None, settings=SETTINGS, allowed=None):
+def assert_optimal(x, solution, columns=None, settings=SETTINGS, allowed=None, term=None):
     columns = np.arange(x.shape[1]) if columns is None else np.array(columns)
-    steps, scales = true_steps(x, solution, columns, settings, allowed)
+    steps, scales = true_steps(x, solution, columns, settings, allowed, term)
     assert (steps < settings.tol * scales).all()
     assert (solution.max_step < settings.tol * scales).all()
 

@@ -14,6 +14,7 @@ from oxicuda_py.backends.cuda.device import Gpu
 from oxicuda_py.backends.problem import Problem
 from tests.cuda import cases
 from tests.emulator.launch import KernelFault
+from tests.slim_checks import random_term
 from tests.solver_parts import prepare
 
 pytestmark = pytest.mark.emulator
@@ -49,6 +50,9 @@ def exercise_solver(backend, solver):
     shared_out = cases.solve(backend, x, solver, columns, n_workers=2, **request)
     cases.assert_optimal(x, shared_out, columns, settings)
     cases.assert_same_bits(shared_out, cases.solve(backend, x, solver, columns, **request))
+    term = random_term(x)
+    ordered = cases.solve(backend, x, solver, columns, n_workers=2, term=term, **request)
+    cases.assert_optimal(x, ordered, columns, settings, term=term)
     greedy = CudaBackend(backend.gpu, 1, replace(backend.limits, max_sweeps=0))
     warm = cases.solve(greedy, x, solver, columns, start=shared_out.weights, **request)
     cases.assert_optimal(x, warm, columns, settings)
@@ -158,6 +162,7 @@ def replacing(file, old, new):
     ("kernel", "file", "array"),
     [
         ("slim_gram", "slim_gram.cu", "steps"),
+        ("slim_gram", "slim_gram.cu", "targets"),
         ("slim_residual", "slim_residual.cu", "head_places"),
         ("slim_residual", "slim_residual.cu", "reinterpret_cast<Fixed*>(arena)"),
         ("topk", "topk.cu", "cells"),

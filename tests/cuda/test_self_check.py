@@ -20,7 +20,7 @@ pytestmark = pytest.mark.emulator
 KERNELS = loader.kernel_folder()
 
 # A file, an expression in it, and a wrong one, in which $ stands for the right one.
-TARGET = ("residual.cuh", "gram(column, own.by_item, column.items[c])")
+TARGET = ("residual.cuh", "linear(column, own.by_item, column.items[c])")
 FAULTS = {
     **{
         f"{threads} threads": (*TARGET, f"(n_threads() == {threads} ? 1.05 : 1) * $")
@@ -42,6 +42,9 @@ FAULTS = {
         "-100 * $",
     ),
     "a start": ("residual.cuh", "batch.start.length(column.task) == 0", "true"),
+    "a term, with G": ("slim_gram.cu", "batch.term.find(column.item, item)", "1.05f * $"),
+    "a term, without G": (*TARGET, "(batch.has_term ? 1.05 : 1) * $"),
+    "the unit of a term": ("residual.cuh", "kBoundUnit / bound", "1e6 * $"),
     "allowed items": ("column.cuh", "batch.restricted", "false"),
     "weighted items": ("column.cuh", "l2 * __ldg(ridge_scales + item)", "l2"),
     "the last slot": (

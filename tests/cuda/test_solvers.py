@@ -19,6 +19,7 @@ from tests.cuda.cases import (
     solve,
     true_steps,
 )
+from tests.slim_checks import random_term
 from tests.solver_parts import sized
 
 COLUMNS = [0, 1, 7, 20, 33, 43, 44]
@@ -155,6 +156,74 @@ def test_nothing_to_learn(cuda, path, matrix):
 def test_identical_items_converge_though_a_wide_block_moves_them_at_once(cuda):
     x = sp.csr_array(np.ones((3, 24), np.float32))
     assert_optimal(x, solve_by(cuda, "residual, wide", x, [9]), [9])
+
+
+@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "signed"])
+def test_every_path_solves_a_given_term(cuda, path, kind):
+    x = interactions(kind)
+    term = random_term(x, density=0.8)
+    assert term.lengths[44] and not x[:, [44]].nnz  # It has a term, though it has no user.
+    solution = solve_by(cuda, path, x, term=term)
+    assert solution.weights.lengths.all()
+    assert_optimal(x, solution, COLUMNS, term=term)
+
+
+@pytest.mark.parametrize("path", MAIN_PATHS)
+@pytest.mark.parametrize("factor", [1e-12, 1e-4, 1e9, 1e20])
+def test_a_term_need_not_be_on_the_scale_of_g(cuda, path, factor):
+    """With no λ₁, the weights are in proportion to the term."""
+    x, settings = interactions("fractions"), SETTINGS._replace(lambda_l1=0.0, tol=1e-5)
+    term = random_term(x)
+    expected = dense_weights(solve_by(cuda, path, x, term=term, settings=settings), x)
+    term = term._replace(values=term.values * np.float32(factor))
+    settings = settings._replace(tol=1e-5 * min(factor, 1))
+    found = dense_weights(solve_by(cuda, path, x, term=term, settings=settings), x)
+    np.testing.assert_allclose(found / factor, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("path", MAIN_PATHS)
+def test_g_as_the_term_gives_the_weights_of_no_term(cuda, path):
+    x, settings = interactions(), SETTINGS._replace(tol=1e-6)
+    gram = (x.T @ x).toarray()
+    np.fill_diagonal(gram, 0)
+    plain, given = (
+        dense_weights(solve_by(cuda, path, x, settings=settings, term=term), x)
+        for term in (None, Rows.of(sp.csr_array(gram)))
+    )
+    np.testing.assert_allclose(given, plain, atol=5e-6)
+
+
+@pytest.mark.parametrize("path", MAIN_PATHS)
+def test_a_term_holds_with_allowed_items_and_any_start(cuda, path):
+    x, rng = interactions(), np.random.default_rng(1)
+    term, allowed = random_term(x, density=0.6), rng.random((len(COLUMNS), 45)) < 0.6
+    listed = Rows.of(sp.csr_array(allowed.astype(np.float32)))
+    wild = Rows.of(sp.csr_array(10 ** rng.uniform(-3, 6, allowed.shape).astype(np.float32)))
+    solution = solve_by(cuda, path, x, term=term, allowed=listed, start=wild)
+    allowed &= term.to_csr(45)[COLUMNS].toarray() > 0
+    assert_optimal(x, solution, COLUMNS, allowed=allowed, term=term)
+
+
+@pytest.mark.parametrize("path", MAIN_PATHS)
+def test_with_a_term_bits_repeat_and_a_solution_needs_no_update(cuda, path):
+    x = interactions("fractions")
+    request = {"term": random_term(x, density=0.8), "settings": SETTINGS._replace(tol=1e-5)}
+    cold = solve_by(cuda, path, x, n_workers=1, **request)
+    assert_same_bits(cold, solve_by(cuda, path, x, n_workers=5, **request))
+    warm = solve_by(cuda, path, x, term=request["term"], start=cold.weights)
+    assert not warm.n_updates.any()
+    np.testing.assert_array_equal(dense_weights(warm, x), dense_weights(cold, x))
+
+
+@pytest.mark.parametrize("path", MAIN_PATHS)
+def test_a_term_that_is_empty_or_no_more_than_the_penalty_gives_no_weight(cuda, path):
+    x = interactions()
+    term = random_term(x)
+    at_the_penalty = term._replace(values=np.full_like(term.values, 0.5))
+    for each in (Rows.empty(45), at_the_penalty):
+        solution = solve_by(cuda, path, x, term=each, settings=SETTINGS._replace(lambda_l1=0.5))
+        assert not solution.weights.lengths.any()
 
 
 def launches_of(backend, monkeypatch):

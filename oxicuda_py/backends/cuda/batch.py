@@ -22,12 +22,32 @@ def working_set(threads: int, candidates: int, limits: Limits) -> int:
     return max(min(limits.working_set, SLOTS_PER_THREAD * threads, int(candidates)), 1)
 
 
+class Output(NamedTuple):
+    """Sparse rows that blocks append to two arrays, in the order in which they finish."""
+
+    n_written: Array
+    indices: Array
+    values: Array
+    first: Array  # This and `count` are per row.
+    count: Array
+
+    @classmethod
+    def with_room(cls, gpu: Gpu, n_rows: int, n_entries: int) -> "Output":
+        gpu.release_idle_memory()
+        entries = (gpu.cupy.empty(n_entries, kind) for kind in (np.int32, np.float32))
+        places = (gpu.cupy.empty(n_rows, kind) for kind in (np.int64, np.int32))
+        return cls(gpu.cupy.zeros(1, np.uint64), *entries, *places)
+
+    def in_order(self, algebra: CudaRows) -> Rows:
+        return algebra.gather(self.indices, self.values, self.first, self.count)
+
+
 class Batch(NamedTuple):
     """Columns to solve, in one launch or several. A task is a position in `columns`."""
 
     columns: Array
     inputs: tuple[Any, ...]
-    outputs: tuple[Array, ...]
+    outputs: tuple[Any, ...]
 
 
 class CudaSolver:
@@ -37,36 +57,37 @@ class CudaSolver:
 
     def __init__(self, gpu: Gpu, problem: Problem, n_workers: int, limits: Limits) -> None:
         self._gpu, self._problem, self._n_workers, self._limits = gpu, problem, n_workers, limits
+        self._algebra = CudaRows(gpu, limits)
         gpu.release_idle_memory()
         diagonals = (problem.norms, problem.ridge_scales)
-        self._diagonals = tuple(gpu.to_device(each, np.float32) for each in diagonals)
+        term = problem.linear_term
+        self._objective = (
+            (problem.n_items, *(gpu.to_device(each, np.float32) for each in diagonals)),
+            problem.nonnegative,
+            (self._algebra.empty(0) if term is None else term, term is not None),
+        )
 
     def solve(
         self, columns: Indices, settings: Settings, start: Rows | None, allowed: Rows | None
     ) -> Solution:
-        gpu, algebra, n_tasks = self._gpu, CudaRows(self._gpu, self._limits), len(columns)
+        gpu, algebra, n_tasks = self._gpu, self._algebra, len(columns)
         bounds = self._problem.candidate_bounds[columns]
         room = int((bounds if allowed is None else np.minimum(bounds, allowed.lengths)).sum())
         with gpu.active():
-            gpu.release_idle_memory()
-            items, weights = gpu.cupy.empty(room, np.int32), gpu.cupy.empty(room, np.float32)
-            first, count, n_updates, max_step = (
-                gpu.cupy.empty(n_tasks, kind) for kind in (np.int64, np.int32, np.int64, np.float32)
-            )
-            n_written = gpu.cupy.zeros(1, np.uint64)
+            weights = Output.with_room(gpu, n_tasks, room)
+            n_updates, max_step = (gpu.cupy.empty(n_tasks, kind) for kind in (np.int64, np.float32))
             inputs = (
                 algebra.empty(n_tasks) if start is None else gpu.upload(start),
                 algebra.empty(0) if allowed is None else gpu.upload(allowed),
                 allowed is not None,
-                (self._problem.n_items, self._diagonals, self._problem.nonnegative),
+                self._objective,
                 (np.float64(settings.lambda_l1), np.float64(settings.lambda_l2)),
                 (_as_step(AIM * settings.tol), _as_step(ACCEPT * settings.tol)),
                 np.int64(min(settings.max_updates, 2**62)),
             )
-            outputs = (n_written, items, weights, first, count, n_updates, max_step)
+            outputs = (weights, n_updates, max_step)
             self._run(Batch(algebra.numbers(columns), inputs, outputs), int(bounds.max(initial=1)))
-            # The columns lie in the order in which they finished, so put them back in order.
-            return Solution(algebra.gather(items, weights, first, count), n_updates, max_step)
+            return Solution(weights.in_order(algebra), n_updates, max_step)
 
     def _run(self, batch: Batch, most_candidates: int) -> None:
         raise NotImplementedError

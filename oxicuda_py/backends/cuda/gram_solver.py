@@ -9,8 +9,8 @@ from oxicuda_py.backends.cuda.limits import Limits
 from oxicuda_py.backends.problem import Problem
 from oxicuda_py.backends.protocol import Footprint
 
-# items, weights, steps, travel and list
-_COLUMN_SCRATCH = (np.int32, np.float32, np.float32, np.float32, np.int32)
+# items, weights, steps, travel, list and targets
+_COLUMN_SCRATCH = (np.int32, np.float32, np.float32, np.float32, np.int32, np.float32)
 _CANDIDATE_BYTES = sum(np.dtype(kind).itemsize for kind in _COLUMN_SCRATCH)
 _WIDE, _NARROW = "slim_gram.solve_columns", "slim_gram.solve_columns_narrow"
 
@@ -28,7 +28,7 @@ class CudaGramSolver(CudaSolver):
         resident = gpu.resident_blocks(_kernel_for(problem, limits), limits.greedy_threads)
         return Footprint(
             shared=gram_bytes(problem, limits) + REPORT_BYTES * problem.n_items,
-            per_worker=_CANDIDATE_BYTES * problem.n_items,
+            per_worker=_CANDIDATE_BYTES * int(problem.candidate_bounds.max(initial=1)),
             max_workers=min(resident, problem.n_items),
         )
 

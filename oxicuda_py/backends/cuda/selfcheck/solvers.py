@@ -38,6 +38,9 @@ _ROUTES = [
     _Route("residual", "weighted", _CRAMPED, n_head=8),
     _Route("residual", "weighted", {"direct_share": 2, "max_sweeps": 1, **_SUPPORT_FITS}, n_head=8),
     _Route("residual", "signed", {"max_sweeps": 0}, n_head=8, resumed=True),
+    _Route("gram", "ordered", _SUPPORT_FITS, resumed=True),
+    _Route("residual", "ordered", {"direct_share": 2}, resumed=True),
+    _Route("residual", "ordered", {"max_sweeps": 1}, n_head=8),
 ]
 
 
@@ -50,9 +53,17 @@ def check_solvers(backend: CudaBackend) -> None:
         "weighted": Problem.of(rated).normalized(0.5, 0.5),
         "signed": Problem.of(signed),
     }
+    problems["ordered"] = problems["weighted"].with_linear_term(_random_term())
     backend = _with_a_column_for_each_width(backend, problems["binary"])
     for route in _ROUTES:
         _check_route(with_limits(backend, **route.limits), problems[route.values], route)
+
+
+def _random_term() -> Rows:
+    """It also links items that share no user, and items that have none."""
+    draws = np.random.default_rng(1).random((N_ITEMS, N_ITEMS), np.float32)
+    np.fill_diagonal(draws, 0)
+    return Rows.of(sp.csr_array(100 * draws * (draws < 0.2)))
 
 
 def _with_a_column_for_each_width(backend: CudaBackend, problem: Problem) -> CudaBackend:
@@ -66,6 +77,7 @@ def _with_a_column_for_each_width(backend: CudaBackend, problem: Problem) -> Cud
 def _check_route(backend: CudaBackend, problem: Problem, route: _Route) -> None:
     x = problem.by_user.to_csr(N_ITEMS).astype(np.float64)
     gram = (x.T @ x).toarray()
+    linear = gram if problem.linear_term is None else problem.linear_term.to_csr(N_ITEMS).toarray()
     free = np.arange(N_ITEMS) != _COLUMNS[:, np.newaxis]
     start = allowed = None
     if route.resumed:
@@ -83,7 +95,7 @@ def _check_route(backend: CudaBackend, problem: Problem, route: _Route) -> None:
     weights.check_format()
     w, ridge = weights.toarray().astype(np.float64), route.lambda_l2 * problem.ridge_scales
     with np.errstate(invalid="ignore"):  # Weights that diverged give NaN, which fails below.
-        slopes = gram[_COLUMNS] - _LAMBDA_L1 - w @ gram - ridge * w
+        slopes = linear[_COLUMNS] - _LAMBDA_L1 - w @ gram - ridge * w
         steps = np.abs(free * np.maximum(slopes / (gram.diagonal() + ridge), -w)).max(axis=1)
     is_optimal = (steps < _TOL).all() and not w[~free].any()
     if not (is_optimal and np.allclose(reported, steps, rtol=0, atol=_TOL / 10)):
