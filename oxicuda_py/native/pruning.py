@@ -35,7 +35,7 @@ def _keep_largest(rows: Rows, bits: Indices, ties: Indices, result: Rows, scratc
         place, n_kept = result.indptr[row], result.indptr[row + 1] - result.indptr[row]
         for k in range(length):
             keys[k] = shuffled[k] = ranking_key(bits[first + k] & MAGNITUDE_BITS, ties[first + k])
-        cut = _nth_largest(shuffled[:length], n_kept) if n_kept < length else LOWEST_KEY
+        cut = nth_largest(shuffled[:length], n_kept) if n_kept < length else LOWEST_KEY
         for k in range(length):
             if keys[k] >= cut:
                 result.indices[place] = rows.indices[first + k]
@@ -51,7 +51,7 @@ def ranking_key(float_bits: int, index: int) -> Any:
 
 
 @routine
-def _nth_largest(keys: Offsets, n: int) -> int:
+def nth_largest(keys: Offsets, n: int) -> int:
     """Quickselect among distinct keys, which it reorders. The largest has n = 1."""
     low, high = 0, len(keys) - 1
     while low < high:

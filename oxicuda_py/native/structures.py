@@ -57,7 +57,7 @@ class ProblemArrays(NamedTuple):
     nonnegative: bool
 
 
-class Batch(NamedTuple):
+class ColumnBatch(NamedTuple):
     """Columns to solve. `start` and `allowed` have a row for each, which may be empty."""
 
     columns: Indices
@@ -65,5 +65,6 @@ class Batch(NamedTuple):
     start: Rows
     allowed: Rows
     restricted: bool  # whether `allowed` applies
+    has_term: bool  # whether `allowed` is a given linear term, whose indices then ascend
     float32_suffices: bool  # whether float32 sums give every step well within the tolerance
     solution: Solution  # to be filled in; its weights have room for every candidate

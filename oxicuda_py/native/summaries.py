@@ -1,4 +1,4 @@
-"""One number for each sparse row."""
+"""Sums and maxima over sparse rows."""
 
 import numpy as np
 
@@ -46,3 +46,14 @@ def energies(rows: Rows, norms: Doubles, share: float, ridges: Doubles, l2: floa
             curvature = share * norms[item] + l2 * ridges[item]
             sums[row] += curvature * np.float64(rows.values[entry]) ** 2
     return sums
+
+
+@entry_point
+def largest_ratio(rows: Rows, divisors: Doubles) -> float:
+    """The largest value / divisors[index] in all rows, or 0."""
+    largest = 0.0
+    for entry, value in enumerate(rows.values):
+        divisor = divisors[index_at(rows.indices, entry)]
+        if value > largest * divisor:
+            largest = value / divisor
+    return largest

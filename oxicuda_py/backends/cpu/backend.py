@@ -13,7 +13,8 @@ from oxicuda_py.backends.row_algebra import HostRows, RowAlgebra
 from oxicuda_py.host.memory import free_host_memory
 from oxicuda_py.native.gram import matrix
 from oxicuda_py.native.ranking.ranker import CpuRanker
-from oxicuda_py.sparse.rows import Floats
+from oxicuda_py.native.strongest import strongest_gram_rows
+from oxicuda_py.sparse.rows import Floats, Rows
 
 _LOOPS: dict[str, Any] = {"gram": CpuGramLoops, "residual": CpuResidualLoops}
 
@@ -51,6 +52,9 @@ class CpuBackend:
     def gram_bytes(self, problem: Problem) -> int:
         shared, per_thread = matrix.scratch_bytes(arrays_of(problem))
         return 4 * problem.n_items**2 + shared + self.n_threads * per_thread
+
+    def strongest_gram_rows(self, problem: Problem, k: int, floor: float) -> Rows:
+        return strongest_gram_rows(arrays_of(problem), k, floor, self.n_threads)
 
     def ranker(self, weights: sp.csr_array | Floats) -> CpuRanker:
         return CpuRanker(weights)

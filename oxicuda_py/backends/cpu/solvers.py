@@ -1,6 +1,7 @@
 """The two solvers on the CPU: what their threads share, and the scratch that each one borrows."""
 
 from abc import ABC, abstractmethod
+from typing import Self
 
 import numpy as np
 
@@ -10,8 +11,12 @@ from oxicuda_py.native import greedy
 from oxicuda_py.native.access import padded
 from oxicuda_py.native.gram import matrix
 from oxicuda_py.native.gram.solver import DenseGram, solve_columns
+from oxicuda_py.native.rearrange import take_rows
 from oxicuda_py.native.residual.solver import ResidualScratch, solve_tiles
-from oxicuda_py.native.structures import Batch, HeadRows, ProblemArrays, Settings, Solution
+from oxicuda_py.native.simd import LANES
+from oxicuda_py.native.structures import ColumnBatch, HeadRows, ProblemArrays, Settings, Solution
+from oxicuda_py.native.summaries import largest_ratio
+from oxicuda_py.sparse.keys import pair_keys
 from oxicuda_py.sparse.rows import Indices, Rows
 
 
@@ -23,6 +28,7 @@ class _CpuLoops(ABC):
     def __init__(self, problem: Problem, n_threads: int) -> None:
         self.concurrency = n_threads
         self._problem, self._arrays = problem, arrays_of(problem)
+        self._largest_steps: dict[float, float] = {}
 
     def solve(
         self, columns: Indices, settings: Settings, start: Rows | None, allowed: Rows | None
@@ -31,25 +37,36 @@ class _CpuLoops(ABC):
         # The loops write each weight before they know whether to keep it, so one place is spare.
         weights = Rows.with_room(n_columns, int(self._problem.candidate_bounds[columns].sum()) + 1)
         solution = Solution(weights, np.zeros(n_columns, np.int64), np.zeros(n_columns, np.float32))
-        # Flat data has G_ij ≤ G_ii, so float32 sums give every step to about 1e-6.
-        float32_suffices = self._problem.flat and settings.tol >= 2e-5
-        restricted, empty = allowed is not None, Rows.empty(n_columns)
-        start, allowed = start or empty, allowed or empty
+        if (term := self._problem.linear_term) is not None:
+            allowed = _allowed_part(take_rows(term, columns), allowed, self._problem.n_items)
+        flags = allowed is not None, term is not None, self._float32_suffices(settings)
+        empty = Rows.empty(n_columns)
         self._solve(
-            Batch(columns, settings, start, allowed, restricted, float32_suffices, solution)
+            ColumnBatch(columns, settings, start or empty, allowed or empty, *flags, solution)
         )
         return solution._replace(weights=weights.trimmed())
 
+    def _float32_suffices(self, settings: Settings) -> bool:
+        """Sums give a step to about 1e-6 × b_i / (G_ii + λ₂). Flat data has G_ij ≤ G_ii."""
+        problem, l2 = self._problem, settings.lambda_l2
+        if problem.flat and problem.linear_term is not None and l2 not in self._largest_steps:
+            curvatures = problem.norms + l2 * problem.ridge_scales
+            self._largest_steps[l2] = largest_ratio(problem.linear_term, curvatures)
+        return problem.flat and settings.tol >= 2e-5 * max(1, self._largest_steps.get(l2, 1))
+
     @abstractmethod
-    def _solve(self, batch: Batch) -> None: ...
+    def _solve(self, batch: ColumnBatch) -> None: ...
 
 
 class CpuGramLoops(_CpuLoops):
-    def __init__(self, problem: Problem, n_threads: int) -> None:
+    def __init__(self, problem: Problem, n_threads: int, previous: Self | None = None) -> None:
+        """`previous` are the loops for another linear term on the same X, whose G is reused."""
         super().__init__(problem, n_threads)
         arrays = self._arrays
         dtype, width = matrix.compact_dtype(arrays), padded(problem.n_items)
-        self._gram = matrix.build_gram(arrays, dtype, width, n_threads)
+        self._gram: np.ndarray = (
+            previous._gram if previous else matrix.build_gram(arrays, dtype, width, n_threads)
+        )
         self._scratch = ScratchPool(lambda: greedy.allocate(arrays, problem.n_items))
 
     @staticmethod
@@ -60,7 +77,7 @@ class CpuGramLoops(_CpuLoops):
         shared, per_thread = matrix.scratch_bytes(arrays)
         return gram + shared, greedy.scratch_bytes(n_items) + per_thread
 
-    def _solve(self, batch: Batch) -> None:
+    def _solve(self, batch: ColumnBatch) -> None:
         source = DenseGram.around(self._gram, np.float32 if batch.float32_suffices else np.float64)
         with self._scratch.borrow() as scratch:
             solve_columns(self._arrays, source, scratch, batch)
@@ -69,14 +86,29 @@ class CpuGramLoops(_CpuLoops):
 class CpuResidualLoops(_CpuLoops):
     def __init__(self, problem: Problem, n_threads: int, head: HeadRows) -> None:
         super().__init__(problem, n_threads)
-        arrays = self._arrays
-        self._scratch = ScratchPool(lambda: ResidualScratch.allocate(arrays, head))
+        arrays, widest = self._arrays, _widest_tile(problem)
+        self._scratch = ScratchPool(lambda: ResidualScratch.allocate(arrays, head, widest))
 
     @staticmethod
     def memory(problem: Problem, n_head: int, head_entries: int) -> tuple[int, int]:
         """The bytes that the threads share, and those of each. The caller counts the head."""
-        return 0, ResidualScratch.nbytes(problem.n_users, problem.n_items, n_head, head_entries)
+        scratch = ResidualScratch.nbytes(problem.n_users, problem.n_items, _widest_tile(problem))
+        return 0, scratch + 8 * (LANES * n_head + head_entries)
 
-    def _solve(self, batch: Batch) -> None:
+    def _solve(self, batch: ColumnBatch) -> None:
         with self._scratch.borrow() as scratch:
             solve_tiles(self._arrays, scratch, batch)
+
+
+def _widest_tile(problem: Problem) -> int | None:
+    """The most candidates that a tile can have, if a linear term lists them."""
+    if problem.linear_term is None:
+        return None
+    return min(int(np.sort(problem.candidate_bounds)[-LANES:].sum()) + 1, problem.n_items)
+
+
+def _allowed_part(term: Rows, allowed: Rows | None, n_items: int) -> Rows:
+    if allowed is None:
+        return term
+    kept = np.flatnonzero(np.isin(pair_keys(term, n_items), pair_keys(allowed, n_items)))
+    return Rows(np.searchsorted(kept, term.indptr), term.indices[kept], term.values[kept])

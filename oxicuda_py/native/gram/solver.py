@@ -11,7 +11,7 @@ from oxicuda_py.native.access import aligned_zeros, append_bits, index_at, row_l
 from oxicuda_py.native.greedy import Candidates, WorkingSet, implements, solve_column
 from oxicuda_py.native.jit import ROUTINE_OPTIONS, entry_point, inlined, routine
 from oxicuda_py.native.simd import LANES, lanes_above, load, multiply_add, splat, store
-from oxicuda_py.native.structures import Batch, ProblemArrays
+from oxicuda_py.native.structures import ColumnBatch, ProblemArrays
 from oxicuda_py.sparse.rows import Floats, Indices
 
 # Picking an entry out of a row of G costs about as much as streaming this many.
@@ -22,7 +22,7 @@ class DenseGram(NamedTuple):
     """G, and scratch by candidate position."""
 
     gram: Any
-    sums: Any  # G[column] − G·applied, in the precision that the gradient needs
+    sums: Any  # b − G·applied, in the precision that the gradient needs
     applied: Floats  # the weights as they were when `sums` was last brought up to date
     moved: Indices  # the positions at which the weights differ from `applied`
 
@@ -35,7 +35,10 @@ class DenseGram(NamedTuple):
 
 @entry_point
 def solve_columns(
-    problem: ProblemArrays, source: DenseGram, scratch: tuple[Candidates, WorkingSet], batch: Batch
+    problem: ProblemArrays,
+    source: DenseGram,
+    scratch: tuple[Candidates, WorkingSet],
+    batch: ColumnBatch,
 ) -> None:
     candidates, working = scratch
     settings, start, allowed = batch.settings, batch.start, batch.allowed
@@ -44,9 +47,10 @@ def solve_columns(
     inverse_curvature = np.empty(len(source.gram), np.float32)
     for item, norm in enumerate(problem.norms):
         inverse_curvature[item] = 1 / (norm + greedy.ridge_of(candidates, item, settings))
+    correlations = np.empty(source.gram.shape[1], np.float32)
     for row, column in enumerate(batch.columns):
-        correlations = source.gram[column]
-        if batch.restricted:
+        _fill_linear_term(source.gram, batch, row, correlations)
+        if batch.restricted and not batch.has_term:
             count = row_length(allowed, row)
             for position in range(count):
                 candidates.items[position] = allowed.indices[allowed.indptr[row] + position]
@@ -68,7 +72,17 @@ def solve_columns(
 
 
 @routine
-def _screen(correlations: Any, n_items: int, least_correlation: float, items: Indices) -> int:
+def _fill_linear_term(gram: Any, batch: ColumnBatch, row: int, correlations: Floats) -> None:
+    of_gram = gram[batch.columns[row]]
+    for first in range(0, len(correlations), LANES):
+        store(correlations, first, splat(0) if batch.has_term else load(of_gram, first))
+    if batch.has_term:
+        for entry in span(batch.allowed, row):
+            correlations[index_at(batch.allowed.indices, entry)] = batch.allowed.values[entry]
+
+
+@routine
+def _screen(correlations: Floats, n_items: int, least_correlation: float, items: Indices) -> int:
     """List the items that may have a weight, or all items where picking them out would not pay."""
     # Rounded down, since the caller repeats the test exactly.
     level = splat(least_correlation * (1 - 1e-6))
@@ -87,7 +101,12 @@ def _screen(correlations: Any, n_items: int, least_correlation: float, items: In
 
 @implements(greedy.compute_gradient, DenseGram)
 def _compute_gradient(
-    source: DenseGram, batch: Batch, row: int, candidates: Candidates, count: int, n_support: int
+    source: DenseGram,
+    batch: ColumnBatch,
+    row: int,
+    candidates: Candidates,
+    count: int,
+    n_support: int,
 ) -> None:
     # Only the rows of the weights that moved are read. Each adds one term a round to `sums`,
     # however often it was updated, so rounding errors do not build up as they do in the descent.

@@ -1,6 +1,7 @@
-"""Finding a tile's candidates, and their entries of G.
+"""Finding a tile's candidates, and their entries of the linear term.
 
-Until all candidates are known, `tile.weights` holds their targets in the order of their discovery.
+Unless the term is given, it is computed from X. Until all candidates are known, `tile.weights` then
+holds their targets in the order of their discovery.
 """
 
 from typing import Any
@@ -13,16 +14,18 @@ from oxicuda_py.native.jit import inlined, routine
 from oxicuda_py.native.residual.tables import begin_numbering, drain, include, number_of
 from oxicuda_py.native.residual.tile import EXCLUDED, NEAR_AHEAD, Tile
 from oxicuda_py.native.simd import LANES, lanes_above, load, prefetch, splat, store, where_above
-from oxicuda_py.native.structures import MOST_USERS_SUMMED, Batch, ProblemArrays
-from oxicuda_py.sparse.rows import Indices
+from oxicuda_py.native.structures import MOST_USERS_SUMMED, ColumnBatch, ProblemArrays
+from oxicuda_py.sparse.rows import Indices, Rows
 
 LARGEST_EXACT_COUNT = 2**24  # in float32
 
 
 @routine
-def enter_candidates(problem: ProblemArrays, tile: Tile, batch: Batch, first_row: int) -> int:
+def enter_candidates(problem: ProblemArrays, tile: Tile, batch: ColumnBatch, first_row: int) -> int:
     """Give each column a lane of an empty tile. Returns the number of candidates."""
     columns, lambda_l1 = batch.columns[first_row : first_row + LANES], batch.settings.lambda_l1
+    if batch.has_term:
+        return _enter_term(tile, batch.allowed, first_row, len(columns), lambda_l1)
     longest = 0
     for column in columns:
         longest = max(longest, row_length(problem.by_item, column))
@@ -38,6 +41,24 @@ def enter_candidates(problem: ProblemArrays, tile: Tile, batch: Batch, first_row
         for item in tile.items[:count]:
             include(tile.entered, item)
     return _put_in_order(tile)
+
+
+@routine
+def _enter_term(tile: Tile, term: Rows, first_row: int, n_rows: int, lambda_l1: float) -> int:
+    """A given linear term lists the candidates itself: they are its entries above λ₁."""
+    for entry in range(term.indptr[first_row], term.indptr[first_row + n_rows]):
+        if term.values[entry] > lambda_l1:
+            include(tile.entered, term.indices[entry])
+    count = drain(tile.entered, tile.items)
+    for position in range(count):
+        tile.position_of[index_at(tile.items, position)] = position
+        store(tile.targets, position, splat(EXCLUDED))
+    for lane in range(n_rows):
+        for entry in span(term, first_row + lane):
+            if term.values[entry] > lambda_l1:
+                position = index_at(tile.position_of, index_at(term.indices, entry))
+                tile.targets[position, lane] = term.values[entry] - lambda_l1
+    return count
 
 
 @routine
@@ -98,7 +119,9 @@ def _put_in_order(tile: Tile) -> int:
 
 
 @routine
-def _add_column(problem: ProblemArrays, tile: Tile, count: int, batch: Batch, number: int) -> int:
+def _add_column(
+    problem: ProblemArrays, tile: Tile, count: int, batch: ColumnBatch, number: int
+) -> int:
     """Enter the candidates of one of the batch's columns. Returns how many the tile now has."""
     column, lane, lambda_l1 = batch.columns[number], number % LANES, batch.settings.lambda_l1
     allowed = batch.allowed.indices[batch.allowed.indptr[number] : batch.allowed.indptr[number + 1]]

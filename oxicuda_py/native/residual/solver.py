@@ -1,6 +1,6 @@
 """The `residual` solver: sweeps over tiles of columns, then greedy descent on the slow ones."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from oxicuda_py.native.residual.sweeps import solve_tile
 from oxicuda_py.native.residual.tail import TailScratch
 from oxicuda_py.native.residual.tile import EXCLUDED, INVERSE, Tile
 from oxicuda_py.native.simd import LANES, lane
-from oxicuda_py.native.structures import Batch, HeadRows, ProblemArrays
+from oxicuda_py.native.structures import ColumnBatch, HeadRows, ProblemArrays
 from oxicuda_py.sparse.rows import Rows
 
 
@@ -30,22 +30,27 @@ class ResidualScratch(NamedTuple):
     working: WorkingSet
 
     @classmethod
-    def allocate(cls, problem: ProblemArrays, head: HeadRows) -> "ResidualScratch":
+    def allocate(cls, problem: ProblemArrays, head: HeadRows, widest: int | None) -> Self:
+        """`widest` is the most candidates of a tile where a linear term is given, or else None."""
         n_users, n_items = problem.by_user.n_rows, problem.by_item.n_rows
-        n_head = len(head.among_head)
+        n_head, room = len(head.among_head), widest or n_items
         source = SparseSource(problem, head, *map(np.zeros, (n_users, n_head, n_head, n_items)))
-        sweeping = Tile.allocate(n_users, n_items, head), TailScratch.allocate(n_users, n_items)
-        return cls(*sweeping, source, *greedy.allocate(problem, n_items))
+        tile = Tile.allocate(n_users, n_items, head, widest)
+        return cls(
+            tile, TailScratch.allocate(n_users, room), source, *greedy.allocate(problem, room)
+        )
 
     @staticmethod
-    def nbytes(n_users: int, n_items: int, n_head: int, head_entries: int) -> int:
-        vectors = 4 * LANES * (n_users + 2 * n_head + 2 * n_items)
-        by_user = int((16 + 12 * tail.ENTRIES_PER_USER_COPIED) * n_users)
-        return vectors + by_user + 89 * n_items + 8 * head_entries + greedy.scratch_bytes(n_items)
+    def nbytes(n_users: int, n_items: int, widest: int | None) -> int:
+        """Without what the head adds."""
+        room, per_item = (n_items, 41) if widest is None else (widest, 13)
+        per_user = int(4 * LANES + 16 + 12 * tail.ENTRIES_PER_USER_COPIED)
+        by_candidate = (8 * LANES + 48) * room + greedy.scratch_bytes(room)
+        return per_user * n_users + per_item * n_items + by_candidate
 
 
 @entry_point
-def solve_tiles(problem: ProblemArrays, scratch: ResidualScratch, batch: Batch) -> None:
+def solve_tiles(problem: ProblemArrays, scratch: ResidualScratch, batch: ColumnBatch) -> None:
     tile, candidates, solution = scratch.tile, scratch.candidates, batch.solution
     for first in range(0, len(batch.columns), LANES):
         rows = range(first, min(first + LANES, len(batch.columns)))

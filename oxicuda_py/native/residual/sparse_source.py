@@ -8,7 +8,7 @@ from oxicuda_py.native import greedy
 from oxicuda_py.native.access import find_entry, index_at, span
 from oxicuda_py.native.greedy import Candidates, implements
 from oxicuda_py.native.jit import inlined, routine
-from oxicuda_py.native.structures import Batch, HeadRows, ProblemArrays
+from oxicuda_py.native.structures import ColumnBatch, HeadRows, ProblemArrays
 from oxicuda_py.sparse.rows import Doubles, Floats, Indices
 
 
@@ -25,12 +25,18 @@ class SparseSource(NamedTuple):
 
 @implements(greedy.compute_gradient, SparseSource)
 def _compute_gradient(
-    source: SparseSource, batch: Batch, row: int, candidates: Candidates, count: int, n_support: int
+    source: SparseSource,
+    batch: ColumnBatch,
+    row: int,
+    candidates: Candidates,
+    count: int,
+    n_support: int,
 ) -> None:
     problem, column, settings = source.problem, batch.columns[row], batch.settings
     n_head = len(source.head.among_head)
-    # G[j] − Gw = −G(w − e_j), so the column is one more term, with the weight −1.
-    _subtract_item(source, column, -1.0)
+    # G[j] − Gw = −G(w − e_j), so unless b is given, the column counts with the weight −1.
+    if not batch.has_term:
+        _subtract_item(source, column, -1.0)
     for k in range(n_support):
         position = candidates.support[k]
         _subtract_item(source, candidates.items[position], np.float64(candidates.weights[position]))
@@ -47,6 +53,8 @@ def _compute_gradient(
             for entry in span(source.head.with_tail, item):
                 head = index_at(source.head.with_tail.indices, entry)
                 total -= source.head.with_tail.values[entry] * source.head_weights[head]
+        if batch.has_term:
+            total += batch.allowed.values[find_entry(batch.allowed, row, item)]
         ridge = greedy.ridge_of(candidates, item, settings)
         penalty = settings.lambda_l1 + ridge * candidates.weights[position]
         candidates.gradient[position] = total - penalty

@@ -12,7 +12,7 @@ from oxicuda_py.native.residual.products import free_step, look_ahead, spread
 from oxicuda_py.native.residual.tail import Tail, TailScratch, list_users
 from oxicuda_py.native.residual.tile import EXCLUDED, INVERSE, Tile, link_heads
 from oxicuda_py.native.simd import lanes_above, largest_lane, load, maximum, splat, store
-from oxicuda_py.native.structures import MAX_SWEEPS, Batch, ProblemArrays
+from oxicuda_py.native.structures import MAX_SWEEPS, ColumnBatch, ProblemArrays
 from oxicuda_py.sparse.rows import Indices
 
 # These are multiples of the threshold, tol × max(1, max w).
@@ -37,7 +37,12 @@ LONGEST_RUN, FEWEST_RUNS = 16, 128
 
 @routine
 def solve_tile(
-    problem: ProblemArrays, tile: Tile, scratch: TailScratch, count: int, batch: Batch, first: int
+    problem: ProblemArrays,
+    tile: Tile,
+    scratch: TailScratch,
+    count: int,
+    batch: ColumnBatch,
+    first: int,
 ) -> tuple[Any, Any, int]:
     """Sweep until converged or out of sweeps. Xw is zero before and after.
 

@@ -35,9 +35,9 @@ class TailScratch(NamedTuple):
     values: Floats
 
     @classmethod
-    def allocate(cls, n_users: int, n_items: int) -> "TailScratch":
+    def allocate(cls, n_users: int, most_candidates: int) -> "TailScratch":
         n_uses, users = np.zeros((2, int(ENTRIES_PER_USER_COPIED * n_users) + 1), np.int32)
-        bounds, values = np.zeros(2 * n_items, np.int64), np.zeros(len(users), np.float32)
+        bounds, values = np.zeros(2 * most_candidates, np.int64), np.zeros(len(users), np.float32)
         return cls(bounds, NumberTable.allocate(n_users), n_uses, users, values)
 
 

@@ -29,7 +29,7 @@ class Tile(NamedTuple):
     head: HeadRows
     items: Indices
     position_of: Indices  # by item; −1 for all others, and between tiles
-    targets: Floats  # G_ij − λ₁, or EXCLUDED
+    targets: Floats  # b_i − λ₁, or EXCLUDED
     weights: Floats  # zero between tiles
     step_sizes: Floats  # the largest of the lanes' last steps, as a multiple of the threshold
     curvatures: Floats  # in pairs: what is added to G_ii of the products, and 1 / (G_ii + λ₂)
@@ -44,24 +44,26 @@ class Tile(NamedTuple):
     gram_row: GramRow
 
     @classmethod
-    def allocate(cls, n_users: int, n_items: int, head: HeadRows) -> "Tile":
+    def allocate(cls, n_users: int, n_items: int, head: HeadRows, widest: int | None) -> "Tile":
+        """`widest` bounds the candidates where a linear term is given, and none are screened."""
+        room, n_screened = (n_items, n_items) if widest is None else (widest, 0)
         return cls(
             head=head,
-            items=np.zeros(n_items + 1, np.int32),
+            items=np.zeros(room + 1, np.int32),
             position_of=np.full(n_items, -1, np.int32),
-            targets=aligned_zeros((n_items, LANES)),
-            weights=aligned_zeros((n_items + 1, LANES)),
-            step_sizes=np.zeros(n_items, np.float32),
-            curvatures=aligned_zeros(2 * n_items),
+            targets=aligned_zeros((room, LANES)),
+            weights=aligned_zeros((room + 1, LANES)),
+            step_sizes=np.zeros(room, np.float32),
+            curvatures=aligned_zeros(2 * room),
             fitted=aligned_zeros((n_users, LANES)),
             head_products=aligned_zeros((len(head.among_head), LANES)),
             head_totals=aligned_zeros((len(head.among_head), LANES)),
-            with_heads=Rows.with_room(n_items, len(head.with_tail.indices) + 1),
-            active=np.zeros(n_items + FAR_AHEAD, np.int32),
-            revisited=np.zeros(n_items + FAR_AHEAD, np.int32),
-            seen=NumberTable.allocate(n_items),
+            with_heads=Rows.with_room(room, len(head.with_tail.indices) + 1),
+            active=np.zeros(room + FAR_AHEAD, np.int32),
+            revisited=np.zeros(room + FAR_AHEAD, np.int32),
+            seen=NumberTable.allocate(n_screened),
             entered=ItemSet.allocate(n_items),
-            gram_row=GramRow.allocate(n_items),
+            gram_row=GramRow.allocate(n_screened),
         )
 
 
