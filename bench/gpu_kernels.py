@@ -114,7 +114,7 @@ def around_the_solver(backend, x, weights):
             algebra.take(rows, algebra.xp.arange(n_items, dtype=np.int32))
             algebra.scaled(rows, ones, ones)
             algebra.squared_norms(rows)
-            algebra.energies(rows, problem, 1.0)
+            algebra.weighted_squares(rows, problem.norms)
             algebra.largest_values(rows)
             algebra.keep_largest(rows, max(1, weights.nnz // n_items // 2))
     per_weight = {"copy_rows": 16, "scale": 12, "weighted_squares": 8, "keep_largest": 12}

@@ -146,7 +146,7 @@ _KERNELS = {
     "rows.squared_norms": lambda _, rows, out: np.copyto(out, summaries.squared_norms(rows)),
     "rows.largest_values": lambda _, rows, out: np.copyto(out, summaries.largest_values(rows)),
     "rows.weighted_squares": lambda _, rows, factors, out: np.copyto(
-        out, summaries.energies(rows, factors, 1.0, factors, 0.0)
+        out, summaries.weighted_squares(rows, factors)
     ),
     "topk.top_k_sparse": _top_k,
 }

@@ -13,6 +13,7 @@ from oxicuda_py.backends.cuda.device import Gpu
 from oxicuda_py.backends.cuda.limits import Limits
 from oxicuda_py.backends.cuda.residual_scratch import Scratch
 from oxicuda_py.backends.cuda.residual_solver import KERNEL
+from oxicuda_py.backends.row_algebra import ON_HOST
 from oxicuda_py.data.synthetic import catalogue
 from oxicuda_py.host.memory import format_bytes
 from oxicuda_py.parameters import SlimParameters
@@ -56,20 +57,21 @@ class Residency(NamedTuple):
 
 def resident_blocks(X):
     """A `Residency` for each card."""
-    problem, found = Arrangement.of(X, None).problem, []
+    arranged, found = Arrangement.of(X, ON_HOST), []
     for card, multiprocessors in MULTIPROCESSORS.items():
         with emulation() as machine:
             machine.multiprocessors, memory.capacity = multiprocessors, CARD_BYTES
             machine.threads_per_multiprocessor = THREADS_PER_MULTIPROCESSOR
-            found.append(_on(card, CudaBackend(Gpu(sys.modules["cupy"], 0), 1, Limits()), problem))
+            found.append(_on(card, CudaBackend(Gpu(sys.modules["cupy"], 0), 1, Limits()), arranged))
     return found
 
 
-def _on(card, backend, problem):
-    plan, solver = plan_fit(problem, 0, backend, PARAMETERS)
-    footprint = solver.footprint(backend, problem)
-    threads, needed = _scratch_of_a_sample(problem, solver.n_head, backend.limits)
-    arena = plan.n_workers * (footprint.per_worker - 4 * solver.n_head)
+def _on(card, backend, arranged):
+    plan, estimate = plan_fit(arranged, backend, PARAMETERS)
+    problem, n_head = arranged.problem, estimate.options["n_head"]
+    footprint = backend.footprint(plan.solver, problem, n_head=n_head, **estimate.sizes)
+    threads, needed = _scratch_of_a_sample(problem, n_head, backend.limits)
+    arena = plan.n_workers * (footprint.per_worker - 4 * n_head)
     blocks = {
         width: min(plan.n_workers, backend.gpu.resident_blocks(KERNEL, width))
         for width in set(threads)

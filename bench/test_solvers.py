@@ -10,6 +10,7 @@ from bench import datasets
 from bench.measure import in_turns, peak_memory, rounded, timed
 from oxicuda_py.backends.cuda import gpu_present
 from oxicuda_py.backends.protocol import Settings
+from oxicuda_py.backends.row_algebra import HostRows
 from oxicuda_py.backends.selection import select_backend
 from oxicuda_py.host.threads import run_all
 from oxicuda_py.training.arrangement import Arrangement
@@ -25,7 +26,7 @@ def test_stage(benchmark, record, n_threads, backend, stage):
     if backend == "cuda" and not gpu_present():
         pytest.skip("no NVIDIA GPU")
     X, opened = datasets.load("ml-100k"), select_backend(backend, None, n_threads)
-    problem = Arrangement.of(X, n_threads).problem
+    problem = Arrangement.of(X, HostRows(n_threads)).problem
     n_workers = opened.footprint("gram", problem).max_workers
     call, scale = partial(opened.prepare, "gram", problem, n_workers), 1
     if stage == "solve":
@@ -35,8 +36,9 @@ def test_stage(benchmark, record, n_threads, backend, stage):
             columns = columns[scale // 2 :: scale]
         settings = Settings(1.0, 10.0, 1e-4, 100 * problem.n_items)
         solve = partial(prepared.solve, settings=settings, start=None, allowed=None)
-        batches = np.array_split(columns, 1 + 8 * (prepared.concurrency - 1))
-        call = partial(run_all, solve, batches, prepared.concurrency)
+        at_once = 1 if opened.profile.shares_batches else n_workers
+        batches = np.array_split(columns, 1 + 8 * (at_once - 1))
+        call = partial(run_all, solve, batches, at_once)
     elif stage == "top 20":
         model = ox.SLIM(lambda_l1=1, lambda_l2=10, n_threads=n_threads).fit(X)
         call = partial(model.set_params(backend=backend).recommend, X, 20)

@@ -5,6 +5,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 from oxicuda_py.backends.problem import Problem
+from oxicuda_py.native.head import head_rows
 from oxicuda_py.sparse.rows import Rows
 
 
@@ -43,7 +44,7 @@ def check_transpose(algebra):
 
 def check_take_and_join(algebra):
     rows, order = uploaded(algebra, SIGNED), permutation(70)
-    numbers = [algebra.numbers(part) for part in (order[:40], order[:0], order[40:60])]
+    numbers = [algebra.to_device(part) for part in (order[:40], order[:0], order[40:60])]
     parts = [(which, algebra.take(rows, which)) for which in numbers]
     assert_holds(algebra, parts[0][1], SIGNED[order[:40]])
     expected = SIGNED.toarray()
@@ -52,15 +53,10 @@ def check_take_and_join(algebra):
     assert not parts
 
 
-def check_numbers(algebra):
-    for numbers in ([], [7], [3, 4, 5], [2, 9, 16], [3, 5, 4, 6], [5, 4, 3]):
-        given = np.array(numbers, np.int32)
-        assert_array_equal(algebra.to_host(algebra.numbers(given)), given, strict=True)
+def check_renumber(algebra):
     rows, new_index = uploaded(algebra, SIGNED), permutation(150)
     algebra.renumber(rows, algebra.to_device(new_index))
     assert_array_equal(algebra.to_host(rows.indices), new_index[SIGNED.indices])
-    table, keys = np.sqrt(np.arange(151)), np.diff(SIGNED.indptr)
-    assert_array_equal(algebra.to_host(algebra.look_up(table, rows.lengths, keys)), table[keys])
 
 
 def check_keep_largest(algebra):
@@ -85,18 +81,18 @@ def check_summaries(algebra):
     counts = permutation(150)
     sums = algebra.sums_at_indices(rows, algebra.to_device(counts))
     assert_array_equal(algebra.to_host(sums), (exact > 0) @ counts)
-    for matrix, share in ((POSITIVE, 1), (SIGNED, 0)):
-        problem = Problem.of(matrix).normalized(0, 0.5)
-        energies = algebra.energies(rows, problem.moved_to(algebra), 3.0)
-        expected = exact**2 @ (share * problem.norms + 3 * problem.ridge_scales)
-        assert_allclose(algebra.to_host(energies), expected, rtol=1e-14)
+    squares = algebra.weighted_squares(rows, algebra.to_device(np.sqrt(counts)))
+    assert_allclose(algebra.to_host(squares), exact**2 @ np.sqrt(counts), rtol=1e-14)
 
 
 def check_head(algebra):
     for values, n_head in (([1], 70), ([0.5, 3], 5), ([-1, 1], 70), ([1], 0)):
         x = uneven(values, 12, 110)
         problem, gram = Problem.of(x).moved_to(algebra), (x.T @ x).toarray()[:, :n_head]
-        among_head, with_tail = algebra.head_rows(problem, n_head)
+        if problem.on_host:
+            among_head, with_tail = head_rows(*problem[:2], problem.reach, n_head, 2)
+        else:
+            among_head, with_tail = algebra.head_rows(problem, n_head)
         assert_array_equal(algebra.to_host(among_head), gram[:n_head], strict=True)
         gram[:n_head] = 0
         with_tail = algebra.download(with_tail).to_csr(110)
@@ -104,7 +100,7 @@ def check_head(algebra):
         assert_array_equal(with_tail.toarray()[:, :n_head], gram)
         has = x.toarray() != 0
         bound = has[:, :n_head].sum(axis=1) @ has[:, n_head:].sum(axis=1)
-        assert with_tail.nnz <= bound == algebra.head_entry_bound(problem, n_head)
+        assert with_tail.nnz <= bound == problem.head_entry_bound(n_head, algebra)
 
 
 CHECKS = {name: check for name, check in globals().items() if name.startswith("check_")}

@@ -1,7 +1,5 @@
 """What SLIM's tests ask of a fitted model. No check rests on a solver."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -9,7 +7,7 @@ from numpy.testing import assert_array_equal
 
 from bench.objective import objective, relative_steps
 from oxicuda_py.sparse.rows import Rows
-from oxicuda_py.training.solvers.residual import ResidualSolver
+from oxicuda_py.training.solvers import residual
 
 each_solver = pytest.mark.parametrize("solver", ["gram", "residual"])
 
@@ -70,13 +68,8 @@ def assert_same_bits(model, expected):
 
 def force_best_sellers(monkeypatch, count):
     """Make the residual solver keep this many Gram rows, whatever the estimates say."""
-    estimate = ResidualSolver.sized_for
-
-    def forced(bands, on_host):
-        head_entries = bands.algebra.head_entry_bound(bands.problem, count)
-        return replace(estimate(bands, on_host), n_head=count, head_entries=head_entries)
-
-    monkeypatch.setattr(ResidualSolver, "sized_for", forced)
+    monkeypatch.setattr(residual, "HEAD_SIZES", (0, count))
+    monkeypatch.setattr(residual, "best_head", max)
 
 
 def scrambled(X, seed=0):

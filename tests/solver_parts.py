@@ -1,20 +1,17 @@
 """A backend's loops for a named solver, with a head of a size that the test chooses."""
 
 from oxicuda_py.backends.protocol import Solution
-from oxicuda_py.backends.row_algebra import ON_HOST
-from oxicuda_py.training.solvers.gram import GramSolver
-from oxicuda_py.training.solvers.residual import ResidualSolver
 
 
-def sized(name, problem, n_head=0):
-    if name == GramSolver.name:
-        return GramSolver(seconds=1)
-    return ResidualSolver(1, n_head, len(ON_HOST.head_rows(problem, n_head)[1].indices))
+def footprint(backend, problem, name, n_head=0):
+    sizes = {"n_head": n_head, "head_entries": problem.head_entry_bound(n_head)}
+    return backend.footprint(name, problem, **(sizes if name == "residual" else {}))
 
 
 def prepare(backend, problem, name, n_head, n_workers):
     """Its solutions come to the host."""
-    loops = sized(name, problem, n_head).prepare(backend, problem, n_workers)
+    options = {"n_head": n_head} if name == "residual" else {}
+    loops = backend.prepare(name, problem, n_workers, **options)
     return _Downloading(loops, backend.row_algebra)
 
 

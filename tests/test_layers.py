@@ -58,8 +58,8 @@ def test_a_solver_is_named_only_in_its_homes_and_the_tables():
     }
     assert naming == {
         "parameters.py",
-        "training/solvers/gram.py",
-        "training/solvers/residual.py",
+        "training/solvers/__init__.py",
+        "backends/profiles.py",
         "backends/cpu/backend.py",
         "backends/cuda/backend.py",
         "backends/cuda/selfcheck/solvers.py",

@@ -6,10 +6,9 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from oxicuda_py.backends.row_algebra import ON_HOST, RowAlgebra, is_on_host
+from oxicuda_py.backends.row_algebra import ON_HOST, RowAlgebra
 from oxicuda_py.checks import PENALTY_RANGE
-from oxicuda_py.errors import InvalidData, InvalidLambda
-from oxicuda_py.native.structures import HeadRows as HeadRows
+from oxicuda_py.errors import InvalidData, InvalidLambda, argument
 from oxicuda_py.sparse.rows import Doubles, Indices, Offsets, Rows
 
 # Leaves room below float32's 3e38 for sums of Gram entries times weights.
@@ -36,8 +35,8 @@ class Problem(NamedTuple):
     candidate_bounds: Offsets  # per column, the most weights that it can have
     ridge_scales: Doubles  # per item, what λ₂ is multiplied by for the weights in its row of W
     binary: bool  # every stored value is 1
-    flat: bool  # it was so before the users were weighted, so a user's values are all alike
-    nonnegative: bool  # so an item can weigh on another only where G exceeds λ₁
+    flat: bool  # it was binary before the users were weighted, so each user has one value
+    nonnegative: bool  # no value is below 0, so only entries of b above λ₁ can have a weight
     user_lengths: Indices  # the entries of each user
     item_lengths: Indices
     local_bounds: Indices  # `candidate_bounds`, where X is
@@ -64,12 +63,11 @@ class Problem(NamedTuple):
     def normalized(self, beta: float, gamma: float, algebra: RowAlgebra = ON_HOST) -> "Problem":
         """With users weighted as entries^−β, and λ₂ growing with an item's entries^γ.
 
-        The host tabulates both by the number of entries, so that they have the same bits anywhere.
+        The host computes both, so that they have the same bits anywhere.
         """
         problem, users, items = self, self.user_lengths, self.item_lengths
         if beta and self.n_entries:
-            table = np.sqrt(_weights_by_length(users, beta))
-            roots = algebra.look_up(table.astype(np.float32), self.by_user.lengths, users)
+            roots = algebra.to_device(np.sqrt(user_weights(users, beta)).astype(np.float32))
             ones = algebra.xp.ones(self.n_items, np.float32)
             by_user = algebra.scaled(self.by_user, roots, ones)
             by_item = algebra.scaled(self.by_item, ones, roots)
@@ -78,8 +76,8 @@ class Problem(NamedTuple):
         if gamma and self.n_entries:
             logs = np.log(_counts_up_to(items))
             typical = (logs[items] * items).sum() / self.n_entries
-            scales = algebra.look_up(np.exp(gamma * (logs - typical)), self.by_item.lengths, items)
-            problem = problem._replace(ridge_scales=scales)
+            scales = np.exp(gamma * (logs - typical))[items]
+            problem = problem._replace(ridge_scales=algebra.to_device(scales))
         return problem
 
     def with_linear_term(self, term: Rows, algebra: RowAlgebra = ON_HOST) -> "Problem":
@@ -95,8 +93,8 @@ class Problem(NamedTuple):
         return self._replace(linear_term=term, candidate_bounds=bounds, local_bounds=lengths)
 
     def moved_to(self, algebra: RowAlgebra) -> "Problem":
-        """From the host to a device, with the bits that it would have had if it was made there."""
-        if algebra.on_host or not self.on_host:
+        """To a device, with the bits that it would have had if it was made there."""
+        if not self.on_host:
             return self
         by_user, by_item = map(algebra.upload_interactions, (self.by_user, self.by_item))
         return self._replace(
@@ -115,18 +113,27 @@ class Problem(NamedTuple):
         liked = self.by_user.indices[algebra.xp.flatnonzero(self.by_user.values > 0)]
         return algebra.to_host(algebra.count(liked, self.n_items)).astype(np.int64, copy=False)
 
+    def head_entry_bound(self, n_head: int, algebra: RowAlgebra = ON_HOST) -> int:
+        """On the entries of `HeadRows.with_tail`: each user's head items × their tail items."""
+        if not n_head:
+            return 0
+        in_head = (algebra.xp.arange(self.n_items) < n_head).astype(np.int32)
+        n_heads = algebra.sums_at_indices(self.by_user, in_head)
+        return int((n_heads * (self.by_user.lengths - n_heads)).sum())
+
     def require_penalty_in_range(self, lambda_l2: float) -> None:
         smallest = lambda_l2 * float(self.ridge_scales.min())
         largest = lambda_l2 * float(self.ridge_scales.max())
         if not PENALTY_RANGE[0] <= smallest <= largest <= PENALTY_RANGE[1]:
             raise InvalidLambda(
-                f"With item_normalization, lambda_l2={lambda_l2:g} gives penalties from "
-                f"{smallest:.1g} to {largest:.1g}, which float32 cannot hold. Choose a milder one."
+                f"With {argument('item_normalization')}, {argument('lambda_l2', lambda_l2)} gives "
+                f"penalties from {smallest:.1g} to {largest:.1g}, which float32 cannot hold. "
+                "Choose a milder one."
             )
 
     @property
     def on_host(self) -> bool:
-        return is_on_host(self.norms)
+        return isinstance(self.norms, np.ndarray)
 
     @property
     def device_bytes(self) -> int:
@@ -157,12 +164,8 @@ def user_weights(user_lengths: NDArray[np.integer], beta: float) -> Doubles:
     """Each user's c, from their number of entries: in proportion to entries^−β, and 1 per entry."""
     if not beta or not user_lengths.any():
         return np.ones(len(user_lengths))
-    return _weights_by_length(user_lengths, beta)[user_lengths]
-
-
-def _weights_by_length(user_lengths: NDArray[np.integer], beta: float) -> Doubles:
-    weights = _counts_up_to(user_lengths) ** -beta
-    return weights * (user_lengths.sum() / (weights[user_lengths] * user_lengths).sum())
+    weights = (_counts_up_to(user_lengths) ** -beta)[user_lengths]
+    return weights * (user_lengths.sum() / (weights * user_lengths).sum())
 
 
 def _measure(by_item: Rows, algebra: RowAlgebra) -> tuple[Doubles, bool, bool]:

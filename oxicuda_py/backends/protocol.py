@@ -1,32 +1,25 @@
 """What a backend does. Everything that reaches one has been checked already."""
 
-from __future__ import annotations
-
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import Any, Protocol
 
-from oxicuda_py.errors import InvalidConfig
+import scipy.sparse as sp
+
+from oxicuda_py.backends.algebra import Algebra
+from oxicuda_py.backends.problem import Problem
+from oxicuda_py.backends.profiles import Profile
+from oxicuda_py.backends.row_algebra import RowAlgebra
 from oxicuda_py.native.structures import ACCEPT as ACCEPT
 from oxicuda_py.native.structures import AIM as AIM
 from oxicuda_py.native.structures import MAX_SWEEPS as MAX_SWEEPS
 from oxicuda_py.native.structures import TILE as TILE
 from oxicuda_py.native.structures import Settings, Solution
-
-if TYPE_CHECKING:
-    import scipy.sparse as sp
-
-    from oxicuda_py.backends.algebra import Algebra
-    from oxicuda_py.backends.problem import Problem
-    from oxicuda_py.backends.row_algebra import RowAlgebra
-    from oxicuda_py.sparse.rows import Floats, Indices, Rows
-
-Loops = TypeVar("Loops")
+from oxicuda_py.sparse.rows import Floats, Indices, Rows
 
 
 @dataclass(frozen=True)
 class Footprint:
-    """A solver's memory on the backend. A worker is a CPU thread or a resident thread block."""
+    """A solver's memory on the backend. A worker is a CPU thread or a GPU's thread block."""
 
     shared: int
     per_worker: int
@@ -34,9 +27,10 @@ class Footprint:
 
 
 class Prepared(Protocol):
-    """X, and G where the solver has one, kept on the device."""
+    """A solver's loops, with X and what they precompute, kept on the backend.
 
-    concurrency: int  # calls of `solve` that may run at once, each from a thread of its own
+    As many threads as it has workers may call it at once, unless they share a batch.
+    """
 
     def solve(
         self, columns: Indices, settings: Settings, start: Rows | None, allowed: Rows | None
@@ -70,6 +64,7 @@ class Ranker(Protocol):
 class Backend(Protocol):
     name: str
     n_threads: int  # for the work on the host
+    profile: Profile
     on_host: bool  # whether its memory is the host's
 
     @property
@@ -81,12 +76,14 @@ class Backend(Protocol):
     def free_memory(self) -> int: ...
 
     def footprint(self, solver: str, problem: Problem, **sizes: int) -> Footprint:
-        """What `prepare` will take, given the sizes of what the solver precomputes."""
+        """What `prepare` will take, given its options and the sizes of what it precomputes."""
 
-    def prepare(
-        self, solver: str, problem: Problem, n_workers: int, **precomputed: Any
-    ) -> Prepared:
-        """The named solver's loops, ready for this problem, which may still be on the host."""
+    def prepare(self, solver: str, problem: Problem, n_workers: int, **options: Any) -> Prepared:
+        """The loops of a solver in its profile, for a problem that may still be on the host.
+
+        The residual solver takes `n_head`. The gram solver takes `previous`: its loops for a
+        problem that differs only in the linear term, whose G it uses in place of building one.
+        """
 
     def gram(self, problem: Problem) -> Any:
         """XᵀX as a whole, C-contiguous float32 array of `algebra.xp`, which the caller owns."""
@@ -96,9 +93,3 @@ class Backend(Protocol):
 
     def ranker(self, weights: sp.csr_array | Floats) -> Ranker:
         """From sparse weights with ascending indices, or dense C-contiguous ones."""
-
-
-def loops_of(solver: str, table: Mapping[str, Loops]) -> Loops:
-    if solver not in table:
-        raise InvalidConfig(f"This backend has no solver {solver!r}. Choose from {list(table)}.")
-    return table[solver]

@@ -6,10 +6,11 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
-from oxicuda_py.backends.algebra import Algebra, HostAlgebra
+from oxicuda_py.backends.algebra import HostAlgebra
 from oxicuda_py.backends.problem import Problem
+from oxicuda_py.backends.profiles import CPU
 from oxicuda_py.backends.protocol import ACCEPT, Footprint, Settings, Solution
-from oxicuda_py.backends.row_algebra import HostRows, RowAlgebra
+from oxicuda_py.backends.row_algebra import HostRows
 from oxicuda_py.errors import InvalidLambda
 from oxicuda_py.host.memory import free_host_memory
 from oxicuda_py.sparse.rows import Doubles, Floats, Indices, Rows, offsets_of
@@ -46,8 +47,6 @@ def solve_column(
 
 
 class ReferenceSolver:
-    concurrency = 1
-
     def __init__(self, problem: Problem) -> None:
         self._gram, self._ridge_scales = _sparse_gram(problem).toarray(), problem.ridge_scales
         self._linear_term = problem.linear_term
@@ -106,17 +105,11 @@ class ReferenceBackend:
 
     name = "numpy"
     on_host = True
+    profile = CPU
 
     def __init__(self, n_threads: int) -> None:
         self.n_threads = n_threads
-
-    @property
-    def algebra(self) -> Algebra:
-        return HostAlgebra(self.n_threads)
-
-    @property
-    def row_algebra(self) -> RowAlgebra:
-        return HostRows(self.n_threads)
+        self.algebra, self.row_algebra = HostAlgebra(n_threads), HostRows(n_threads)
 
     def free_memory(self) -> int:
         return free_host_memory()
@@ -125,7 +118,7 @@ class ReferenceBackend:
         return Footprint(self.gram_bytes(problem) + 4 * problem.n_items**2, 64 * problem.n_items, 1)
 
     def prepare(
-        self, solver: str, problem: Problem, n_workers: int, **precomputed: Any
+        self, solver: str, problem: Problem, n_workers: int, **options: Any
     ) -> ReferenceSolver:
         return ReferenceSolver(problem)
 

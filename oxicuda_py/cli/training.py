@@ -74,7 +74,7 @@ def fit(
         extras["checkpoint"] = checkpoint
     with ExitStack() as stack:
         if scheduler:
-            from oxicuda_py.training.distributed import connect
+            from oxicuda_py.training.dask.runner import connect
 
             extras["client"] = stack.enter_context(connect(scheduler))
         data = read_and_show(file, layout, values)

@@ -1,5 +1,8 @@
 """How much memory this process may still take, and the one guard that refuses more."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 from oxicuda_py.errors import InsufficientMemory
@@ -10,13 +13,31 @@ _CGROUP_V1 = ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total
 # The rest is left to the allocator, the libraries and the user's other work.
 USABLE_SHARE = 0.9
 _TOO_SMALL_TO_CHECK = 1 << 20
+LESS_DATA = "drop rare items and very heavy users"
+
+_caps: ContextVar[tuple[int, ...]] = ContextVar("caps", default=())
 
 
 def free_host_memory() -> int:
     """Bytes that can be allocated without swapping or passing a container's limit."""
-    import psutil
+    import psutil  # serving imports this module, and may have only NumPy
 
-    return min([psutil.virtual_memory().available, *container_headroom()])
+    return min([psutil.virtual_memory().available, *container_headroom(), *_caps.get()])
+
+
+@contextmanager
+def host_memory_at_most(free: int | None, remedy: str) -> Iterator[None]:
+    """Let this thread count on no more free bytes than these, and name a way to get more."""
+    if free is None:
+        yield
+        return
+    token = _caps.set((free,))
+    try:
+        yield
+    except InsufficientMemory as error:
+        raise InsufficientMemory(f"{error.template} {remedy}") from None
+    finally:
+        _caps.reset(token)
 
 
 def container_headroom(root: Path = Path("/")) -> list[int]:

@@ -3,7 +3,6 @@
 import numpy as np
 
 from oxicuda_py.host.threads import ScratchPool, even_ranges, run_all
-from oxicuda_py.native.access import index_at, row_length, span
 from oxicuda_py.native.cooccurrence import GramRow, drain_gram_row, fill_gram_row
 from oxicuda_py.native.jit import entry_point
 from oxicuda_py.native.rearrange import join_rows, transpose
@@ -48,15 +47,3 @@ def _fill_head_rows(
                 with_tail.indices[end], with_tail.values[end] = item, value
                 end += 1
         with_tail.indptr[k + 1] = end
-
-
-@entry_point
-def head_entry_bound(by_user: Rows, n_head: int) -> int:
-    """The sum over users of their head items × their tail items."""
-    total = 0
-    for user in range(len(by_user.indptr) - 1):
-        n_heads = 0
-        for entry in span(by_user, user):
-            n_heads += index_at(by_user.indices, entry) < n_head
-        total += n_heads * (row_length(by_user, user) - n_heads)
-    return total

@@ -37,14 +37,14 @@ def largest_values(rows: Rows) -> Floats:
 
 
 @entry_point
-def energies(rows: Rows, norms: Doubles, share: float, ridges: Doubles, l2: float) -> Doubles:
-    """Σ (share × norms[index] + l2 × ridges[index]) × value²."""
+def weighted_squares(rows: Rows, factors: Doubles) -> Doubles:
+    """Σ factors[index] × value²."""
     sums = np.zeros(len(rows.indptr) - 1)
     for row in range(len(sums)):
         for entry in span(rows, row):
-            item = index_at(rows.indices, entry)
-            curvature = share * norms[item] + l2 * ridges[item]
-            sums[row] += curvature * np.float64(rows.values[entry]) ** 2
+            sums[row] += (
+                factors[index_at(rows.indices, entry)] * np.float64(rows.values[entry]) ** 2
+            )
     return sums
 
 

@@ -1,4 +1,4 @@
-"""The batches that are cut from an order of the columns."""
+"""The order in which the columns are solved, and the batches that are cut from it."""
 
 from itertools import pairwise
 
@@ -6,12 +6,47 @@ import numpy as np
 
 from oxicuda_py.backends.problem import Problem
 from oxicuda_py.backends.protocol import TILE
+from oxicuda_py.native.residual.order import grow_tiles
 from oxicuda_py.sparse.rows import Doubles, Indices, offsets_of
+from oxicuda_py.training.solvers.estimates import Estimate
+
+# A batch should be long beside its overhead, and yet short enough for progress and Ctrl-C.
+WORK_PER_OVERHEAD = 100
+# With fewer, the last batch would leave the other workers idle for long.
+LEAST_BATCHES_PER_WORKER = 16
+# The sizes to which a tile grows, each time by the users of all that it holds so far. In stages
+# its columns have a tenth fewer candidates between them, for four times the work here.
+AT_ONCE, IN_STAGES = (TILE,), (TILE // 8, TILE // 4, TILE // 2, TILE)
+
+
+def tiled_order(problem: Problem, in_stages: bool) -> Indices:
+    """The columns, roughly heaviest first, so that each tile's share many candidates."""
+    stages = np.array(IN_STAGES if in_stages else AT_ONCE)
+    return grow_tiles(problem.by_user, problem.by_item, stages)
+
+
+def column_order(problem: Problem, estimate: Estimate) -> Indices:
+    if estimate.tiled:
+        return tiled_order(problem, estimate.tiled_in_stages)
+    return np.arange(problem.n_items, dtype=np.int32)
+
+
+def sample_of_columns(problem: Problem, share: float, tile: int) -> Indices:
+    """Whole tiles at even steps through the order, so items of every popularity are among them."""
+    places = np.arange(problem.n_items, dtype=np.int32)
+    order, tiles = tiled_order(problem, in_stages=True) if tile > 1 else places, places // tile
+    return order[np.floor(tiles * share + 0.5) < np.floor((tiles + 1) * share + 0.5)]
 
 
 def column_shares(problem: Problem) -> Doubles:
     """Each column's estimated share of the work: part by its reach, and part the same for all."""
     return 0.7 * (problem.reach + 1) / (problem.reach + 1).sum() + 0.3 / problem.n_items
+
+
+def batch_share(seconds: float, overhead: float, parallelism: int) -> float:
+    """The share of a fit of so many seconds that a batch should have."""
+    share = WORK_PER_OVERHEAD * overhead / seconds
+    return min(share, 1 / (LEAST_BATCHES_PER_WORKER * parallelism)) if parallelism > 1 else share
 
 
 def cut_batches(

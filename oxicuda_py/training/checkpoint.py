@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from oxicuda_py.errors import InvalidConfig, warn
+from oxicuda_py.errors import InvalidConfig, argument, warn
 from oxicuda_py.host.archive import ArchiveFormat, Arrays, Header
 from oxicuda_py.host.files import PARTIAL_SUFFIX
 from oxicuda_py.parameters import BACKENDS, SlimParameters, Stage, defaults, values_at
@@ -31,6 +31,7 @@ MANIFEST = "checkpoint.npz"
 SAVE_SECONDS = 2.0
 SAVE_BYTES = 2**25
 
+_INPUTS = ("data", "linear term")  # the parts of a fit's identity that are no argument
 _PER_COLUMN = {
     "columns": np.int32,
     "lengths": np.int64,
@@ -43,7 +44,7 @@ _PER_WEIGHT = {"indices": np.int32, "values": np.float32}
 
 def _from_format_1(header: Header, arrays: Arrays) -> None:
     if arrays:
-        header["part_of"] = None  # it did not say, and is taken on trust
+        header["part_of"] = None  # that format did not name the fit, so a part is trusted
 
 
 FORMAT = ArchiveFormat("checkpoint", migrations=(_from_format_1,))
@@ -60,7 +61,9 @@ class Checkpoint:
     ) -> None:
         """Check that the folder is new or belongs to this fit. Nothing is written yet."""
         if not isinstance(folder, str | os.PathLike) or not os.fspath(folder):
-            raise InvalidConfig(f"checkpoint must be the path of a folder, not {folder!r}.")
+            raise InvalidConfig(
+                f"{argument('checkpoint')} must be the path of a folder, not {folder!r}."
+            )
         self._folder = Path(folder)
         self._n_items = matrix.shape[1]
         self._identity = {
@@ -81,11 +84,8 @@ class Checkpoint:
             return requested
         for name, recorded in self._recorded.items():
             if getattr(requested, name) not in ("auto", recorded):
-                message = f"Resuming with the {name} {recorded!r}, which began this checkpoint."
-                warn(message)
-        return replace(
-            requested, backend=self._recorded["backend"], solver=self._recorded["solver"]
-        )
+                warn(f"Resuming with the {name} {recorded!r}, which began this checkpoint.")
+        return replace(requested, **self._recorded)
 
     def open(self, plan: Plan) -> Iterator[SolvedColumns]:
         """Claim the folder if it is new, and yield the columns that it holds."""
@@ -138,7 +138,7 @@ class Checkpoint:
                     "solver. Start this one again to join it, or give another folder."
                 ) from None
 
-    def _read_manifest(self) -> dict[str, str] | None:
+    def _read_manifest(self) -> dict[str, Any] | None:
         folder, manifest = self._folder, self._folder / MANIFEST
         # In this order, since another run may write its manifest at any moment.
         is_in_use = folder.exists() and (
@@ -158,11 +158,12 @@ class Checkpoint:
         ):
             raise FORMAT.damaged(manifest, "it does not say which fit it belongs to")
         recorded = defaults(SlimParameters) | header["fit"]
-        names = self._identity.keys() | header["fit"].keys()
-        if other := [name for name in names if recorded.get(name) != self._identity.get(name)]:
+        known = self._identity.keys() | header["fit"].keys()
+        if other := [name for name in known if recorded.get(name) != self._identity.get(name)]:
+            names = ", ".join(name if name in _INPUTS else argument(name) for name in sorted(other))
             raise InvalidConfig(
                 f"The checkpoint in {folder} belongs to another fit, which differs in its "
-                f"{', '.join(sorted(other))}. Repeat that fit to resume it, or give another folder."
+                f"{names}. Repeat that fit to resume it, or give another folder."
             )
         return {"backend": header["backend"], "solver": header["solver"]}
 

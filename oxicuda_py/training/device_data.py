@@ -7,7 +7,7 @@ import scipy.sparse as sp
 
 from oxicuda_py.backends.problem import Problem
 from oxicuda_py.backends.protocol import Backend
-from oxicuda_py.backends.resident import algebra_of, with_device
+from oxicuda_py.backends.row_algebra import ON_HOST
 from oxicuda_py.backends.selection import backend_for
 from oxicuda_py.data.matrices import check_shape, is_cupys
 from oxicuda_py.data.rule import ValueRule
@@ -22,11 +22,8 @@ class DeviceData:
     rule = ValueRule()
 
     def __init__(self, backend: Backend, rows: Rows, n_items: int) -> None:
-        self.backend, self.item_ids, self._rows = (
-            backend,
-            np.arange(n_items, dtype=np.int64),
-            [rows],
-        )
+        self.backend, self._rows = backend, [rows]
+        self.item_ids = np.arange(n_items, dtype=np.int64)
 
     @classmethod
     def of(cls, source: Any, parameters: SharedParameters) -> "DeviceData | None":
@@ -34,7 +31,8 @@ class DeviceData:
         if not is_cupys(source) or len(source.shape) != 2 or parameters.half_life is not None:
             return None
         check_shape(*source.shape)
-        if (backend := with_device(backend_for(parameters))) is None:
+        backend = backend_for(parameters)
+        if not hasattr(backend, "read_matrix"):
             return None
         room = memory_budget(backend.free_memory(), memory_bytes(parameters))
         with backend.row_algebra.active():
@@ -55,8 +53,8 @@ def weighted_problem(
         with (algebra := backend.row_algebra).active():
             problem = Problem.of_rows(rows, algebra.transpose(rows, len(X.item_ids)), algebra)
     else:
-        backend, problem = backend_for(parameters), Problem.of(X)
-    with (algebra := algebra_of(problem, backend)).active():
+        backend, problem, algebra = backend_for(parameters), Problem.of(X), ON_HOST
+    with algebra.active():
         beta, gamma = parameters.user_normalization, parameters.item_normalization
         problem = problem.normalized(beta, gamma, algebra)
         problem.require_penalty_in_range(parameters.lambda_l2)

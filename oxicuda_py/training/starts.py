@@ -1,18 +1,22 @@
 """The weights that a warm fit starts from."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 from oxicuda_py.backends.row_algebra import HostRows, RowAlgebra
-from oxicuda_py.errors import InvalidConfig
+from oxicuda_py.errors import InvalidConfig, argument
 from oxicuda_py.host.threads import default_thread_count
-from oxicuda_py.sparse.rows import Indices, Rows
+from oxicuda_py.sparse.rows import Doubles, Indices, Rows
 from oxicuda_py.training.arrangement import Arrangement
 
 # How far a start may exceed the bound that every solution meets.
-WILD_FACTOR = 4
+LARGEST_START = 4
+
+# From a batch of columns to the weights that they start from, both by rank.
+StartRows = Callable[[Indices], Rows | None]
 
 
 class Start(NamedTuple):
@@ -38,8 +42,8 @@ def reindexed(weights: sp.csr_array, old_positions: np.ndarray) -> sp.csr_array:
     known = np.flatnonzero(old_positions >= 0)
     if not len(known):
         raise InvalidConfig(
-            "init has no item id in common with the data. Give a model of the same catalogue, "
-            "or none."
+            f"{argument('init')} has no item id in common with the data. Give a model of the same "
+            "catalogue, or none."
         )
     ones = np.ones(len(known), np.float32)
     pick = sp.csr_array(
@@ -48,19 +52,40 @@ def reindexed(weights: sp.csr_array, old_positions: np.ndarray) -> sp.csr_array:
     return pick @ weights @ pick.T
 
 
-def without_wild_rows(
-    start: Rows, columns: Indices, arrangement: Arrangement, lambda_l2: float
-) -> Rows:
-    """Start from zero where the weights are far too large, as those for another scale of X are.
+def start_rows(start: Start | None, arrangement: Arrangement, lambda_l2: float) -> StartRows:
+    """A column starts from zero if its weights are far too large, as for another scale of X.
 
-    Undoing them would leave their rounding errors in the solvers' float32 sums. A solution has
-    ‖Xw‖² + λ₂‖w‖² ≤ G_jj, and for X ≥ 0 also ‖Xw‖² ≥ Σ G_ii w_i².
+    Undoing them would leave their rounding errors in the solvers' float32 sums.
     """
-    algebra, problem = arrangement.algebra, arrangement.problem
-    start = algebra.upload(start)
-    energy = algebra.energies(start, problem, lambda_l2)
-    tame = energy <= WILD_FACTOR * problem.norms[algebra.numbers(columns)]
-    if tame.all():
-        return start
-    kept = algebra.xp.flatnonzero(tame).astype(np.int32)
-    return algebra.join([(kept, algebra.take(start, kept))], len(columns))
+    if start is None:
+        return lambda columns: None
+    algebra, original = start.algebra, arrangement.original
+    curvatures, bounds = _solution_bounds(arrangement, lambda_l2)
+    with algebra.active():
+        rank, curvatures = map(algebra.to_device, (arrangement.rank, curvatures))
+
+    def rows_of(columns: Indices) -> Rows:
+        with algebra.active():
+            rows = algebra.take(start.by_column, algebra.to_device(original[columns]))
+            algebra.renumber(rows, rank)
+            sizes = algebra.to_host(algebra.weighted_squares(rows, curvatures))
+            if (is_usable := sizes <= LARGEST_START * bounds[columns]).all():
+                return rows
+            usable = algebra.to_device(np.flatnonzero(is_usable).astype(np.int32))
+            return algebra.join([(usable, algebra.take(rows, usable))], len(columns))
+
+    return rows_of
+
+
+def _solution_bounds(arrangement: Arrangement, lambda_l2: float) -> tuple[Doubles, Doubles]:
+    """Each item's a, and each column's bound on Σ aᵢwᵢ², on the host.
+
+    A solution has ‖Xw‖² + λ₂wᵀSw ≤ G_jj, and for X ≥ 0 also ‖Xw‖² ≥ Σ G_ii wᵢ². With a given linear
+    term, Σ aᵢwᵢ² ≤ bᵀw, which by Cauchy and Schwarz makes it at most Σ bᵢ² / aᵢ.
+    """
+    problem, algebra = arrangement.problem, arrangement.algebra
+    with algebra.active():
+        curvatures = float(problem.nonnegative) * problem.norms + lambda_l2 * problem.ridge_scales
+        term = problem.linear_term
+        bounds = algebra.weighted_squares(term, 1 / curvatures) if term else problem.norms
+        return algebra.to_host(curvatures), algebra.to_host(bounds)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import closing
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import scipy.sparse as sp
@@ -14,21 +14,20 @@ from oxicuda_py.host.lazy import cached_property
 from oxicuda_py.parameters import SlimParameters
 from oxicuda_py.sparse.rows import Floats, Indices, Offsets, Rows
 from oxicuda_py.training.arrangement import Arrangement
-from oxicuda_py.training.batching import column_shares, cut_batches
+from oxicuda_py.training.batching import (
+    batch_share,
+    column_order,
+    column_shares,
+    cut_batches,
+    sample_of_columns,
+)
 from oxicuda_py.training.checkpoint import Checkpoint
 from oxicuda_py.training.columns import ColumnStore
+from oxicuda_py.training.dask.runner import DaskRunner
 from oxicuda_py.training.device_data import DeviceData
-from oxicuda_py.training.distributed import Cluster
-from oxicuda_py.training.engine import Engine
 from oxicuda_py.training.plan import Plan
-from oxicuda_py.training.solvers.tiles import sample_of_tiles
-from oxicuda_py.training.starts import Start
-
-# A batch should be long beside its overhead, and short enough for progress and Ctrl-C.
-HOST_BATCH_SECONDS = 0.03
-REMOTE_BATCH_SECONDS = 0.5  # on a device or a Dask worker
-# With fewer, the last batch would leave the other workers idle for long.
-LEAST_BATCHES_PER_WORKER = 16
+from oxicuda_py.training.runner import LocalRunner
+from oxicuda_py.training.starts import Start, start_rows
 
 
 class Fit(NamedTuple):
@@ -56,8 +55,7 @@ class Trainer:
         self._data, self._machine, self._client = X, parameters, client
         self._weighting: tuple[float, float] | None = None
         self._linear_term: Rows | None = None
-        self._runner: Engine | Cluster | None = None
-        self._order: Indices | None = None
+        self._runner: LocalRunner | DaskRunner | None = None
 
     @cached_property
     def popularity(self) -> Offsets:
@@ -66,11 +64,8 @@ class Trainer:
 
     def sample(self, share: float) -> Indices:
         """About this share of the columns, with items of every popularity, for `fit(only=…)`."""
-        plain = self._plain
-        if self._backend.on_host:
-            return plain.original[sample_of_tiles(plain.problem, share)]
-        step = round(1 / share)
-        return plain.original[step // 2 :: step].copy()
+        plain, tile = self._plain, self._backend.profile.tile
+        return plain.original[sample_of_columns(plain.problem, share, tile)]
 
     def plan(self, parameters: SlimParameters, linear_term: Rows | None = None) -> Plan:
         return self._runner_for(parameters, linear_term).plan
@@ -99,40 +94,32 @@ class Trainer:
             parameters = folder.resumed(parameters)
             if parameters.backend != self._machine.backend:
                 self._machine, self._weighting = parameters, None
-                vars(self).pop("_backend", None)
-                vars(self).pop("_plain", None)
+                self._forget("_backend", "_plain")
         runner = self._runner_for(parameters, linear_term)
-        arrangement, plan = self._arrangement, runner.plan
         # A checkpoint brings each batch to the host, so W is then put together there.
-        if isinstance(runner, Engine) and plan.device_weights_budget and folder is None:
-            arrangement, run = runner.arrangement, runner.run_on_device
-            device_budget = plan.device_weights_budget
-        else:
-            run, device_budget = runner.run, None
-        n_threads = self._backend.n_threads
-        store = ColumnStore(
-            arrangement, plan.weights_budget, parameters.row_top_k, n_threads, device_budget
-        )
-        if folder is not None:
-            for solved in folder.open(plan):
-                store.add(solved)
+        device = runner.device if folder is None else None
+        store = ColumnStore(runner.plan, parameters.row_top_k, self._backend.n_threads, device)
+        for solved in folder.open(runner.plan) if folder else ():
+            store.add(solved)
 
-        report = progress or (lambda fraction: None)
+        arrangement, report = runner.arrangement, progress or (lambda fraction: None)
         shares = column_shares(arrangement.problem)[arrangement.rank]
         finished = float(shares[store.done].sum())
         report(min(finished, 1.0))
-        order = self._column_order(runner) if only is None else arrangement.rank[only]
-        remaining = order[~store.done[arrangement.original[order]]]
-        by_column = None if start is None else start.by_column
-        results = run(self._batches(runner, remaining), parameters, by_column)
-        with closing(results if folder is None else folder.record(results)) as recorded:
+        order = self._order if only is None else arrangement.rank[only]
+        order = order[~store.done[arrangement.original[order]]]
+        share = batch_share(runner.estimate.seconds, runner.batch_overhead, runner.parallelism)
+        batches = cut_batches(arrangement.problem, order, share, runner.plan.batch_entries)
+        starts = start_rows(start, arrangement, parameters.lambda_l2)
+        results = runner.run(batches, parameters, starts, to_host=device is None)
+        with closing(folder.record(results) if folder else results) as recorded:
             for solved in recorded:
                 store.add(solved)
                 finished += float(shares[solved.columns].sum())
                 report(min(finished, 1.0))
-        weights, reports, next_start = store.take()
+        weights, start = store.take()
         report(1.0)
-        return Fit(weights, *reports, plan, next_start)
+        return Fit(weights, store.converged, store.n_updates, store.max_step, runner.plan, start)
 
     @cached_property
     def _backend(self) -> Backend:
@@ -149,35 +136,32 @@ class Trainer:
         with (algebra := self._backend.row_algebra).active():
             return Arrangement.of_rows(self._data.take_rows(), len(self._data.item_ids), algebra)
 
-    def _runner_for(self, parameters: SlimParameters, linear_term: Rows | None) -> Engine | Cluster:
+    @cached_property
+    def _order(self) -> Indices:
+        assert self._runner is not None
+        return column_order(self._runner.arrangement.problem, self._runner.estimate)
+
+    def _runner_for(
+        self, parameters: SlimParameters, term: Rows | None
+    ) -> LocalRunner | DaskRunner:
         weighting = parameters.user_normalization, parameters.item_normalization
         if weighting != self._weighting:
             self._runner = self._weighting = None  # so that there is one G at a time
-            self._weighted = self._plain.normalized(*weighting)
-            self._weighting = weighting
+            self._forget("_weighted")
+            self._weighted, self._weighting = self._plain.normalized(*weighting), weighting
         with self._weighted.algebra.active():
             self._weighted.problem.require_penalty_in_range(parameters.lambda_l2)
-        if self._runner is None or linear_term is not self._linear_term:
-            self._runner, self._order = None, None
-            self._arrangement = self._weighted.with_linear_term(
-                linear_term, self._backend.n_threads
-            )
-            self._linear_term = linear_term
-            self._runner = (
-                Engine(self._arrangement, parameters, backend=self._backend)
-                if self._client is None
-                else Cluster(self._client, self._arrangement, parameters)
-            )
+        if self._runner is None or term is not self._linear_term:
+            arrangement = self._weighted.with_linear_term(term, self._backend.n_threads)
+            if self._client is None:
+                previous = cast(LocalRunner | None, self._runner)
+                self._runner = LocalRunner(arrangement, parameters, self._backend, previous)
+            else:
+                self._runner = DaskRunner(arrangement, parameters, self._client)
+            self._linear_term = term
+            self._forget("_order")
         return self._runner
 
-    def _column_order(self, runner: Engine | Cluster) -> Indices:
-        if self._order is None:
-            self._order = runner.solver.column_order(self._arrangement.problem)
-        return self._order
-
-    def _batches(self, runner: Engine | Cluster, order: Indices) -> list[Indices]:
-        nearby = isinstance(runner, Engine) and runner.plan.backend != "cuda"
-        share = (HOST_BATCH_SECONDS if nearby else REMOTE_BATCH_SECONDS) / runner.solver.seconds
-        if runner.parallelism > 1:
-            share = min(share, 1 / (LEAST_BATCHES_PER_WORKER * runner.parallelism))
-        return cut_batches(self._arrangement.problem, order, share, runner.plan.batch_entries)
+    def _forget(self, *names: str) -> None:
+        for name in names:
+            vars(self).pop(name, None)

@@ -35,7 +35,7 @@ def cluster_of(n_workers, *, processes=True, **options):
 def with_workers_ready(client, n_workers):
     """One that had yet to import the package might miss the whole of a small fit."""
     client.wait_for_workers(n_workers, HANG_SECONDS)
-    client.run(lambda: import_module("oxicuda_py.training.distributed").__name__)
+    client.run(lambda: import_module("oxicuda_py.training.dask.runner").__name__)
     return client
 
 

@@ -10,7 +10,7 @@ import pytest
 
 import oxicuda_py as ox
 from oxicuda_py.data.synthetic import catalogue
-from oxicuda_py.training import distributed as our_side
+from oxicuda_py.training.dask import runner as our_side
 from tests.cluster.clusters import cluster_of, distributed, fit_on, until, workers_that_solved
 from tests.slim_checks import assert_same_bits, each_solver
 

@@ -11,8 +11,8 @@ import pytest
 
 import oxicuda_py as ox
 from oxicuda_py.data.synthetic import catalogue
-from oxicuda_py.training import crew
-from oxicuda_py.training import distributed as our_side
+from oxicuda_py.training.dask import runner as our_side
+from oxicuda_py.training.dask import workers as roster
 from tests.cluster.clusters import (
     cluster_of,
     dask,
@@ -70,22 +70,22 @@ def once_under_way(action):
 
 def test_slow_transfers_beside_an_eager_memory_manager(monkeypatch, expected):
     """A broadcast would wait for six copies at once, while Dask drops them as they arrive."""
-    get_data, engines = distributed.Worker.get_data, []
+    get_data, runners = distributed.Worker.get_data, []
 
     async def slowly(self, comm, keys, who=None, serializers=None):
         await asyncio.sleep(0.1)
         return await get_data(self, comm, keys, who, serializers)
 
-    def counted(*args, make=our_side.Engine):
-        engines.append(distributed.get_worker().address)
+    def counted(*args, make=our_side.LocalRunner):
+        runners.append(distributed.get_worker().address)
         return make(*args)
 
     monkeypatch.setattr(distributed.Worker, "get_data", slowly)
-    monkeypatch.setattr(our_side, "Engine", counted)
+    monkeypatch.setattr(our_side, "LocalRunner", counted)
     eager = {"distributed.scheduler.active-memory-manager.interval": "20ms"}
     with dask.config.set(eager), cluster_of(6, processes=False) as client:
         assert_same_bits(fit_on(client, slim(), X), expected)
-    assert len(engines) == len(set(engines)) > 1  # no worker lost its G and built it again
+    assert len(runners) == len(set(runners)) > 1  # no worker lost its G and built it again
 
 
 @pytest.mark.parametrize("handler", ["update_data", "get_data"], ids=["receiver", "passer"])
@@ -115,7 +115,7 @@ def test_the_batches_of_a_frozen_worker_go_to_another(client, expected, monkeypa
     frozen = next(iter(client.run(os.getpid).values()))
 
     def freeze():
-        monkeypatch.setattr(crew, "PATIENCE_SECONDS", 5)
+        monkeypatch.setattr(roster, "TIMEOUT_SECONDS", 5)
         os.kill(frozen, signal.SIGSTOP)
 
     try:
@@ -170,7 +170,7 @@ def test_a_worker_that_joins_late_takes_over(expected):
 
 
 def test_a_job_that_kills_every_worker_ends_the_fit(client, monkeypatch):
-    monkeypatch.setattr(crew, "MAX_TRIES", 2)
+    monkeypatch.setattr(roster, "MAX_TRIES", 2)
     monkeypatch.setattr(our_side, "_plan_on_worker", lambda *arguments: os._exit(1))
     with pytest.raises(ox.BackendUnavailable, match="keeps losing its workers"):
         fit_on(client, slim(), X)
@@ -182,14 +182,14 @@ def test_data_that_never_arrives_ends_the_fit(monkeypatch):
 
     monkeypatch.setattr(distributed.Scheduler, "scatter", never)
     with cluster_of(1, processes=False) as client:
-        monkeypatch.setattr(crew.Crew, "_transfer_seconds", lambda self, n_copies: 0.2)
+        monkeypatch.setattr(roster.Workers, "_transfer_seconds", lambda self, n_copies: 0.2)
         with pytest.raises(ox.BackendUnavailable, match=r"keeps losing the data.*no answer"):
             fit_on(client, slim(), X)
 
 
 @pytest.mark.parametrize("n_paused", [0, 1])
 def test_a_cluster_with_no_running_worker(monkeypatch, n_paused):
-    monkeypatch.setattr(crew, "PATIENCE_SECONDS", 2)
+    monkeypatch.setattr(roster, "TIMEOUT_SECONDS", 2)
     with cluster_of(n_paused, processes=False) as client:
         client.run(lambda dask_worker: setattr(dask_worker, "status", distributed.Status.paused))
         until(lambda: not client.cluster.scheduler.running)
@@ -207,8 +207,8 @@ def test_a_scheduler_that_is_lost_in_mid_fit(monkeypatch, fate):
         scheduler = client.cluster.scheduler
 
         def lose():
-            monkeypatch.setattr(crew, "PATIENCE_SECONDS", 2)
-            monkeypatch.setattr(crew, "ROLL_CALL_SECONDS", 0)
+            monkeypatch.setattr(roster, "TIMEOUT_SECONDS", 2)
+            monkeypatch.setattr(roster, "REFRESH_SECONDS", 0)
             if fate == "closes":
                 client.sync(scheduler.close)
             elif fate == "is hung up on":

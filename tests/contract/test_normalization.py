@@ -6,7 +6,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 import oxicuda_py as ox
-from oxicuda_py.training import columns, trainer
+from oxicuda_py.training import batching, columns
 from tests.cuda.cases import interactions
 from tests.slim_checks import assert_same_bits, force_best_sellers, scrambled
 
@@ -76,8 +76,7 @@ def strongest_in_rows(W, k):
 @pytest.mark.parametrize("top_k", [None, 6])
 def test_row_top_k_keeps_each_rows_strongest_however_often_it_prunes(slim, monkeypatch, top_k):
     monkeypatch.setattr(columns, "FEWEST_WEIGHTS_PRUNED", 0)
-    monkeypatch.setattr(trainer, "HOST_BATCH_SECONDS", 0)
-    monkeypatch.setattr(trainer, "REMOTE_BATCH_SECONDS", 0)
+    monkeypatch.setattr(batching, "WORK_PER_OVERHEAD", 0)
     X = scrambled(interactions("binary", 20, 36, 0.3))
     whole = slim(lambda_l2=30, top_k=top_k).fit(X).weights_.toarray()
     pruned = slim(lambda_l2=30, top_k=top_k, row_top_k=2).fit(X).weights_

@@ -11,7 +11,7 @@ from sklearn.base import clone
 
 import oxicuda_py as ox
 from bench.objective import relative_steps
-from oxicuda_py.training import planner, trainer
+from oxicuda_py.training import batching
 from tests.cuda.cases import interactions
 from tests.slim_checks import assert_optimal, assert_same_bits, force_best_sellers, scrambled
 
@@ -131,9 +131,7 @@ def test_bits_depend_on_neither_threads_nor_memory_nor_batches(slim, monkeypatch
     expected = clone(model).fit(X)
     assert_same_bits(model.fit(X), expected)
 
-    monkeypatch.setattr(planner, "LARGEST_HOST_BATCH", 1)
-    monkeypatch.setattr(planner, "LARGEST_DEVICE_BATCH", 1)
-    monkeypatch.setattr(trainer, "LEAST_BATCHES_PER_WORKER", 1000)
+    monkeypatch.setattr(batching, "WORK_PER_OVERHEAD", 0)
     assert_same_bits(model.set_params(n_threads=5).fit(X), expected)
 
     tight = 0.9 * model.plan(X).memory_needed + 16 * expected.weights_.nnz
@@ -154,8 +152,7 @@ def test_clone_and_pickle(slim):
 
 
 def test_progress_rises_from_0_to_1(slim, monkeypatch):
-    monkeypatch.setattr(trainer, "HOST_BATCH_SECONDS", 0)
-    monkeypatch.setattr(trainer, "REMOTE_BATCH_SECONDS", 0)
+    monkeypatch.setattr(batching, "WORK_PER_OVERHEAD", 0)
     fractions = []
     slim(lambda_l1=5).fit(interactions(), progress=fractions.append)
     assert fractions == sorted(fractions)

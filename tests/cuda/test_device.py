@@ -28,7 +28,7 @@ from tests.cuda.cases import (
 )
 from tests.emulator import standin
 from tests.emulator.array import memory
-from tests.solver_parts import prepare, sized
+from tests.solver_parts import footprint, prepare
 
 pytestmark = pytest.mark.emulator
 
@@ -148,7 +148,7 @@ def test_a_thread_that_was_using_another_card_gets_it_back(emulated_cuda):
 def test_the_driver_says_how_many_blocks_are_resident(emulated_cuda, solver, blocks):
     emulated_cuda.multiprocessors, emulated_cuda.threads_per_multiprocessor = 3, 128
     backend, problem = CudaBackend(Gpu(sys.modules["cupy"], 0), 1), Problem.of(interactions())
-    assert sized(solver, problem).footprint(backend, problem).max_workers == blocks
+    assert footprint(backend, problem, solver).max_workers == blocks
 
 
 @pytest.mark.parametrize(("solver", "n_head"), [("gram", 0), ("residual", 0), ("residual", 10)])
@@ -156,13 +156,13 @@ def test_the_driver_says_how_many_blocks_are_resident(emulated_cuda, solver, blo
 @pytest.mark.parametrize("n_workers", [1, 3])
 def test_the_footprint_bounds_the_memory_taken(emulated_cuda, solver, n_head, kind, n_workers):
     backend, problem = open_backend(None, 1), Problem.of(interactions(kind, 150, 80, 0.05))
-    footprint = sized(solver, problem, n_head).footprint(backend, problem)
+    taken = footprint(backend, problem, solver, n_head)
     columns = np.arange(0, 80, 8, dtype=np.int32)
     before = memory.peak = memory.used
     prepared = prepare(backend, problem, solver, n_head, n_workers)
     prepared.solve(columns, SETTINGS._replace(max_updates=5), None, None)
 
-    promised = footprint.shared + n_workers * footprint.per_worker
+    promised = taken.shared + n_workers * taken.per_worker
     promised += 8 * problem.candidate_bounds[columns].sum()
     assert promised / 3 < memory.peak - before <= promised
 

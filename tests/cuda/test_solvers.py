@@ -20,7 +20,7 @@ from tests.cuda.cases import (
     true_steps,
 )
 from tests.slim_checks import random_term
-from tests.solver_parts import sized
+from tests.solver_parts import footprint
 
 COLUMNS = [0, 1, 7, 20, 33, 43, 44]
 ONE_WARP, WIDE = ((None, 32),), ((None, 96),)
@@ -267,7 +267,7 @@ def test_a_column_takes_scratch_for_what_it_touches_and_a_heavy_one_waits_for_mo
     x = sp.csr_array((padded.data.astype(np.float32), padded.coords), (n_users, n_items))
     backend, columns = cuda(residual_threads=ONE_WARP, scratch_per_warp=2000), np.arange(32)
     problem, launches = Problem.of(x), launches_of(backend, monkeypatch)
-    assert sized("residual", problem).footprint(backend, problem).per_worker == 2000
+    assert footprint(backend, problem, "residual").per_worker == 2000
 
     assert_optimal(x, solve(backend, x, "residual", columns, n_workers=12), columns)
     (blocks, n_tasks, room), (_, n_deferred, _) = launches

@@ -13,7 +13,7 @@ from bench.datasets import shaped_like
 from oxicuda_py.evaluation.metrics import METRICS
 from oxicuda_py.models.ease import EaseFitter
 from oxicuda_py.parameters import declarations
-from oxicuda_py.training.engine import Engine
+from oxicuda_py.training.runner import LocalRunner
 from oxicuda_py.tuning import ranges, search, trials
 from tests.data.views import seen
 from tests.evaluation.logs import drifting_log
@@ -150,19 +150,19 @@ def test_the_climb_leaves_an_empty_w_behind_and_follows_a_ridge():
 
 
 def test_trials_start_from_a_neighbor_and_so_make_fewer_updates(monkeypatch):
-    solve, updates, engines = Engine.solve, Counter(), set()
+    solve, updates, runners = LocalRunner.solve, Counter(), set()
 
-    def counting(engine, columns, parameters, start):
-        solved = solve(engine, columns, parameters, start)
+    def counting(runner, columns, parameters, start):
+        solved = solve(runner, columns, parameters, start)
         updates[parameters.lambda_l2] += solved.n_updates.sum()
-        engines.add(engine)
+        runners.add(runner)
         return solved
 
-    monkeypatch.setattr(Engine, "solve", counting)
+    monkeypatch.setattr(LocalRunner, "solve", counting)
     monkeypatch.setattr(ox.SLIM, "fit", lambda model, *_, **__: model)  # the refit
     with pytest.warns(ox.RecsysWarning, match="edge"):
         ox.tune(ox.SLIM(), DATA, k=5, lambda_l1=0, lambda_l2=[10, 10.001])
-    assert len(engines) == 1
+    assert len(runners) == 1
     assert updates[10] < updates[10.001] / 10
 
 

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 import oxicuda_py as ox
-from oxicuda_py.training import checkpoint, trainer
+from oxicuda_py.training import batching, checkpoint
 from tests.released import surface
 
 CHECKPOINTED = {"lambda_l1": 0.5, "lambda_l2": 8.0, "top_k": 12}
@@ -66,7 +66,7 @@ def freeze(folder):
 
     model = ox.SLIM(backend="cpu", solver="residual", n_threads=1, **CHECKPOINTED)
     np.savez_compressed(folder / "checkpoint.results.npz", **results_of(model.fit(log())))
-    checkpoint.SAVE_SECONDS = trainer.HOST_BATCH_SECONDS = 0
+    checkpoint.SAVE_SECONDS = batching.WORK_PER_OVERHEAD = 0
     with contextlib.suppress(KeyboardInterrupt):
         model.fit(log(), checkpoint=folder / "checkpoint", progress=_stop_halfway)
 

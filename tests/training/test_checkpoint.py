@@ -8,7 +8,7 @@ import pytest
 
 import oxicuda_py as ox
 from oxicuda_py.data.synthetic import catalogue
-from oxicuda_py.training import checkpoint, engine, planner, trainer
+from oxicuda_py.training import batching, checkpoint, planner, runner
 from tests.cuda.cases import interactions
 from tests.slim_checks import assert_same_bits, each_solver, force_best_sellers, scrambled
 
@@ -18,8 +18,7 @@ X = scrambled(interactions("fractions", 50, 53))
 @pytest.fixture(autouse=True)
 def a_file_for_each_tile(monkeypatch):
     monkeypatch.setattr(checkpoint, "SAVE_SECONDS", 0)
-    monkeypatch.setattr(trainer, "HOST_BATCH_SECONDS", 0)
-    monkeypatch.setattr(trainer, "REMOTE_BATCH_SECONDS", 0)
+    monkeypatch.setattr(batching, "WORK_PER_OVERHEAD", 0)
 
 
 @pytest.fixture
@@ -56,7 +55,7 @@ def test_a_fit_resumes_to_the_same_bits_and_repeats_no_work(backend, solver, fol
     assert sorted(np.concatenate(held)) == list(range(53))
     assert saved.exists()
 
-    monkeypatch.delattr(engine.Engine, "solve")
+    monkeypatch.delattr(runner.LocalRunner, "solve")
     assert_same_bits(model.fit(X, checkpoint=folder), expected)
 
 
@@ -183,7 +182,7 @@ def test_of_two_fits_that_both_found_the_folder_new_the_later_is_refused(folder)
             return planner.plan_fit(*arguments)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(engine, "plan_fit", rival := Rival())
+        patch.setattr(runner, "plan_fit", rival := Rival())
         with pytest.raises(ox.InvalidConfig, match="differs in its lambda_l2"):
             ox.SLIM().fit(X, checkpoint=folder)
     assert contents(folder) == rival.left

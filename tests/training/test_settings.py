@@ -7,8 +7,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import oxicuda_py as ox
-from oxicuda_py.backends.problem import Problem
-from oxicuda_py.backends.selection import select_backend
+from oxicuda_py.backends.cpu.backend import CpuBackend
+from oxicuda_py.backends.profiles import CPU
 from tests.slim_checks import assert_optimal, assert_same_bits
 
 X = np.array([[1, 1, 0], [1, 1, 1], [0, 1, 1]])
@@ -97,13 +97,12 @@ def test_minus_one_thread_means_every_core():
     assert ox.EASE(n_threads=-1).fit(X).recommend(items=[0], k=1).indices.tolist() == [1]
 
 
-@pytest.mark.parametrize("name", ["cpu", "emulated_cuda"])
-def test_a_backend_refuses_a_solver_that_it_lacks(name, request):
-    if name != "cpu":
-        request.getfixturevalue(name)
-    backend = select_backend(name.removeprefix("emulated_"))
-    with pytest.raises(ox.InvalidConfig, match="no solver 'newton'"):
-        backend.prepare("newton", Problem.of(ox.Interactions(X).matrix), 1)
+@pytest.mark.parametrize(("has", "lacks"), [("gram", "residual"), ("residual", "gram")])
+def test_a_solver_that_a_backend_lacks_is_no_choice_of_auto(monkeypatch, has, lacks):
+    monkeypatch.setattr(CpuBackend, "profile", CPU._replace(costs={has: CPU.costs[has]}))
+    assert ox.SLIM(backend="cpu").fit(X).solver_ == has
+    with pytest.raises(ox.InvalidConfig, match=rf"no solver='{lacks}'.*\['auto', '{has}'\]"):
+        ox.SLIM(backend="cpu", solver=lacks).fit(X)
 
 
 @pytest.mark.parametrize("kind", [ox.SLIM, ox.EASE])

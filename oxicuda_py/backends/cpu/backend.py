@@ -8,7 +8,8 @@ import scipy.sparse as sp
 from oxicuda_py.backends.algebra import Algebra, HostAlgebra
 from oxicuda_py.backends.cpu.solvers import CpuGramLoops, CpuResidualLoops, arrays_of
 from oxicuda_py.backends.problem import Problem
-from oxicuda_py.backends.protocol import Footprint, Prepared, loops_of
+from oxicuda_py.backends.profiles import CPU
+from oxicuda_py.backends.protocol import Footprint, Prepared
 from oxicuda_py.backends.row_algebra import HostRows, RowAlgebra
 from oxicuda_py.host.memory import free_host_memory
 from oxicuda_py.native.gram import matrix
@@ -22,6 +23,7 @@ _LOOPS: dict[str, Any] = {"gram": CpuGramLoops, "residual": CpuResidualLoops}
 class CpuBackend:
     name = "cpu"
     on_host = True
+    profile = CPU
 
     def __init__(self, n_threads: int) -> None:
         self.n_threads = n_threads
@@ -38,13 +40,11 @@ class CpuBackend:
         return free_host_memory()
 
     def footprint(self, solver: str, problem: Problem, **sizes: int) -> Footprint:
-        shared, per_thread = loops_of(solver, _LOOPS).memory(problem, **sizes)
+        shared, per_thread = _LOOPS[solver].memory(problem, **sizes)
         return Footprint(shared, per_thread, self.n_threads)
 
-    def prepare(
-        self, solver: str, problem: Problem, n_workers: int, **precomputed: Any
-    ) -> Prepared:
-        return loops_of(solver, _LOOPS)(problem, n_workers, **precomputed)
+    def prepare(self, solver: str, problem: Problem, n_workers: int, **options: Any) -> Prepared:
+        return _LOOPS[solver](problem, n_workers, **options)
 
     def gram(self, problem: Problem) -> Floats:
         return matrix.build_gram(arrays_of(problem), np.float32, problem.n_items, self.n_threads)

@@ -11,6 +11,7 @@ from oxicuda_py.native import greedy
 from oxicuda_py.native.access import padded
 from oxicuda_py.native.gram import matrix
 from oxicuda_py.native.gram.solver import DenseGram, solve_columns
+from oxicuda_py.native.head import head_rows
 from oxicuda_py.native.rearrange import take_rows
 from oxicuda_py.native.residual.solver import ResidualScratch, solve_tiles
 from oxicuda_py.native.simd import LANES
@@ -25,8 +26,7 @@ def arrays_of(problem: Problem) -> ProblemArrays:
 
 
 class _CpuLoops(ABC):
-    def __init__(self, problem: Problem, n_threads: int) -> None:
-        self.concurrency = n_threads
+    def __init__(self, problem: Problem) -> None:
         self._problem, self._arrays = problem, arrays_of(problem)
         self._largest_steps: dict[float, float] = {}
 
@@ -61,7 +61,7 @@ class _CpuLoops(ABC):
 class CpuGramLoops(_CpuLoops):
     def __init__(self, problem: Problem, n_threads: int, previous: Self | None = None) -> None:
         """`previous` are the loops for another linear term on the same X, whose G is reused."""
-        super().__init__(problem, n_threads)
+        super().__init__(problem)
         arrays = self._arrays
         dtype, width = matrix.compact_dtype(arrays), padded(problem.n_items)
         self._gram: np.ndarray = (
@@ -84,16 +84,19 @@ class CpuGramLoops(_CpuLoops):
 
 
 class CpuResidualLoops(_CpuLoops):
-    def __init__(self, problem: Problem, n_threads: int, head: HeadRows) -> None:
-        super().__init__(problem, n_threads)
+    def __init__(self, problem: Problem, n_threads: int, n_head: int) -> None:
+        super().__init__(problem)
         arrays, widest = self._arrays, _widest_tile(problem)
+        head = HeadRows(*head_rows(arrays.by_user, arrays.by_item, arrays.reach, n_head, n_threads))
         self._scratch = ScratchPool(lambda: ResidualScratch.allocate(arrays, head, widest))
 
     @staticmethod
     def memory(problem: Problem, n_head: int, head_entries: int) -> tuple[int, int]:
-        """The bytes that the threads share, and those of each. The caller counts the head."""
+        """The bytes that the threads share, and those of each."""
+        # While the head is built it is held twice, but no thread has its scratch yet.
+        head = 4 * n_head**2 + 8 * head_entries
         scratch = ResidualScratch.nbytes(problem.n_users, problem.n_items, _widest_tile(problem))
-        return 0, scratch + 8 * (LANES * n_head + head_entries)
+        return head, scratch + 8 * (LANES * n_head + head_entries)
 
     def _solve(self, batch: ColumnBatch) -> None:
         with self._scratch.borrow() as scratch:

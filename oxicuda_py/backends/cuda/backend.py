@@ -14,7 +14,8 @@ from oxicuda_py.backends.cuda.ranker import CudaRanker
 from oxicuda_py.backends.cuda.residual_solver import CudaResidualSolver
 from oxicuda_py.backends.cuda.row_algebra import CudaRows
 from oxicuda_py.backends.problem import Problem
-from oxicuda_py.backends.protocol import Footprint, Prepared, loops_of
+from oxicuda_py.backends.profiles import GPU
+from oxicuda_py.backends.protocol import Footprint, Prepared
 from oxicuda_py.sparse.rows import Rows
 
 _LOOPS: dict[str, Any] = {"gram": CudaGramSolver, "residual": CudaResidualSolver}
@@ -23,6 +24,7 @@ _LOOPS: dict[str, Any] = {"gram": CudaGramSolver, "residual": CudaResidualSolver
 class CudaBackend:
     name = "cuda"
     on_host = False
+    profile = GPU
 
     def __init__(self, gpu: Gpu, n_threads: int, limits: known_limits.Limits | None = None) -> None:
         self.gpu = gpu
@@ -39,15 +41,12 @@ class CudaBackend:
         return self.gpu.free_memory()
 
     def footprint(self, solver: str, problem: Problem, **sizes: int) -> Footprint:
-        return loops_of(solver, _LOOPS).footprint(self.gpu, problem, self.limits, **sizes)
+        return _LOOPS[solver].footprint(self.gpu, problem, self.limits, **sizes)
 
-    def prepare(
-        self, solver: str, problem: Problem, n_workers: int, **precomputed: Any
-    ) -> Prepared:
-        loops = loops_of(solver, _LOOPS)
+    def prepare(self, solver: str, problem: Problem, n_workers: int, **options: Any) -> Prepared:
         with self.gpu.active():
             problem = problem.moved_to(self.row_algebra)
-            return loops(self.gpu, problem, int(n_workers), self.limits, **precomputed)
+            return _LOOPS[solver](self.gpu, problem, int(n_workers), self.limits, **options)
 
     def gram(self, problem: Problem) -> Array:
         with self.gpu.active():

@@ -53,8 +53,6 @@ class Batch(NamedTuple):
 class CudaSolver:
     """A problem on the device. A subclass launches its kernel on each batch."""
 
-    concurrency = 1
-
     def __init__(self, gpu: Gpu, problem: Problem, n_workers: int, limits: Limits) -> None:
         self._gpu, self._problem, self._n_workers, self._limits = gpu, problem, n_workers, limits
         self._algebra = CudaRows(gpu, limits)

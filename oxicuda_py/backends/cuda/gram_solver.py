@@ -3,7 +3,7 @@
 import numpy as np
 
 from oxicuda_py.backends.cuda.batch import REPORT_BYTES, Batch, CudaSolver
-from oxicuda_py.backends.cuda.device import Gpu
+from oxicuda_py.backends.cuda.device import Array, Gpu
 from oxicuda_py.backends.cuda.gram_matrix import build_gram, gram_bytes
 from oxicuda_py.backends.cuda.limits import Limits
 from oxicuda_py.backends.problem import Problem
@@ -16,10 +16,18 @@ _WIDE, _NARROW = "slim_gram.solve_columns", "slim_gram.solve_columns_narrow"
 
 
 class CudaGramSolver(CudaSolver):
-    def __init__(self, gpu: Gpu, problem: Problem, n_workers: int, limits: Limits) -> None:
+    def __init__(
+        self,
+        gpu: Gpu,
+        problem: Problem,
+        n_workers: int,
+        limits: Limits,
+        previous: "CudaGramSolver | None" = None,
+    ) -> None:
         super().__init__(gpu, problem, n_workers, limits)
-        self._kernel, self._gram = _kernel_for(problem, limits), build_gram(gpu, problem, limits)
-        if self._kernel == _NARROW:
+        self._kernel = _kernel_for(problem, limits)
+        self._gram: Array = previous._gram if previous else build_gram(gpu, problem, limits)
+        if self._kernel == _NARROW and not previous:
             n_items, words = problem.n_items, self._gram.view(np.uint32)
             gpu.launch("gram.narrow", (n_items,), limits.gram_threads, n_items, words)
 

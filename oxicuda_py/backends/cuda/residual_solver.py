@@ -11,7 +11,8 @@ from oxicuda_py.backends.cuda.device import Array, Gpu
 from oxicuda_py.backends.cuda.interactions import DeviceInteractions, interactions_bytes
 from oxicuda_py.backends.cuda.limits import WARP, Limits
 from oxicuda_py.backends.cuda.residual_scratch import WORD, Scratch
-from oxicuda_py.backends.problem import HeadRows, Problem
+from oxicuda_py.backends.cuda.row_algebra import CudaRows
+from oxicuda_py.backends.problem import Problem
 from oxicuda_py.backends.protocol import Footprint
 
 KERNEL = "slim_residual.solve_columns"
@@ -38,15 +39,15 @@ class CudaResidualSolver(CudaSolver):
     """
 
     def __init__(
-        self, gpu: Gpu, problem: Problem, n_workers: int, limits: Limits, head: HeadRows
+        self, gpu: Gpu, problem: Problem, n_workers: int, limits: Limits, n_head: int
     ) -> None:
         super().__init__(gpu, problem, n_workers, limits)
-        self._scratch = scratch = Scratch.of(problem, len(head.among_head), limits)
+        self._scratch = scratch = Scratch.of(problem, n_head, limits)
         _, per_worker, largest_room = _arena_sizes(problem, scratch)
         self._arena_bytes = largest_room + n_workers * per_worker
         self._data = (
             (DeviceInteractions.of(gpu, problem), problem.n_users),
-            (scratch.n_head, gpu.to_device(head.among_head), gpu.upload(head.with_tail)),
+            (n_head, *CudaRows(gpu, limits).head_rows(problem, n_head)),
             (problem.local_bounds, scratch.items.direct_from, scratch.users.direct_from),
             (limits.max_sweeps, limits.candidates_per_warp),
         )

@@ -14,16 +14,15 @@ from oxicuda_py.backends.cuda.device import Array, Gpu
 from oxicuda_py.backends.cuda.interactions import DeviceInteractions
 from oxicuda_py.backends.cuda.limits import WARP, Limits
 from oxicuda_py.backends.problem import Problem
+from oxicuda_py.host.memory import LESS_DATA, require_memory
 from oxicuda_py.sparse.rows import Indices, Rows
 
-# Several times what is resident, so that a block with a long row holds up few others.
+# Several times as many as can run at once, so that a block with a long row holds up few others.
 _BLOCKS_PER_MULTIPROCESSOR = 32
 
 
 class CudaRows:
     """`RowAlgebra` on one device."""
-
-    on_host = False
 
     def __init__(self, gpu: Gpu, limits: Limits) -> None:
         self._gpu, self._threads = gpu, limits.gram_threads
@@ -31,6 +30,10 @@ class CudaRows:
 
     def active(self) -> AbstractContextManager[None]:
         return self._gpu.active()
+
+    def require_memory(self, needed: int, what: str) -> None:
+        remedy = f"Free some of the GPU's memory, use the cpu backend, or {LESS_DATA}."
+        require_memory(needed, what, remedy, self._gpu.free_memory())
 
     def to_device(self, array: Array) -> Array:
         return self._gpu.to_device(array)
@@ -53,16 +56,11 @@ class CudaRows:
         return Rows(indptr, self._gpu.to_device(matrix.indices, np.int32), self.to_device(values))
 
     def numbers(self, indices: Indices) -> Array:
+        """As `to_device`, but numbers that rise by even steps are made there and not sent."""
         steps = np.diff(indices)
         if len(indices) and (steps == (step := int(steps.max(initial=1)))).all():
             return self.xp.arange(int(indices[0]), int(indices[-1]) + 1, step, dtype=np.int32)
         return self._gpu.to_device(indices, np.int32)
-
-    def look_up(self, table: np.ndarray, keys: Array, keys_on_host: Array) -> Array:
-        is_used = np.zeros(len(table), np.bool_)
-        is_used[keys_on_host] = True
-        used = np.flatnonzero(is_used)
-        return self.to_device(table[used])[self.xp.searchsorted(self.to_device(used), keys)]
 
     def count(self, indices: Array, width: int) -> Array:
         return self.xp.diff(self._starts(self.xp.sort(indices), width))
@@ -122,16 +120,16 @@ class CudaRows:
         return self._for_each_row("rows.squared_norms", np.float64, rows)
 
     def sums_at_indices(self, rows: Rows, counts: Array) -> Array:
-        return self._sums_in_rows(rows, counts[rows.indices]).astype(np.int32)
+        return self.xp.diff(self._offsets_of(counts[rows.indices])[rows.indptr]).astype(np.int32)
 
     def largest_values(self, rows: Rows) -> Array:
         return self._for_each_row("rows.largest_values", np.float32, rows)
 
-    def energies(self, rows: Rows, problem: Problem, lambda_l2: float) -> Array:
-        curvatures = float(problem.nonnegative) * problem.norms + lambda_l2 * problem.ridge_scales
-        return self._for_each_row("rows.weighted_squares", np.float64, rows, curvatures)
+    def weighted_squares(self, rows: Rows, factors: Array) -> Array:
+        return self._for_each_row("rows.weighted_squares", np.float64, rows, factors)
 
     def head_rows(self, problem: Problem, n_head: int) -> tuple[Array, Rows]:
+        """The parts of `HeadRows`."""
         cupy, n_items = self.xp, problem.n_items
         self._gpu.release_idle_memory()
         among_head, lengths = (
@@ -145,11 +143,6 @@ class CudaRows:
         with_tail = self._allocate(lengths)
         self._by_blocks("head.fill_entries", n_items, x, among_head, with_tail, shared_bytes=sums)
         return among_head, with_tail
-
-    def head_entry_bound(self, problem: Problem, n_head: int) -> int:
-        by_user = problem.by_user
-        n_heads = self._sums_in_rows(by_user, by_user.indices < n_head)
-        return int((n_heads * (by_user.lengths - n_heads)).sum())
 
     def empty(self, n_rows: int) -> Rows:
         cupy = self.xp
@@ -166,9 +159,6 @@ class CudaRows:
     def _starts(self, ascending: Array, width: int) -> Array:
         """Where each of 0…width would begin."""
         return self.xp.searchsorted(ascending, self.xp.arange(width + 1, dtype=np.int32))
-
-    def _sums_in_rows(self, rows: Rows, integers: Array) -> Array:
-        return self.xp.diff(self._offsets_of(integers)[rows.indptr])
 
     def _allocate(self, lengths: Array) -> Rows:
         self._gpu.release_idle_memory()

@@ -1,8 +1,5 @@
-"""The table of solvers. Nothing else above the backends knows one by name."""
+"""For each solver, the function that estimates its work. Its loops are in the backends."""
 
-from oxicuda_py.training.solvers.gram import GramSolver
-from oxicuda_py.training.solvers.protocol import Solver
-from oxicuda_py.training.solvers.residual import ResidualSolver
+from oxicuda_py.training.solvers import gram, residual
 
-_KINDS: tuple[type[Solver], ...] = (GramSolver, ResidualSolver)
-SOLVERS = {kind.name: kind for kind in _KINDS}
+SOLVERS = {"gram": gram.estimate, "residual": residual.estimate}

@@ -1,15 +1,11 @@
-"""The `residual` solver: sweeps that keep Xw, with rows of G for the best-sellers alone."""
+"""The work of the `residual` solver: sweeps that keep Xw, with rows of G for best-sellers alone."""
 
-from dataclasses import dataclass
-from typing import ClassVar, NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
-from oxicuda_py.backends.problem import HeadRows, Problem
-from oxicuda_py.backends.protocol import TILE, Backend, Footprint, Prepared
-from oxicuda_py.sparse.rows import Doubles, Indices
-from oxicuda_py.training.solvers.bands import Bands, seconds_for
-from oxicuda_py.training.solvers.tiles import tiled_order
+from oxicuda_py.sparse.rows import Doubles
+from oxicuda_py.training.solvers.estimates import Bands, Estimate, seconds_for
 
 HEAD_SIZES = (0, 16, 64, 256, 1024, 2048, 4096)
 # A head takes memory, so it must save at least this share of the time.
@@ -19,7 +15,7 @@ CACHED_USERS, CACHED_COST = 8192, 0.55
 
 
 class ResidualWork(NamedTuple):
-    """Counts of operations, or the nanoseconds that one of each takes."""
+    """Counts of operations, in the order of their costs."""
 
     screening: float  # products of two entries of X
     candidates: float
@@ -29,63 +25,27 @@ class ResidualWork(NamedTuple):
     head_pairs: float
 
 
-HOST_COSTS = ResidualWork(2, 170, 36, 8, 47, 10)  # for one thread, fitted to whole fits
-DEVICE_COSTS = ResidualWork(0.02, 3, 0.15, 0.05, 0.05, 0.02)  # from a GPU's bandwidth; not measured
+def estimate(bands: Bands, costs: tuple[float, ...], tile: int) -> Estimate:
+    sizes = [size for size in HEAD_SIZES if size < bands.problem.n_items]
+    seconds = {size: seconds_for(_work(bands, size, tile), costs) for size in sizes}
+    n_head = best_head(seconds)
+    return Estimate(
+        seconds[n_head],
+        options={"n_head": n_head},
+        sizes={"head_entries": bands.problem.head_entry_bound(n_head, bands.algebra)},
+        detail=f", with Gram rows for {n_head:,} best-sellers" if n_head else "",
+        tiled=tile > 1,
+        # Tiles matter most where one common user is enough to make a candidate.
+        tiled_in_stages=bands.sparsity < 1,
+    )
 
 
-@dataclass(frozen=True)
-class ResidualSolver:
-    name: ClassVar[str] = "residual"
-    lighter_choice: ClassVar[str | None] = None
-
-    seconds: float
-    n_head: int
-    head_entries: int  # a bound on the entries of `HeadRows.with_tail`
-    tiled: bool = True  # whether the backend solves the columns of a tile together
-    crowded: bool = False  # whether one common user makes a candidate, so that tiles matter most
-
-    @classmethod
-    def sized_for(cls, bands: Bands, on_host: bool) -> Self:
-        # Only on the host do the columns of a tile share one pass over their candidates.
-        costs, tile = (HOST_COSTS, TILE) if on_host else (DEVICE_COSTS, 1)
-        by_head = {
-            n_head: seconds_for(_residual_work(bands, n_head, tile), costs)
-            for n_head in HEAD_SIZES
-            if n_head < bands.problem.n_items
-        }
-        n_head = min(by_head, key=by_head.__getitem__)
-        if by_head[n_head] > (1 - LEAST_SAVING) * by_head[0]:
-            n_head = 0
-        head_entries = n_head and bands.algebra.head_entry_bound(bands.problem, n_head)
-        return cls(by_head[n_head], n_head, head_entries, on_host, bands.sparsity < 1)
-
-    @property
-    def description(self) -> str:
-        return self.name + bool(self.n_head) * f", with Gram rows for {self.n_head:,} best-sellers"
-
-    @property
-    def precomputed_bytes(self) -> int:
-        # While the rows are built they are held twice, but no worker has its own copy yet.
-        return 4 * self.n_head**2 + 8 * self.head_entries
-
-    def footprint(self, backend: Backend, problem: Problem) -> Footprint:
-        sizes = {"n_head": self.n_head, "head_entries": self.head_entries}
-        return backend.footprint(self.name, problem, **sizes)
-
-    def prepare(self, backend: Backend, problem: Problem, n_workers: int) -> Prepared:
-        algebra = backend.row_algebra
-        with algebra.active():
-            problem = problem.moved_to(algebra)
-            head = HeadRows(*algebra.head_rows(problem, self.n_head))
-        return backend.prepare(self.name, problem, n_workers, head=head)
-
-    def column_order(self, problem: Problem) -> Indices:
-        if not self.tiled:
-            return np.arange(problem.n_items, dtype=np.int32)
-        return tiled_order(problem, in_stages=self.crowded)
+def best_head(seconds: dict[int, float]) -> int:
+    fastest = min(seconds, key=seconds.__getitem__)
+    return fastest if seconds[fastest] <= (1 - LEAST_SAVING) * seconds[0] else 0
 
 
-def _residual_work(bands: Bands, n_head: int, tile: int) -> ResidualWork:
+def _work(bands: Bands, n_head: int, tile: int) -> ResidualWork:
     in_head = bands.starts < n_head
     candidates: Doubles = (1 - (1 - bands.chances) ** tile) * bands.sizes
     heads, tails = candidates * in_head, candidates * ~in_head

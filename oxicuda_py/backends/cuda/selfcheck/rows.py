@@ -34,7 +34,7 @@ def check_rows(backend: CudaBackend) -> None:
         require("the transpose", problem.by_item, x.T)
         require("the reach", problem.reach, (x > 0).sum(axis=1) @ (x > 0))
         require("the norm", problem.norms, norms := (x**2).sum(axis=0))
-        require("the energy", algebra.energies(rows, problem, 2), x**2 @ (norms + 2))
+        require("the weighted norm", algebra.weighted_squares(rows, problem.norms), x**2 @ norms)
         require("the maximum", algebra.largest_values(rows), x.max(axis=1))
 
         by_row, by_column = (np.linspace(1, 2, size, dtype=np.float32) for size in x.shape)

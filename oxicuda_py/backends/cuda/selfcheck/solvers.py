@@ -8,9 +8,9 @@ import scipy.sparse as sp
 from oxicuda_py.backends.cuda.backend import CudaBackend
 from oxicuda_py.backends.cuda.limits import WARP
 from oxicuda_py.backends.cuda.selfcheck.sample import N_ITEMS, ratings, with_limits
-from oxicuda_py.backends.problem import HeadRows, Problem
+from oxicuda_py.backends.problem import Problem
 from oxicuda_py.backends.protocol import Settings
-from oxicuda_py.sparse.rows import Doubles, Rows
+from oxicuda_py.sparse.rows import Rows
 
 _LAMBDA_L1, _TOL, _MAX_UPDATES = 0.5, 1e-4, 10_000
 _COLUMNS = np.array([0, 30, 150, 290], np.int32)
@@ -84,8 +84,8 @@ def _check_route(backend: CudaBackend, problem: Problem, route: _Route) -> None:
         draws = np.random.default_rng(0).random(free.shape, np.float32)
         start, allowed = (Rows.of(sp.csr_array(draws * (draws < share))) for share in (0.05, 0.2))
         free &= draws < 0.2
-    precomputed = {"head": _head(gram, route.n_head)} if route.solver == "residual" else {}
-    prepared = backend.prepare(route.solver, problem, _N_WORKERS, **precomputed)
+    options = {"n_head": route.n_head} if route.solver == "residual" else {}
+    prepared = backend.prepare(route.solver, problem, _N_WORKERS, **options)
     settings = Settings(_LAMBDA_L1, route.lambda_l2, _TOL, _MAX_UPDATES)
     with backend.gpu.active():
         found, _, max_step = prepared.solve(_COLUMNS, settings, start, allowed)
@@ -100,9 +100,3 @@ def _check_route(backend: CudaBackend, problem: Problem, route: _Route) -> None:
     is_optimal = (steps < _TOL).all() and not w[~free].any()
     if not (is_optimal and np.allclose(reported, steps, rtol=0, atol=_TOL / 10)):
         raise ArithmeticError(f"the {route.solver} solver is wrong on {route.values} data")
-
-
-def _head(gram: Doubles, n_head: int) -> HeadRows:
-    with_tail = gram[:, :n_head].astype(np.float32)
-    among_head, with_tail[:n_head] = with_tail[:n_head].copy(), 0
-    return HeadRows(among_head, Rows.of(sp.csr_array(with_tail)))

@@ -5,6 +5,8 @@ the two items' reach. That misses clusters of taste, and is typically right to a
 Items are taken in bands of similar popularity, so the estimates cost next to nothing.
 """
 
+from dataclasses import dataclass, field
+
 import numpy as np
 from scipy.special import gammainc
 
@@ -14,6 +16,19 @@ from oxicuda_py.parameters import SlimParameters
 
 VALUES_SAMPLED = 4096
 OVERHEAD_SECONDS = 0.001
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A solver, sized for one problem. Neither threads nor memory may change it."""
+
+    seconds: float  # on one thread or device, and only good enough to choose and to size batches
+    options: dict[str, int] = field(default_factory=dict)  # for `Backend.prepare` and `footprint`
+    sizes: dict[str, int] = field(default_factory=dict)  # for `footprint` alone
+    detail: str = ""  # for the plan's description
+    holds_gram: bool = False
+    tiled: bool = False  # whether columns that share candidates should be next to each other
+    tiled_in_stages: bool = False
 
 
 def seconds_for(counts: tuple[float, ...], nanoseconds: tuple[float, ...]) -> float:

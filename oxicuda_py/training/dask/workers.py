@@ -20,16 +20,16 @@ from oxicuda_py import __version__
 from oxicuda_py.errors import BackendUnavailable
 
 # For a first worker to join, for the scheduler to answer, and for a silent or paused worker.
-PATIENCE_SECONDS = 120.0
-# A transfer gets that patience too, and the time that its bytes would take at this rate.
+TIMEOUT_SECONDS = 120.0
+# A transfer gets that time too, and the time that its bytes would take at this rate.
 SLOWEST_BYTES_PER_SECOND = 1e6
-ROLL_CALL_SECONDS = 0.25
+REFRESH_SECONDS = 0.25
 # How often a job may be lost, and how often in a row the data may fail to reach each worker.
 MAX_TRIES = 4
-# A thread's next job is on its worker already when it ends the last.
+# With two, a thread's next job has arrived by the time that it ends the last.
 JOBS_PER_THREAD = 2
 
-# Asked through the standard library, which any version of this package can answer, and none too.
+# It needs only the standard library, so a worker replies whatever version it has, if any.
 _VERSION_QUERY = (pkgutil.resolve_name, "oxicuda_py:__version__")
 
 
@@ -38,157 +38,157 @@ class _Lost(Exception):
 
 
 @dataclass
-class _Member:
+class _Worker:
     address: str
     n_threads: int
     joining: Future[Any]
-    kept: Any = None  # what that gives: Dask's future of the worker's own object
+    kept: Any = None  # once it has joined, Dask's future of the worker's own object
     jobs: dict[Future[Any], int] = field(default_factory=dict)
     is_running: bool = True
     heartbeat: float | None = None
-    last_well: float = field(default_factory=time.monotonic)
+    last_seen: float = field(default_factory=time.monotonic)
 
     @property
     def is_ready(self) -> bool:
         return self.kept is not None
 
 
-class Crew:
+class Workers:
     """Each worker keeps `keep(data)` for as long as this object lives. They may come and go."""
 
     def __init__(self, client: Any, data: Any, nbytes: int, keep: Callable[[Any], Any]) -> None:
         self._client, self._data, self._nbytes, self._keep = client, data, nbytes, keep
-        self._members: dict[str, _Member] = {}
+        self._workers: dict[str, _Worker] = {}
         self._sending: asyncio.Future[Any] | None = None
-        self._n_failed_joins, self._next_roll_call = 0, 0.0
+        self._n_failed_joins, self._next_refresh = 0, 0.0
         self._last_loss = "none"
         self._ask_scheduler(self._check_scheduler())
 
     @property
     def threads(self) -> list[int]:
         """Of each worker."""
-        return [member.n_threads for member in self._members.values()]
+        return [worker.n_threads for worker in self._workers.values()]
 
     def map(
         self, function: Callable[..., Any], arguments: Callable[[int], tuple[Any, ...]], n_jobs: int
     ) -> Iterator[Any]:
         """Start function(kept, *arguments(job)) for each job in order, and yield as they finish."""
         waiting, losses = deque(range(n_jobs)), Counter[int]()
-        last_manned = time.monotonic()
+        last_had_workers = time.monotonic()
 
-        def take_back(jobs: list[int]) -> None:
+        def retry(jobs: list[int]) -> None:
             losses.update(jobs)
             if any(losses[job] == MAX_TRIES for job in jobs):
-                raise self._keeps_losing("its workers")
+                raise self._repeated_loss("its workers")
             waiting.extendleft(sorted(jobs, reverse=True))
 
         try:
-            while waiting or any(member.jobs for member in self._members.values()):
-                for member in self._call_roll():
-                    take_back(self._dismiss(member))
-                if self._members:
-                    last_manned = time.monotonic()
-                self._require_workers(last_manned)
+            while waiting or any(worker.jobs for worker in self._workers.values()):
+                for worker in self._refresh():
+                    retry(self._remove(worker))
+                if self._workers:
+                    last_had_workers = time.monotonic()
+                self._require_workers(last_had_workers)
                 while waiting and (free := self._least_busy()):
                     job = waiting.popleft()
                     free.jobs[self._start(self._run(free, function, arguments(job)))] = job
-                self._wait_for_news()
-                for member in list(self._members.values()):
+                self._wait_for_results()
+                for worker in list(self._workers.values()):
                     try:
-                        yield from self._harvest(member)
+                        yield from self._collect(worker)
                     except _Lost as loss:
-                        self._last_loss = f"{member.address}: {loss}"
-                        take_back(self._dismiss(member))
+                        self._last_loss = f"{worker.address}: {loss}"
+                        retry(self._remove(worker))
         except BaseException:  # its traceback may keep this object for long, as in a notebook
-            self._disband()
+            self._remove_all()
             raise
 
-    def _call_roll(self) -> list[_Member]:
-        """Admit the workers that are new, and return the members that are gone or stay unwell."""
-        if time.monotonic() < self._next_roll_call:
+    def _refresh(self) -> list[_Worker]:
+        """Add the workers that are new, and return those that are gone, silent or paused."""
+        if time.monotonic() < self._next_refresh:
             return []
-        workers = self._ask_scheduler(self._list_workers())
+        listed = self._ask_scheduler(self._list_workers())
         now, missing = time.monotonic(), []
-        self._next_roll_call = now + ROLL_CALL_SECONDS
-        for address, member in self._members.items():
-            if worker := workers.get(address):
-                member.is_running = worker["status"] == "running"
-                if member.is_running and worker["last_seen"] != member.heartbeat:
-                    member.last_well = now
-                member.heartbeat = worker["last_seen"]
-            if not worker or now - member.last_well > PATIENCE_SECONDS:
-                self._last_loss = f"{address}: {'silent or paused' if worker else 'gone'}"
-                missing.append(member)
-        if self._n_failed_joins < MAX_TRIES * max(len(workers), 1):
-            seconds = self._transfer_seconds(len(workers) + 1)
-            for address, worker in workers.items():
-                if address not in self._members and worker["status"] == "running":
-                    joining = self._start(_within(seconds, self._join(address, worker["name"])))
-                    self._members[address] = _Member(address, worker["nthreads"], joining)
-        elif not self._members:
-            raise self._keeps_losing("the data on its way to the workers")
+        self._next_refresh = now + REFRESH_SECONDS
+        for address, worker in self._workers.items():
+            if info := listed.get(address):
+                worker.is_running = info["status"] == "running"
+                if worker.is_running and info["last_seen"] != worker.heartbeat:
+                    worker.last_seen = now
+                worker.heartbeat = info["last_seen"]
+            if not info or now - worker.last_seen > TIMEOUT_SECONDS:
+                self._last_loss = f"{address}: {'silent or paused' if info else 'gone'}"
+                missing.append(worker)
+        if self._n_failed_joins < MAX_TRIES * max(len(listed), 1):
+            seconds = self._transfer_seconds(len(listed) + 1)
+            for address, info in listed.items():
+                if address not in self._workers and info["status"] == "running":
+                    joining = self._start(_within(seconds, self._join(address, info["name"])))
+                    self._workers[address] = _Worker(address, info["nthreads"], joining)
+        elif not self._workers:
+            raise self._repeated_loss("the data on its way to the workers")
         return missing
 
-    def _require_workers(self, last_manned: float) -> None:
-        if time.monotonic() - last_manned > PATIENCE_SECONDS:
+    def _require_workers(self, last_had_workers: float) -> None:
+        if time.monotonic() - last_had_workers > TIMEOUT_SECONDS:
             raise BackendUnavailable(
-                f"The Dask cluster has had no running worker for {PATIENCE_SECONDS:g} seconds. "
+                f"The Dask cluster has had no running worker for {TIMEOUT_SECONDS:g} seconds. "
                 "Start one with `dask worker ADDRESS`, or give paused workers more memory."
             )
 
-    def _least_busy(self) -> _Member | None:
-        def load(member: _Member) -> float:
-            return len(member.jobs) / member.n_threads
+    def _least_busy(self) -> _Worker | None:
+        def load(worker: _Worker) -> float:
+            return len(worker.jobs) / worker.n_threads
 
-        able = (m for m in self._members.values() if m.is_ready and m.is_running)
-        return min((m for m in able if load(m) < JOBS_PER_THREAD), key=load, default=None)
+        able = (w for w in self._workers.values() if w.is_ready and w.is_running)
+        return min((w for w in able if load(w) < JOBS_PER_THREAD), key=load, default=None)
 
-    def _wait_for_news(self) -> None:
-        members = self._members.values()
-        pending = [each for m in members for each in (m.jobs if m.is_ready else [m.joining])]
+    def _wait_for_results(self) -> None:
+        workers = self._workers.values()
+        pending = [each for w in workers for each in (w.jobs if w.is_ready else [w.joining])]
         if pending:
-            wait(pending, ROLL_CALL_SECONDS, FIRST_COMPLETED)
+            wait(pending, REFRESH_SECONDS, FIRST_COMPLETED)
         else:
-            time.sleep(ROLL_CALL_SECONDS)
+            time.sleep(REFRESH_SECONDS)
 
-    def _harvest(self, member: _Member) -> Iterator[Any]:
-        if not member.is_ready and member.joining.done():
-            member.kept, self._n_failed_joins = member.joining.result(), 0
-        for finished in [each for each in member.jobs if each.done()]:
+    def _collect(self, worker: _Worker) -> Iterator[Any]:
+        if not worker.is_ready and worker.joining.done():
+            worker.kept, self._n_failed_joins = worker.joining.result(), 0
+        for finished in [each for each in worker.jobs if each.done()]:
             result = finished.result()
-            del member.jobs[finished]
+            del worker.jobs[finished]
             yield result
 
-    def _dismiss(self, member: _Member) -> list[int]:
+    def _remove(self, worker: _Worker) -> list[int]:
         """Returns its unfinished jobs. A worker that is still there joins anew."""
-        del self._members[member.address]
-        self._n_failed_joins += not member.is_ready
+        del self._workers[worker.address]
+        self._n_failed_joins += not worker.is_ready
         self._sending = None  # the copy that newcomers fetch may have been on this worker
-        for step in (member.joining, *member.jobs):
+        for step in (worker.joining, *worker.jobs):
             step.cancel()
-        if member.kept is not None:
-            member.kept.release()
-        return list(member.jobs.values())
+        if worker.kept is not None:
+            worker.kept.release()
+        return list(worker.jobs.values())
 
-    def _disband(self) -> None:
+    def _remove_all(self) -> None:
         """Free the workers' memory. They join anew if there are more jobs."""
-        for member in list(self._members.values()):
-            self._dismiss(member)
+        for worker in list(self._workers.values()):
+            self._remove(worker)
         self._n_failed_joins = 0
 
-    def _keeps_losing(self, what: str) -> BackendUnavailable:
+    def _repeated_loss(self, what: str) -> BackendUnavailable:
         return BackendUnavailable(
             f"The Dask cluster keeps losing {what} (last of all {self._last_loss}). See the "
             "workers' logs, give them more memory, and use a checkpoint to resume."
         )
 
     def _transfer_seconds(self, n_copies: int) -> float:
-        return PATIENCE_SECONDS + n_copies * self._nbytes / SLOWEST_BYTES_PER_SECOND
+        return TIMEOUT_SECONDS + n_copies * self._nbytes / SLOWEST_BYTES_PER_SECOND
 
     def _ask_scheduler(self, question: Coroutine[Any, Any, Any]) -> Any:
         answer = self._start(question)
         try:
-            return answer.result(PATIENCE_SECONDS)
+            return answer.result(TIMEOUT_SECONDS)
         except (OSError, _Lost) as error:
             answer.cancel()
             raise _no_scheduler(str(error) or "no answer") from error
@@ -197,11 +197,13 @@ class Crew:
         if self._client.status != "running":
             step.close()
             raise _no_scheduler(f"the client is {self._client.status}")
-        return asyncio.run_coroutine_threadsafe(self._online(step), self._client.loop.asyncio_loop)
+        return asyncio.run_coroutine_threadsafe(
+            self._while_connected(step), self._client.loop.asyncio_loop
+        )
 
     # The rest runs on the client's event loop, where its methods give awaitables.
 
-    async def _online(self, step: Coroutine[Any, Any, Any]) -> Any:
+    async def _while_connected(self, step: Coroutine[Any, Any, Any]) -> Any:
         try:
             return await step
         except Exception as error:  # a client that is closing fails in many ways
@@ -241,11 +243,11 @@ class Crew:
         return sent
 
     async def _run(
-        self, member: _Member, function: Callable[..., Any], arguments: tuple[Any, ...]
+        self, worker: _Worker, function: Callable[..., Any], arguments: tuple[Any, ...]
     ) -> Any:
         return await self._fetch(
             self._client.submit(
-                function, member.kept, *arguments, workers=[member.address], pure=False
+                function, worker.kept, *arguments, workers=[worker.address], pure=False
             )
         )
 

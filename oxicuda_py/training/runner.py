@@ -1,0 +1,95 @@
+"""Solving batches of columns in this process."""
+
+import threading
+
+import numpy as np
+
+from oxicuda_py.backends.protocol import Backend, Prepared, Settings
+from oxicuda_py.host.threads import as_finished
+from oxicuda_py.parameters import SlimParameters
+from oxicuda_py.sparse.rows import Indices, Rows
+from oxicuda_py.training.arrangement import Arrangement
+from oxicuda_py.training.columns import Results, SolvedColumns
+from oxicuda_py.training.neighbors import NeighborSearch
+from oxicuda_py.training.plan import Plan
+from oxicuda_py.training.planner import plan_fit
+from oxicuda_py.training.starts import StartRows
+
+
+class LocalRunner:
+    """Plans a problem on a backend, prepares it on first use, and solves it for any penalties."""
+
+    plan: Plan
+
+    def __init__(
+        self,
+        arrangement: Arrangement,
+        parameters: SlimParameters,
+        backend: Backend,
+        previous: "LocalRunner | None" = None,
+    ) -> None:
+        """It takes over the memory of `previous`, whose problem had another linear term."""
+        self.arrangement, self._backend = arrangement, backend
+        budget = previous.plan.memory_available if previous else None
+        self.plan, self.estimate = plan_fit(arrangement, backend, parameters, budget)
+        self.parallelism = 1 if backend.profile.shares_batches else self.plan.n_workers
+        self.batch_overhead = backend.profile.batch_overhead
+        # The device on which W has room to be put together, if there is one.
+        self.device = backend.row_algebra if self.plan.device_weights_budget else None
+        self._reused: dict[str, Prepared] = {}
+        if previous and self.estimate.holds_gram and previous.plan.solver == self.plan.solver:
+            self._reused = {"previous": previous._loops} if previous._loops else previous._reused
+        self._loops: Prepared | None = None
+        self._neighbors = NeighborSearch(arrangement)
+        self._preparing, self._turns = threading.Lock(), threading.Semaphore(self.parallelism)
+
+    def run(
+        self, batches: list[Indices], parameters: SlimParameters, start: StartRows, to_host: bool
+    ) -> Results:
+        """The results come to the host, each while the next is solved, or stay on the device."""
+
+        def solve(columns: Indices) -> SolvedColumns:
+            return (self.solve if to_host else self._solve)(columns, parameters, start(columns))
+
+        # On the device, no batch begins while the last is being stored, since they share memory.
+        for group in [batches] if to_host else ([batch] for batch in batches):
+            yield from as_finished(solve, group, self.parallelism)
+
+    def solve(
+        self, columns: Indices, parameters: SlimParameters, start: Rows | None
+    ) -> SolvedColumns:
+        """Solve one batch, given by rank, for the host. Any number of threads may call this."""
+        with self._turns:
+            solved = self._solve(columns, parameters, start)
+            with (algebra := self._backend.row_algebra).active():
+                return solved._replace(weights=algebra.download(solved.weights))
+
+    def _solve(
+        self, columns: Indices, parameters: SlimParameters, start: Rows | None
+    ) -> SolvedColumns:
+        loops, algebra = self._prepare(), self._backend.row_algebra
+        max_updates = min(parameters.max_iter * self.arrangement.problem.n_items, 2**62 - 1)
+        settings = Settings(parameters.lambda_l1, parameters.lambda_l2, parameters.tol, max_updates)
+        allowed = None
+        if parameters.max_neighbors is not None:
+            n_threads = max(1, self._backend.n_threads // self.parallelism)
+            allowed = self._neighbors.nearest(columns, parameters.max_neighbors, n_threads)
+        with algebra.active():
+            weights, n_updates, max_step = loops.solve(columns, settings, start, allowed)
+            scales = algebra.xp.maximum(algebra.largest_values(weights).astype(np.float64), 1)
+            report = map(algebra.to_host, (max_step < parameters.tol * scales, n_updates, max_step))
+            algebra.renumber(weights, self._original)
+            if parameters.top_k is not None:
+                weights = algebra.keep_largest(weights, parameters.top_k)
+            return SolvedColumns(self.arrangement.original[columns], weights, *report)
+
+    def _prepare(self) -> Prepared:
+        with self._preparing:
+            if self._loops is None:
+                plan, problem = self.plan, self.arrangement.problem
+                with (algebra := self._backend.row_algebra).active():
+                    self._original = algebra.to_device(self.arrangement.original)
+                options = self.estimate.options | self._reused
+                self._loops = self._backend.prepare(plan.solver, problem, plan.n_workers, **options)
+                self._reused = {}
+            return self._loops
