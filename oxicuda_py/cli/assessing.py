@@ -100,7 +100,10 @@ def evaluate(
     """
     *saved, file = files
     if len(saved) > 1:
-        raise InvalidConfig("Too many files. Give [MODEL] FILE, and held-out data with --test.")
+        raise InvalidConfig(
+            "Too many files. Give [MODEL] FILE, and held-out data with --test. For a log in "
+            "several files, give their folder or a quoted pattern."
+        )
     if test and given(split):
         raise InvalidConfig("--test is held out already. Leave out the options of the split.")
     per_user_table = TableOutput(per_user)

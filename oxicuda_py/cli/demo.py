@@ -1,14 +1,19 @@
 """`oxicuda demo`."""
 
-from pathlib import Path
-from typing import Annotated, Any
-
-import typer
+import shlex
+from typing import Any
 
 import oxicuda_py as ox
 from oxicuda_py.cli.inputs import describe, new_model, read_data
 from oxicuda_py.cli.messages import note, printable
-from oxicuda_py.cli.options import FileLayout, Machine, ModelOptions, Tunables, Values
+from oxicuda_py.cli.options import (
+    FileLayout,
+    Machine,
+    ModelOptions,
+    OptionalDataFile,
+    Tunables,
+    Values,
+)
 from oxicuda_py.cli.outputs import print_table
 from oxicuda_py.cli.report import print_report
 from oxicuda_py.cli.training import timed_fit
@@ -21,15 +26,15 @@ USERS_SHOWN = ITEMS_SHOWN = REASONS_SHOWN = 3
 
 
 def demo(
-    file: Annotated[
-        Path | None,
-        typer.Argument(metavar="[FILE]", help="Your interactions. Default: a generated catalogue."),
-    ] = None,
+    file: OptionalDataFile = None,
     *,
     layout: FileLayout,
     machine: Machine,
 ) -> None:
-    """Show the whole path: read, split, fit, evaluate, recommend and explain."""
+    """Show the whole path: read, split, fit, evaluate, recommend and explain.
+
+    Without FILE, it generates a catalogue.
+    """
     model = new_model(ModelOptions(), machine, PENALTIES)
     data = read_data(file, layout, Values(binary=True)) if file else _generated()
     print(printable(f"Data: {file or 'a generated catalogue'}, {describe(data)}"))
@@ -40,7 +45,10 @@ def demo(
     print_report("SLIM", ox.evaluate(model, train, test, LIST_LENGTH, baselines=True))
     print("\nRecommendations")
     _print_recommendations(model, train)
-    name, by_time = printable(file or "ratings.csv"), " --split time" * (data.times is not None)
+    name, by_time = (
+        printable(shlex.join(map(str, file or ())) or "ratings.csv"),
+        " --split time" * (data.times is not None),
+    )
     print(f"\nNext:\n  oxicuda tune {name}{by_time} -o model.npz")
     print(f"  oxicuda recommend model.npz {name} -o recommendations.csv")
 

@@ -7,6 +7,8 @@ from enum import Enum
 from functools import wraps
 from typing import Any
 
+from oxicuda_py.cli.options import Files
+
 
 def with_option_groups(command: Callable[..., Any]) -> Callable[..., Any]:
     """Show Typer the fields of each dataclass parameter, and hand the command the dataclass."""
@@ -19,10 +21,14 @@ def with_option_groups(command: Callable[..., Any]) -> Callable[..., Any]:
         else:
             parameters.append(parameter)
 
+    logs = [p.name for p in parameters if Files in getattr(p.annotation, "__metadata__", ())]
+
     @wraps(command)
     def gathered(**values: Any) -> Any:
         for name, group in groups.items():
             values[name] = group(**{field.name: values.pop(field.name) for field in fields(group)})
+        for name in logs:
+            values[name] = Files(values[name]) if values[name] else None
         return command(**values)
 
     flat = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in parameters]

@@ -19,25 +19,26 @@ if TYPE_CHECKING:
     from oxicuda_py.models.recommender import Recommender
 
 STANDARD_STREAM = Path("-")
+Log = Path | list[Path]
 
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
 
-def read_data(path: Path, layout: FileLayout, values: Values, model: Any = None) -> ox.Interactions:
+def read_data(path: Log, layout: FileLayout, values: Values, model: Any = None) -> ox.Interactions:
     """The file's interactions. Values that no option sets follow the rule of `model`, if any."""
     arguments = _arguments_of(model.rule_) if model is not None else {}
     return _read(path, layout, arguments | given(values))
 
 
 def read_and_show(
-    path: Path, layout: FileLayout, values: Values, model: Any = None
+    path: Log, layout: FileLayout, values: Values, model: Any = None
 ) -> ox.Interactions:
     data = read_data(path, layout, values, model)
     show_reading(path, data)
     return data
 
 
-def show_reading(path: Path, data: ox.Interactions) -> None:
+def show_reading(path: Log, data: ox.Interactions) -> None:
     from oxicuda_py.data.interactions import reading_of
 
     note(f"Read {describe(data)}, from {path}.")
@@ -45,7 +46,7 @@ def show_reading(path: Path, data: ox.Interactions) -> None:
         note(f"  {column}")
 
 
-def read_histories(path: Path, layout: FileLayout, model: Recommender) -> ox.Interactions:
+def read_histories(path: Log, layout: FileLayout, model: Recommender) -> ox.Interactions:
     """The model applies its own rule, and its threshold may well leave nothing of this file."""
     unfiltered = {"binary": not model.rule_.needs_ratings, "threshold": None}
     return _read(path, layout, _arguments_of(model.rule_) | unfiltered)
@@ -58,11 +59,11 @@ def _arguments_of(rule: ox.ValueRule) -> dict[str, Any]:
     return arguments
 
 
-def _read(path: Path, layout: FileLayout, value_arguments: dict[str, Any]) -> ox.Interactions:
+def _read(path: Log, layout: FileLayout, value_arguments: dict[str, Any]) -> ox.Interactions:
     arguments = value_arguments | _layout_arguments(layout)
     if isinstance(arguments.get("event_values"), str):
         arguments["event_values"] = _by_kind(arguments["event_values"])
-    source = sys.stdin.buffer if path == STANDARD_STREAM else path
+    source = sys.stdin.buffer if path in (STANDARD_STREAM, [STANDARD_STREAM]) else path
     data = ox.read_interactions(source, **arguments)
     if data.n_skipped_rows:
         note(f"Skipped {counted(data.n_skipped_rows, 'row')} of {path} with no user or no item.")

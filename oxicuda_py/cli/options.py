@@ -28,8 +28,22 @@ _values = partial(option, panel="Values")
 _layout = partial(option, panel="File layout (found from the file, unless given)")
 _column = partial(_layout, metavar="NAME|N")
 
-DATA_HELP = "Interactions: CSV or other delimited text, Parquet or .npz. Use - for standard input."
-DataFile = Annotated[Path, typer.Argument(metavar="FILE", help=DATA_HELP)]
+
+class Files(list[Path]):
+    """The FILE arguments of a command, which are one log."""
+
+    def __str__(self) -> str:
+        return f"{self[0]} and {len(self) - 1:,} more" if len(self) > 1 else str(self[0])
+
+
+DATA_HELP = (
+    "Interactions: CSV or other delimited text, JSON Lines, Parquet or .npz. Several files, a "
+    "folder or a quoted pattern are one log. Use - for standard input."
+)
+DataFile = Annotated[list[Path], typer.Argument(metavar="FILE...", help=DATA_HELP), Files]
+OptionalDataFile = Annotated[
+    list[Path] | None, typer.Argument(metavar="[FILE]...", help=DATA_HELP), Files
+]
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model from fit or tune.")]
 ModelOutput = Annotated[Path | None, option("-o", "--output", help="Where to save the model.")]
 AsJson = Annotated[bool, option("--json", help="Print JSON.")]
@@ -68,6 +82,10 @@ class FileLayout:
     )
     skip_missing: Annotated[
         bool | None, _layout("--skip-missing", help="Leave out rows that lack a user or an item.")
+    ] = None
+    skip_returns: Annotated[
+        bool | None,
+        _layout("--skip-returns/--no-skip-returns", help="Leave out quantities of 0 or less."),
     ] = None
     format: Annotated[
         Format | None,

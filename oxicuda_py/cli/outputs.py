@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import json
 import os
 import sys
@@ -12,7 +13,7 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from oxicuda_py.cli.inputs import STANDARD_STREAM, reading_options
+from oxicuda_py.cli.inputs import STANDARD_STREAM, Log, reading_options
 from oxicuda_py.cli.messages import note, printable
 from oxicuda_py.cli.options import FileLayout, TableOutput
 from oxicuda_py.cli.process import tidy_on_signal
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-def check_output(path: Path | None, *others: Path | None) -> None:
+def check_output(path: Path | None, *others: Log | None) -> None:
     """Fail now if `path` cannot be written, or is one of the files that the command uses."""
     if path is None:
         return
@@ -37,7 +38,11 @@ def check_output(path: Path | None, *others: Path | None) -> None:
         raise InvalidConfig(f"{path} is read-only. Choose another name.")
     if path.exists() and not path.is_file():
         return
-    for other in filter(None, others):
+    named = [
+        each for log in filter(None, others) for each in ([log] if isinstance(log, Path) else log)
+    ]
+    matched = (Path(file) for pattern in named for file in glob.glob(str(pattern), recursive=True))  # noqa: PTH207
+    for other in chain(named, matched):
         if _is_part_of(path, other):
             raise InvalidConfig(f"Writing {path} would overwrite {other}. Choose another name.")
     try:
@@ -60,7 +65,7 @@ def table_path(destination: TableOutput) -> Path | None:
     return None if destination.output == STANDARD_STREAM else destination.output
 
 
-def check_table_output(destination: TableOutput, *inputs: Path | None) -> None:
+def check_table_output(destination: TableOutput, *inputs: Log | None) -> None:
     from oxicuda_py.io.writing import check_table_path
 
     if path := table_path(destination):

@@ -19,12 +19,12 @@ from oxicuda_py.cli.inputs import (
 )
 from oxicuda_py.cli.messages import counted, note, progress_bar
 from oxicuda_py.cli.options import (
-    DATA_HELP,
     DataFile,
     FileLayout,
     Machine,
     ModelFile,
     NoSignal,
+    OptionalDataFile,
     TableOutput,
     UnknownUsers,
     option,
@@ -32,7 +32,6 @@ from oxicuda_py.cli.options import (
 from oxicuda_py.cli.outputs import check_table_output, shows_on_terminal, table_path, write_frames
 from oxicuda_py.errors import InvalidConfig
 
-HistoryFile = Annotated[Path | None, typer.Argument(metavar="[FILE]", help=DATA_HELP)]
 History = Annotated[
     list[str] | None,
     option(
@@ -69,7 +68,7 @@ class Filters:
 
 def recommend(
     model_file: ModelFile,
-    file: HistoryFile = None,
+    file: OptionalDataFile = None,
     *,
     k: Annotated[int, option("-k", min=1, help="Items for each user.")] = 10,
     destination: TableOutput,
@@ -121,7 +120,7 @@ def recommend(
         note(f"That is most items of {file}. If the fit had options for its layout, repeat them.")
 
 
-def _require_one_source(file: Path | None, user: object, history: list[str] | None) -> None:
+def _require_one_source(file: object, user: object, history: list[str] | None) -> None:
     if bool(file) == bool(history) or (user and not file):
         raise InvalidConfig(
             "A model holds no histories. Give either a file of interactions, from which --user "
@@ -213,7 +212,7 @@ def similar(
 
 def explain(
     model_file: ModelFile,
-    file: HistoryFile = None,
+    file: OptionalDataFile = None,
     *,
     item: Annotated[str, option(metavar="ID", help="The item whose score is explained.")],
     user: Annotated[str | None, option(metavar="ID", help="The user of FILE.")] = None,

@@ -1,7 +1,7 @@
 """Reading interactions from files and frames.
 
 `sources` yields a file's text, `layout` works out how it is arranged, and `delimited` or `lists`
-parses it. `files` tells those from `parquet`, and hands the table to `data.tables`. Filters and
+parses it. `files` tells those from `typed`, and hands the table to `data.tables`. Filters and
 descriptions of items go the same way.
 """
 
@@ -18,7 +18,8 @@ from oxicuda_py.data.tables.frames import as_frame, read_frame
 from oxicuda_py.data.tables.log import Parsed
 from oxicuda_py.data.tables.options import Options
 from oxicuda_py.errors import InvalidConfig, InvalidData, argument
-from oxicuda_py.io.files import read_file
+from oxicuda_py.io.files import read_files
+from oxicuda_py.io.paths import is_path
 
 __all__ = ["read_interactions"]
 
@@ -41,6 +42,7 @@ def read_interactions(
     event_values: Mapping[Any, float] | None = None,
     event_column: str | int | None = None,
     skip_missing: bool = False,
+    skip_returns: bool | None = None,
     format: str = "auto",
     separator: str | None = None,
     header: bool | None = None,
@@ -57,9 +59,10 @@ def read_interactions(
 
     Parameters
     ----------
-    source : path, open file, table of pandas, Arrow or Polars, rows, matrix or Interactions
-        A file is delimited text, one line per user, Parquet or SciPy's ``.npz``. Text may be
-        compressed: ``.gz``, ``.bz2``, ``.xz``, ``.zst``, ``.lz4`` or ``.zip``.
+    source : paths, open file, table of pandas, Arrow or Polars, rows, matrix or Interactions
+        A file is delimited text, one line per user, JSON Lines, Parquet or SciPy's ``.npz``. Text
+        may be compressed: ``.gz``, ``.bz2``, ``.xz``, ``.zst``, ``.lz4`` or ``.zip``. A folder, a
+        shell pattern or a list of paths is one log, whose columns are matched by name.
     binary : bool, default False
         Give every pair the value 1, even one rated 0.
     threshold : float, optional
@@ -77,6 +80,8 @@ def read_interactions(
         The column that holds those kinds.
     skip_missing : bool, default False
         Leave out the rows whose user or item is empty, NA, NULL or the like, and count them.
+    skip_returns : bool, optional
+        Leave out the rows whose quantity or rating is 0 or less. False keeps them, in silence.
     format : {"auto", "table", "lists"}, default "auto"
         Whether a line of text is one interaction, or a user followed by all their items.
     separator : str, optional
@@ -113,6 +118,7 @@ def read_interactions(
     options = Options.under(
         rule,
         skip_missing=skip_missing,
+        skip_returns=skip_returns,
         user_column=user_column,
         item_column=item_column,
         rating_column=rating_column,
@@ -140,8 +146,9 @@ def _parse(source: Any, options: Options) -> Parsed:
     """The events and ids of any source, before a rule is applied."""
     if (frame := as_frame(source)) is not None:
         return read_frame(frame, options)
-    if isinstance(source, str) or hasattr(source, "__fspath__") or hasattr(source, "read"):
-        return read_file(source, options)
+    paths = source if isinstance(source, list | tuple) and source else [source]
+    if all(map(is_path, paths)) or hasattr(source, "read"):
+        return read_files(source, options)
     data = source if isinstance(source, Interactions) else from_matrix(source)
     return Parsed(events_of(data), data.user_ids, data.item_ids)
 

@@ -33,7 +33,7 @@ def read_titles(path: Path, options: Options) -> pd.DataFrame:
 
 
 def _read_item_table(source: Source, options: Options) -> pd.DataFrame:
-    table = typed_table(source) or TextTable(
+    table = typed_table(source, options) or TextTable(
         source, find_catalogue_layout(source, options), options, is_ragged=True
     )
     names = list(table.names or ())

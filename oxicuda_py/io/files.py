@@ -2,8 +2,8 @@
 
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,17 +14,18 @@ from oxicuda_py.data.interactions import events_of, from_matrix
 from oxicuda_py.data.tables.cells import Table
 from oxicuda_py.data.tables.log import Parsed, read_log
 from oxicuda_py.data.tables.options import Options
-from oxicuda_py.errors import InvalidData, RecsysError, argument
+from oxicuda_py.errors import InvalidData, InvalidNumUsers, RecsysError, argument
 from oxicuda_py.io.delimited import TextTable
 from oxicuda_py.io.layout import find_layout
 from oxicuda_py.io.lists import read_lists
-from oxicuda_py.io.parquet import ParquetTable
+from oxicuda_py.io.parts import Parts, naming
 from oxicuda_py.io.sources import Source, require_room
+from oxicuda_py.io.typed import JsonTable, ParquetTable
 
 _REMEDIES = {
     **dict.fromkeys((".xlsx", ".xls", ".xlsm", ".ods"), "Save the sheet as CSV"),
-    **dict.fromkeys((".json", ".jsonl", ".ndjson"), "Load it with pandas.read_json"),
     **dict.fromkeys((".tar", ".tgz", ".7z", ".rar"), "Unpack it"),
+    ".npz": "A matrix is read alone, and a model is no log. Take it out of the list",
     ".mtx": "Load it with scipy.io.mmread",
     ".npy": "Load it with numpy.load",
 }
@@ -36,17 +37,40 @@ _LAYOUT_OPTIONS = ("separator", "header", "skip_rows", "quoting", "decimal", "sk
 _Result = TypeVar("_Result")
 
 
-def read_file(path_or_stream: Any, options: Options) -> Parsed:
-    source = Source.of(path_or_stream)
-    with _naming(source.name):
-        if source.suffixes[-1:] == [".npz"]:
-            return _read_npz(source)
-        if table := typed_table(source):
-            return read_log(table, options)
-        layout = find_layout(source, options)
-        if layout.is_lists:
-            return read_lists(source, layout, options)
-        return read_log(TextTable(source, layout, options), options)
+def read_files(given: Any, options: Options) -> Parsed:
+    """One log, from a stream, a file, a folder, a pattern or a list."""
+    sources = Source.all_of(given)
+    with naming(*sources):
+        if len(sources) == 1 and sources[0].suffixes[-1:] == [".npz"]:
+            return _read_npz(sources[0])
+        parts = _open_parts(sources, options)
+        lists = [
+            table for _, table in parts if isinstance(table, TextTable) and table.layout.is_lists
+        ]
+        if len(lists) == len(parts):
+            return read_lists(lists, options)
+        if lists:
+            raise InvalidData(
+                f"{lists[0].source.name}: Its lines look like lists of items, and those of other "
+                f"files do not. Pass {argument('format', 'lists')} or "
+                f"{argument('format', 'table')}."
+            )
+        return read_log(Parts(parts), options)
+
+
+def _open_parts(sources: list[Source], options: Options) -> list[tuple[Source, Table]]:
+    parts: list[tuple[Source, Table]] = []
+    layout = None
+    for source in sources:
+        # Among several files, one may well have no rows, such as that of a holiday.
+        with suppress(*[InvalidNumUsers][: len(sources) - 1]), naming(source):
+            if (table := typed_table(source, options)) is None:
+                layout = find_layout(source, options, like=layout)
+                table = TextTable(source, layout, options)
+            parts.append((source, table))
+    if not parts:
+        raise InvalidNumUsers("The data has no users: no file has any rows.")
+    return parts
 
 
 def read_second_file(
@@ -57,8 +81,8 @@ def read_second_file(
     The encoding holds for both, as do the chosen columns where the file has them. It may be laid
     out differently, so any other option holds only once an error has asked for it.
     """
-    source, held = Source.of(path), options.for_second_file()
-    with _naming(source.name):
+    source, held = Source.all_of(path)[0], options.for_second_file()
+    with naming(source):
         while True:
             try:
                 return read(source, held)
@@ -78,32 +102,26 @@ def read_table(path: Path, options: Options, read: Callable[[Table, Options], _R
     """Call `read` on a second file that has a user and an item in each row."""
 
     def open_and_read(source: Source, options: Options) -> _Result:
-        table = typed_table(source) or TextTable(source, find_layout(source, options), options)
+        table = typed_table(source, options) or TextTable(
+            source, find_layout(source, options), options
+        )
         return read(table, options)
 
     return read_second_file(path, options, open_and_read)
 
 
-def typed_table(source: Source) -> Table | None:
+def typed_table(source: Source, options: Options) -> Table | None:
     """The file as a table if its columns have types, and None if it is delimited text."""
-    if isinstance(source.content, Path) and source.content.is_dir():
-        return ParquetTable(source)
     with source.open() as file:
         start = file.read(5)
     if start == b"PAR1\x15" or source.suffixes[-1:] in ([".parquet"], [".pq"]):
         return ParquetTable(source)
+    if start[:2] == b'{"' or {".json", ".jsonl", ".ndjson"} & set(source.suffixes[-2:]):
+        return JsonTable(source, options.encoding)
     for suffix in source.suffixes[-2:]:
         if suffix in _REMEDIES:
             raise InvalidData(f"Files of type {suffix} are not read. {_REMEDIES[suffix]} first.")
     return None
-
-
-@contextmanager
-def _naming(name: str) -> Iterator[None]:
-    try:
-        yield
-    except RecsysError as error:
-        raise type(error)(f"{name}: {error.template}") from None
 
 
 def _read_npz(source: Source) -> Parsed:

@@ -21,7 +21,7 @@ def read_filter(path: Path, catalogue: IdIndex, options: Options) -> Any:
     """A list of ids, or pairs."""
 
     def read(source: Source, options: Options) -> Any:
-        if (table := typed_table(source)) is None:
+        if (table := typed_table(source, options)) is None:
             if (layout := find_filter_layout(source, options)) is None:
                 return _one_id_a_line(source, options, catalogue, "item")
             table = TextTable(source, layout, options)

@@ -28,6 +28,7 @@ MAX_TITLE_LINES = 50
 COMMENT_MARKS = ("#", "%", "//")
 # A table has at most a user, an item, a rating and a time, unless its columns are named or chosen.
 _WIDEST_PLAIN_TABLE = 4
+_ROWS_OF_A_GLANCE = 20
 _MAX_LINES_SEARCHED = 1 << 21
 # An empty row, or a rule drawn under a header.
 _NO_CONTENT = re.compile(r'[\s,;|:"]*+(\+?[-=]{3}[-=+\s,;|:]*+)?')
@@ -74,8 +75,12 @@ class TextLayout:
         return "" if names_values else hint_of_lists(self.first_items)
 
 
-def find_layout(source: Source, options: Options) -> TextLayout:
-    """The layout of a log."""
+def find_layout(source: Source, options: Options, like: TextLayout | None = None) -> TextLayout:
+    """The layout of a log. A glance shows whether it starts as the file that it is `like`."""
+    if like and like.names:
+        rows = split_rows(*_first_lines(source, options, _ROWS_OF_A_GLANCE), like.dialect)
+        if len(rows) > 1 and rows[0].cells == like.names:
+            return replace(like, rows=rows[1:])
     readings, layout = _readings(source, options), None
     if options.header is not False and options.format != "lists":
         layout = _below_usual_header(readings, options)
@@ -139,7 +144,7 @@ def _refuse_times_among_items(layout: TextLayout) -> None:
         )
 
 
-def _first_lines(source: Source, options: Options) -> tuple[int, str]:
+def _first_lines(source: Source, options: Options, n_lines: int = SAMPLE_ROWS) -> tuple[int, str]:
     """The number of the first line that holds anything, and the text from there."""
     lines: list[str] = []
     first = size = 0
@@ -150,7 +155,7 @@ def _first_lines(source: Source, options: Options) -> tuple[int, str]:
                 first = first if lines else number
                 lines.append(line)
                 size += len(line)
-            if len(lines) == SAMPLE_ROWS or (size > SAMPLE_CHARACTERS and len(lines) > 20):
+            if len(lines) == n_lines or (size > SAMPLE_CHARACTERS and len(lines) > 20):
                 break
     if not lines:
         raise InvalidNumUsers("The data has no users: the file has no rows.")

@@ -11,20 +11,25 @@ from oxicuda_py.data.tables.cells import comment_pattern, matches
 from oxicuda_py.data.tables.log import Parsed, encode_ids
 from oxicuda_py.data.tables.options import Options
 from oxicuda_py.errors import InvalidData, argument
+from oxicuda_py.io.delimited import TextTable
 from oxicuda_py.io.dialect import SPACES, Block, Dialect
 from oxicuda_py.io.layout import TextLayout
-from oxicuda_py.io.sources import Source
+from oxicuda_py.io.parts import naming
 
 
-def read_lists(source: Source, layout: TextLayout, options: Options) -> Parsed:
-    dialect = layout.dialect
-    if options.separator is None and dialect.separator == "\t" and _items_are_spaced(layout):
-        dialect = Dialect(SPACES, dialect.quoting)
-    blocks = dialect.strict_blocks(source.blocks(options.encoding), layout.rows[0].line)
-    users, items, counts = zip(*(_split(block, dialect) for block in blocks), strict=True)
+def read_lists(files: list[TextTable], options: Options) -> Parsed:
+    blocks = []
+    for file in files:
+        dialect, layout = file.dialect, file.layout
+        if options.separator is None and dialect.separator == "\t" and _items_are_spaced(layout):
+            dialect = Dialect(SPACES, dialect.quoting)
+        with naming(file.source):
+            text = dialect.strict_blocks(file.source.blocks(file.encoding), layout.rows[0].line)
+            blocks += [_split(block, dialect) for block in text]
+    users, items, counts = zip(*blocks, strict=True)
     user_codes, user_ids = encode_ids(pa.chunked_array(users), "user", trim=True)
     item_codes, item_ids = encode_ids(pa.chunked_array(items), "item", trim=True)
-    if not layout.is_certain and len(user_ids) < len(user_codes):
+    if len(files) == 1 and not layout.is_certain and len(user_ids) < len(user_codes):
         raise InvalidData(
             "Its lines differ in length as lists of items do, but user "
             f"{user_ids[np.bincount(user_codes).argmax()]!r} has several, as in a table. Pass "

@@ -5,12 +5,11 @@ import codecs
 import gzip
 import io
 import lzma
-import os
 import zipfile
 import zlib
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
@@ -18,6 +17,7 @@ import pyarrow as pa
 
 from oxicuda_py.errors import InvalidData, argument
 from oxicuda_py.host.memory import host_budget, require_memory
+from oxicuda_py.io.paths import Keys, files_of
 
 BLOCK_CHARACTERS = 1 << 24
 MAX_LINE_CHARACTERS = 1 << 26
@@ -41,20 +41,22 @@ class Source:
     name: str
     content: Path | bytes
     is_decoded: bool = False  # it came as text, and is held as UTF-8
+    keys: Keys = field(default_factory=dict)  # the columns that its folders give it
 
     @classmethod
-    def of(cls, source: Any) -> "Source":
-        if hasattr(source, "read"):
-            name = getattr(source, "name", None)
+    def all_of(cls, given: Any) -> list["Source"]:
+        """The files of a stream, a path, a folder, a pattern, or a list of paths."""
+        if hasattr(given, "read"):
+            name = getattr(given, "name", None)
             name = name if isinstance(name, str) else "the stream"
-            content = source.read()
-            if isinstance(content, str):
-                return cls(name, content.encode(), is_decoded=True)
-            return cls(name, content)
-        path = Path(source).expanduser()
-        if path.is_file() or path.is_dir():
-            return cls(os.fspath(source), path)
-        return cls(os.fspath(source), path.read_bytes())
+            content = given.read()
+            is_text = isinstance(content, str)
+            return [cls(name, content.encode() if is_text else content, is_text)]
+        files = files_of(given if isinstance(given, list | tuple) else [given])
+        return [
+            cls(name, path if (path := Path(name)).is_file() else path.read_bytes(), keys=keys)
+            for name, keys in files.items()
+        ]
 
     @property
     def suffixes(self) -> list[str]:

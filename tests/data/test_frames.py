@@ -101,13 +101,6 @@ def test_parquet_files_and_folders(tmp_path):
         assert entries(ox.read_interactions(stream)) == EXPECTED
 
 
-def test_a_folder_of_other_files_is_refused(tmp_path):
-    for _ in ("empty", "with a CSV"):
-        with pytest.raises(ox.InvalidData, match="Name a file in it"):
-            ox.read_interactions(tmp_path)
-        FRAME.to_csv(tmp_path / "ratings.csv")
-
-
 def test_npz_files_are_checked_like_any_matrix(tmp_path):
     path = tmp_path / "x.npz"
     sp.save_npz(path, sp.csc_array([[0, 5], [2, 0]]))

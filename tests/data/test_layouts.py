@@ -126,7 +126,7 @@ def test_an_id_column_wins_over_a_name_and_an_index_is_no_rating(read):
         (CLEAN + "Total,,10.5\n", "Line 6: the item is missing", None),
         (CLEAN + ",b,1\n", "Line 6: the user is missing", None),
         (CLEAN + 'u4,"b,1\nu5,c,2\nu6,"d",3\n', "Line 6 opens a quote.*quoting=False", None),
-        ('{"user": 1, "item": 2}\n', "JSON", None),
+        ('[{"user": 1, "item": 2}]\n', "JSON", None),
         ("%%MatrixMarket matrix coordinate\n2 2 1\n1 1 5\n1 2 5\n", "Matrix Market", None),
     ],
 )

@@ -1,6 +1,8 @@
 """A table, and what the converters of its ids, ratings and times share."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import TypeAlias
 
 import numpy as np
@@ -8,6 +10,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
+
+from oxicuda_py.errors import InvalidData
 
 Column: TypeAlias = pa.ChunkedArray | pd.Series
 
@@ -66,6 +70,18 @@ def as_arrow(column: Column) -> pa.ChunkedArray:
             [c.dictionary.cast(plain).take(c.indices) for c in column.chunks], plain
         )
     return column.cast(pa.large_string()) if column.type == pa.string_view() else column
+
+
+def joined(pieces: Sequence[pa.ChunkedArray]) -> pa.ChunkedArray:
+    """One column, of a type that holds every piece exactly. Failing all else, that is text."""
+    tables = [pa.table({"cells": piece}) for piece in pieces]
+    with suppress(pa.ArrowException):
+        return pa.concat_tables(tables, promote_options="permissive")["cells"]
+    try:
+        return joined([piece.cast(pa.large_string()) for piece in pieces])
+    except pa.ArrowException:
+        kinds = " and ".join(sorted({str(piece.type) for piece in pieces}))
+        raise InvalidData(f"A column holds both {kinds}. Give it one type throughout.") from None
 
 
 def factorize(column: pa.ChunkedArray) -> tuple[NDArray[np.int32], pa.Array]:

@@ -95,6 +95,10 @@ def read_log(table: Table, options: Options) -> Parsed:
     except BadCell as fault:
         place = table.place_of(int(np.flatnonzero(is_data)[fault.row]))
         raise InvalidData(f"{place}: {fault}") from None
+    if options.skip_returns and ratings is not None:
+        kept = ~(ratings <= 0)
+        users, items, ratings = _select(users, kept), _select(items, kept), ratings[kept]
+        times = None if times is None else times[kept]
     pa.default_memory_pool().release_unused()
     shape = len(users.ids), len(items.ids)
     check_shape(*shape)

@@ -27,6 +27,7 @@ class Options:
     event_column: ColumnChoice = None
     event_values: dict[str, float] | None = None
     skip_missing: bool = False
+    skip_returns: bool | None = None
     format: str = "auto"
     separator: str | None = None
     header: bool | None = None
