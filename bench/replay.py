@@ -121,8 +121,8 @@ def _copy_rows(_n_rows, lengths, *arrays):
     _copy(lengths, sources, source, targets, (indices, values))
 
 
-def _solve(by_column, columns, queue, _inputs, _sets, output):
-    tasks, (n_written, items, weights, first, count) = queue[0], output[0]
+def _solve(by_column, batch, queue, _sets):
+    columns, tasks, (n_written, items, weights, first, count) = batch[0], queue[0], batch[-1][0]
     lengths = by_column.lengths[columns[tasks]]
     places = int(n_written[0]) + offsets_of(lengths)
     _copy(lengths, by_column.indptr[columns[tasks]], by_column[1:], places, (items, weights))

@@ -11,8 +11,7 @@ import numpy as np
 from oxicuda_py.backends.cuda.backend import CudaBackend
 from oxicuda_py.backends.cuda.device import Gpu
 from oxicuda_py.backends.cuda.limits import Limits
-from oxicuda_py.backends.cuda.residual_scratch import Scratch
-from oxicuda_py.backends.cuda.residual_solver import KERNEL
+from oxicuda_py.backends.cuda.residual_solver import KERNEL, Rooms
 from oxicuda_py.backends.row_algebra import ON_HOST
 from oxicuda_py.data.synthetic import catalogue
 from oxicuda_py.host.memory import format_bytes
@@ -83,16 +82,16 @@ def _on(card, backend, arranged):
 
 def _scratch_of_a_sample(problem, n_head, limits):
     """The threads and the bytes of each column, from the candidates that it really has."""
-    n_items, scratch = problem.n_items, Scratch.of(problem, n_head, limits)
+    n_items, rooms = problem.n_items, Rooms(problem, n_head, limits)
     columns = np.random.default_rng(0).permutation(n_items)[:SAMPLED_COLUMNS]
     gram = problem.by_item.to_csr(problem.n_users)[columns] @ problem.by_user.to_csr(n_items)
     is_candidate = gram > PARAMETERS.lambda_l1
     tail_users = is_candidate @ (problem.by_item.lengths * (np.arange(n_items) >= n_head))
     bounds = problem.candidate_bounds[columns]
-    ceilings, widths = zip(*limits.residual_threads, strict=True)
+    ceilings, widths = zip(*limits.widths, strict=True)
     threads = np.take(widths, np.searchsorted(ceilings[:-1], bounds, side="right"))
     touched = np.column_stack([threads, bounds, is_candidate.sum(axis=1), tail_users]).tolist()
-    return threads.tolist(), np.array([scratch.touched_bytes(*column) for column in touched])
+    return threads.tolist(), np.array([rooms.for_column(*column) for column in touched])
 
 
 def main():

@@ -55,12 +55,12 @@ struct Column {
 };
 
 #define BATCH_PARAMETERS                                                                         \
-  const int *columns, const int *tasks, int n_tasks, int *queue, ROWS_PARAMETERS(start),         \
-      ROWS_PARAMETERS(allowed), int restricted, int n_items, const float *norms,                 \
-      const float *ridge_scales, int nonnegative, ROWS_PARAMETERS(term), int has_term,           \
-      double l1, double l2, float aim, float accept, Offset max_updates, int working_set,        \
-      int newcomers, unsigned long long *n_written, int *out_items, float *out_weights,          \
-      Offset *out_first, int *out_count, Offset *out_updates, float *out_max_step
+  const int *columns, ROWS_PARAMETERS(start), ROWS_PARAMETERS(allowed), int restricted,          \
+      int n_items, const float *norms, const float *ridge_scales, int nonnegative,               \
+      ROWS_PARAMETERS(term), int has_term, double l1, double l2, float aim, float accept,        \
+      Offset max_updates, unsigned long long *n_written, int *out_items, float *out_weights,     \
+      Offset *out_first, int *out_count, Offset *out_updates, float *out_max_step,               \
+      const int *tasks, int n_tasks, int *queue, int working_set, int newcomers
 #define BATCH                                                                                    \
   (Batch{columns, tasks, n_tasks, queue, ROWS(start), ROWS(allowed), restricted != 0, n_items,   \
          norms, ridge_scales, nonnegative != 0, ROWS(term), has_term != 0, l1, l2, aim, accept,  \

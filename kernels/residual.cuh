@@ -95,7 +95,7 @@ struct Residual {
   }
 
   // Screens the column, which reaches at most `bound` items, and lays out its scratch. Returns
-  // false if the room is too small. `column_bytes` in residual_scratch.py bounds what it takes.
+  // false if the room is too small. `Rooms` in residual_solver.py bounds what it takes.
   __device__ bool reserve(Column& column, int bound) {
     Room room = block.room;
     const Table by_item = Table::in(room, block.items, bound);

@@ -53,6 +53,7 @@ struct Table {
   int size;
 
   __device__ bool hashed() const { return keys.pointer; }
+  __device__ int key_at(int place) const { return hashed() ? keys[place] : place; }
   __device__ static int places_for(int n_keys) { return kPlacesPerKey * n_keys + 1; }
 
   __device__ static Table in(Room& room, Keys all, Offset most_keys) {

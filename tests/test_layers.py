@@ -62,5 +62,5 @@ def test_a_solver_is_named_only_in_its_homes_and_the_tables():
         "backends/profiles.py",
         "backends/cpu/backend.py",
         "backends/cuda/backend.py",
-        "backends/cuda/selfcheck/solvers.py",
+        "backends/cuda/selfcheck.py",
     }

@@ -73,6 +73,20 @@ def gram_on_host(backend, x):
         return gram.get()
 
 
+def assert_strongest(backend, problem, k, floor=0.0):
+    """Gives the rows, on the host."""
+    x = problem.by_user.to_csr(problem.n_items).astype(np.float64)
+    gram = (x.T @ x).toarray().astype(np.float32)
+    np.fill_diagonal(gram, 0)
+    gram[gram <= np.float64(floor)] = 0
+    np.put_along_axis(gram, np.argsort(-gram, kind="stable")[:, k:], 0, axis=1)
+    with backend.gpu.active():
+        found = backend.row_algebra.download(backend.strongest_gram_rows(problem, k, floor))
+    for part, expected in zip(found, Rows.of(sp.csr_array(gram)), strict=True):
+        np.testing.assert_array_equal(part, expected, strict=True)
+    return found
+
+
 def ranking_case(n_items=150, density=0.2, seed=0):
     """Signed weights, and histories from empty to full."""
     rng = np.random.default_rng(seed)

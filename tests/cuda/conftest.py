@@ -2,8 +2,9 @@ from dataclasses import replace
 
 import pytest
 
-from oxicuda_py.backends.cuda import limits, open_backend
+from oxicuda_py.backends.cuda import limits
 from oxicuda_py.backends.cuda.backend import CudaBackend
+from oxicuda_py.backends.cuda.device import open_gpu
 
 
 @pytest.fixture(
@@ -13,7 +14,10 @@ from oxicuda_py.backends.cuda.backend import CudaBackend
     ]
 )
 def cuda(request):
-    """Makes a backend with some of its limits changed: on the emulator, and on a real GPU."""
+    """Makes a backend with some of its limits changed: on the emulator, and on a real GPU.
+
+    It skips the self-check, so that where that fails, these tests still say which path is wrong.
+    """
     request.getfixturevalue(request.param)
-    gpu = open_backend(None, 1).gpu
+    gpu = open_gpu(None)
     return lambda **changes: CudaBackend(gpu, 1, replace(limits.DEFAULT, **changes))

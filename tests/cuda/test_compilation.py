@@ -8,7 +8,7 @@ from importlib.util import find_spec
 
 import pytest
 
-from oxicuda_py.backends.cuda import batch, loader, residual_scratch
+from oxicuda_py.backends.cuda import batch, loader, scratch
 from oxicuda_py.backends.cuda.limits import Limits
 from tests.emulator.fixtures import require_tool
 
@@ -64,12 +64,12 @@ def test_the_limits_agree_with_the_kernels():
     constants = {name: int(value) for name, value in re.findall(r"int (k\w+) = (\d+);", text)}
     limits = Limits()
     assert constants["kSlotsPerThread"] == batch.SLOTS_PER_THREAD
-    assert constants["kPlacesPerKey"] == residual_scratch.PLACES_PER_KEY
+    assert constants["kPlacesPerKey"] == scratch.PLACES_PER_KEY
     assert limits.gram_threads <= constants["kGramThreads"]
     assert limits.greedy_threads <= constants["kGreedyThreads"]
     assert limits.top_k_threads <= constants["kTopKThreads"]
     assert limits.shortlist <= constants["kShortlist"]
-    assert max(width for _, width in limits.residual_threads) <= 32 * constants["kMaxWarps"]
+    assert max(width for _, width in limits.widths) <= 32 * constants["kMaxWarps"]
     assert limits.gram_tile_bytes <= 48 << 10
 
 

@@ -7,11 +7,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 
 from oxicuda_py.backends.cuda import limits, loader
 from oxicuda_py.backends.cuda.backend import CudaBackend
 from oxicuda_py.backends.cuda.device import Gpu
 from oxicuda_py.backends.problem import Problem
+from oxicuda_py.sparse.rows import Rows
 from tests.cuda import cases
 from tests.emulator.launch import KernelFault
 from tests.slim_checks import random_term
@@ -20,7 +22,9 @@ from tests.solver_parts import prepare
 pytestmark = pytest.mark.emulator
 
 KERNELS = loader.kernel_folder()
-SOURCES = "".join(map(loader.source_of, ["gram", "topk", "slim_gram", "slim_residual"]))
+SOURCES = "".join(
+    map(loader.source_of, ["gram", "topk", "slim_gram", "slim_residual", "strongest"])
+)
 BARRIERS = [
     (path.name, number)
     for path in sorted(KERNELS.iterdir())
@@ -53,6 +57,9 @@ def exercise_solver(backend, solver):
     term = random_term(x)
     ordered = cases.solve(backend, x, solver, columns, n_workers=2, term=term, **request)
     cases.assert_optimal(x, ordered, columns, settings, term=term)
+    some = Rows.of(sp.csr_array(np.tri(len(columns), 100, 50, np.float32)))
+    ordered = cases.solve(backend, x, solver, columns, term=term, allowed=some, **request)
+    cases.assert_optimal(x, ordered, columns, settings, some.to_csr(100).toarray() > 0, term)
     greedy = CudaBackend(backend.gpu, 1, replace(backend.limits, max_sweeps=0))
     warm = cases.solve(greedy, x, solver, columns, start=shared_out.weights, **request)
     cases.assert_optimal(x, warm, columns, settings)
@@ -81,6 +88,10 @@ def exercise_residual(backend):
     exercise_collisions(backend)
 
 
+def exercise_strongest(backend):
+    cases.assert_strongest(backend, Problem.of(cases.interactions("binary", 30, 60)), 9)
+
+
 def exercise_ranking(backend):
     weights, histories = cases.ranking_case()
     for k in (10, 100):
@@ -92,6 +103,7 @@ EXERCISES = {
     "topk": exercise_ranking,
     "slim_gram": lambda backend: exercise_solver(backend, "gram"),
     "slim_residual": exercise_residual,
+    "strongest": exercise_strongest,
 }
 
 
@@ -108,7 +120,7 @@ def mutant(emulated_cuda, monkeypatch, tmp_path):
         forcing = replace(
             limits.DEFAULT,
             sparse_product_cost=0,
-            residual_threads=((None, 64),),
+            widths=((None, 64),),
             candidates_per_warp=4,
             direct_share=2,
             max_sweeps=1,
@@ -165,6 +177,7 @@ def replacing(file, old, new):
         ("slim_gram", "slim_gram.cu", "targets"),
         ("slim_residual", "slim_residual.cu", "head_places"),
         ("slim_residual", "slim_residual.cu", "reinterpret_cast<Fixed*>(arena)"),
+        ("strongest", "strongest.cu", "reinterpret_cast<Fixed*>(arena)"),
         ("topk", "topk.cu", "cells"),
     ],
 )
@@ -177,6 +190,7 @@ def test_blocks_that_share_scratch_are_caught(mutant, kernel, file, array):
 @pytest.mark.parametrize(
     ("kernel", "file", "cleaning"),
     [
+        ("strongest", "scratch.cuh", r"sums.clear\(\)"),
         ("slim_residual", "residual.cuh", r"own.fitted.clear\(\)"),
         ("slim_residual", "residual.cuh", r"working_slots\(size\).clear\(\)"),
         ("slim_residual", "residual.cuh", r"block.head_places\[column.items\[c\]\] = 0"),
@@ -202,6 +216,21 @@ def test_scratch_left_dirty_is_caught(mutant, kernel, file, cleaning):
 def test_faults_in_the_tables_and_rooms_are_caught(mutant, file, old, new):
     with pytest.raises((AssertionError, KernelFault)):
         exercise_residual(mutant(replacing(file, old, new)))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "file", "old", "new"),
+    [
+        ("slim_gram", "column.cuh", r"has_term != 0", "false"),
+        ("slim_residual", "column.cuh", r"if \(batch.has_term\) pool = [^;]*;", ""),
+        ("slim_gram", "common.cuh", r"at < last && index\(at\) == wanted", "at < last"),
+        ("strongest", "scratch.cuh", r"if \(other != item\) ", ""),
+    ],
+    ids=["a term is ignored", "its items are not sought", "a miss is a hit", "the diagonal counts"],
+)
+def test_faults_in_the_linear_term_are_caught(mutant, kernel, file, old, new):
+    with pytest.raises((AssertionError, KernelFault)):
+        EXERCISES[kernel](mutant(replacing(file, old, new)))
 
 
 def test_the_reductions_of_cards_before_ampere(mutant, emulated_cuda):

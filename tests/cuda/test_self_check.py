@@ -13,6 +13,7 @@ from oxicuda_py.backends.cuda.diagnosis import diagnose
 from oxicuda_py.backends.cuda.selfcheck import check_kernels
 from oxicuda_py.errors import BackendUnavailable
 from tests.emulator import compiler, standin
+from tests.emulator.array import ndarray
 from tests.emulator.fixtures import require_tool
 
 pytestmark = pytest.mark.emulator
@@ -24,7 +25,7 @@ TARGET = ("residual.cuh", "linear(column, own.by_item, column.items[c])")
 FAULTS = {
     **{
         f"{threads} threads": (*TARGET, f"(n_threads() == {threads} ? 1.05 : 1) * $")
-        for _, threads in limits.Limits().residual_threads
+        for _, threads in limits.Limits().widths
     },
     "signed data": (*TARGET, "fabsf($)"),
     "moves made at once": (
@@ -45,6 +46,21 @@ FAULTS = {
     "a term, with G": ("slim_gram.cu", "batch.term.find(column.item, item)", "1.05f * $"),
     "a term, without G": (*TARGET, "(batch.has_term ? 1.05 : 1) * $"),
     "the unit of a term": ("residual.cuh", "kBoundUnit / bound", "1e6 * $"),
+    **{
+        f"neighbors by {threads} threads": (
+            "strongest.cu",
+            "min(count, k)",
+            f"min(count, k - (n_threads() == {threads}))",
+        )
+        for _, threads in limits.Limits().widths
+    },
+    "a floor": (
+        "strongest.cu",
+        "block_make_keys(x, item, row, least)",
+        "block_make_keys(x, item, row, 0)",
+    ),
+    "tied neighbors": ("strongest.cu", "rank_key(entry, other)", "rank_key(entry, ~other)"),
+    "neighbors in order": ("strongest.cu", "block_sort(items, k)", "void()"),
     "allowed items": ("column.cuh", "batch.restricted", "false"),
     "weighted items": ("column.cuh", "l2 * __ldg(ridge_scales + item)", "l2"),
     "the last slot": (
@@ -129,6 +145,20 @@ def test_a_fault_on_any_path_fails_it(check_with, request, fault):
         check_with(fault)
     # A GPU has none of the emulator's checks, so the wrong answer itself must be noticed.
     assert type(caught.value.__cause__) is ArithmeticError
+
+
+@pytest.mark.parametrize("name", ["all", "any", "sum"])
+def test_it_needs_the_headers_that_large_reductions_compile(emulated_cuda, monkeypatch, name):
+    reduce = getattr(ndarray, name)
+
+    def without_headers(flags, **options):
+        if flags.dtype == bool and flags.size >= 128:
+            raise RuntimeError('NVRTC cannot open source file "cub/block/block_reduce.cuh"')
+        return reduce(flags, **options)
+
+    monkeypatch.setattr(ndarray, name, without_headers)
+    with pytest.raises(BackendUnavailable, match="library is missing or broken"):
+        check_kernels(Gpu(sys.modules["cupy"], 0))
 
 
 @pytest.mark.parametrize(

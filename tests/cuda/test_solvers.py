@@ -33,11 +33,11 @@ PATHS = {
     "gram, one warp": ("gram", 0, {"greedy_threads": 32}),
     "gram, working sets": ("gram", 0, SUPPORT_FITS),
     "gram, support overflows": ("gram", 0, SUPPORT_OVERFLOWS),
-    "residual": ("residual", 0, {"residual_threads": ONE_WARP}),
-    "residual, head": ("residual", 6, {"residual_threads": ONE_WARP, "direct_share": 2}),
+    "residual": ("residual", 0, {"widths": ONE_WARP}),
+    "residual, head": ("residual", 6, {"widths": ONE_WARP, "direct_share": 2}),
     "residual, all head": ("residual", 45, {}),
-    "residual, wide": ("residual", 6, {"residual_threads": WIDE, "candidates_per_warp": 4}),
-    "residual, tiers": ("residual", 3, {"residual_threads": ((30, 32), (44, 64), (None, 96))}),
+    "residual, wide": ("residual", 6, {"widths": WIDE, "candidates_per_warp": 4}),
+    "residual, tiers": ("residual", 3, {"widths": ((30, 32), (44, 64), (None, 96))}),
     "residual, greedy": ("residual", 6, {"max_sweeps": 1, "direct_share": 2}),
     "residual, support overflows": ("residual", 6, {"max_sweeps": 0, **SUPPORT_OVERFLOWS}),
 }
@@ -61,7 +61,7 @@ def test_every_path_reaches_the_optimum(cuda, path, kind):
 def test_more_candidates_than_threads_and_slots(cuda, solver, threads):
     limits = asdict(Limits())
     if threads != "as shipped":
-        limits |= {"greedy_threads": threads, "residual_threads": ((None, 2 * threads),)}
+        limits |= {"greedy_threads": threads, "widths": ((None, 2 * threads),)}
     x = interactions("signed" if threads == 32 else "binary", 200, 300, density=0.06)
     settings = SETTINGS._replace(lambda_l2=60.0)
     backend = cuda(**limits | {"max_sweeps": 2})
@@ -265,7 +265,7 @@ def test_a_column_takes_scratch_for_what_it_touches_and_a_heavy_one_waits_for_mo
     light = sp.block_diag([interactions("binary", 30, 10, 0.4)] * 3)
     padded = sp.block_diag([np.ones((3000, 2)), light]).tocoo()
     x = sp.csr_array((padded.data.astype(np.float32), padded.coords), (n_users, n_items))
-    backend, columns = cuda(residual_threads=ONE_WARP, scratch_per_warp=2000), np.arange(32)
+    backend, columns = cuda(widths=ONE_WARP, scratch_per_warp=2000), np.arange(32)
     problem, launches = Problem.of(x), launches_of(backend, monkeypatch)
     assert footprint(backend, problem, "residual").per_worker == 2000
 

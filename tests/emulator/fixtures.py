@@ -15,7 +15,7 @@ from tests.emulator import array, launch, standin
 EMULATED_LIMITS = limits.Limits(
     gram_threads=64,
     greedy_threads=64,
-    residual_threads=((64, 32), (None, 64)),
+    widths=((64, 32), (None, 64)),
     top_k_threads=64,
 )
 

@@ -12,8 +12,12 @@ from oxicuda_py.backends.algebra import Array, Result, Task, add_to_diagonal, su
 from oxicuda_py.backends.cuda.device import Gpu
 from oxicuda_py.backends.cuda.installation import explained_by, self_check_remedy
 from oxicuda_py.backends.inverse import negated_inverse
+from oxicuda_py.errors import BackendUnavailable, argument
 
 _TOLERANCE = 1e-4  # It is far above float32's rounding in the check, and far below a wrong answer.
+# cuSOLVER counts its workspace in 32 bits. Beyond these sides, its eigh is reported to fail, and
+# its SVD to give wrong answers in silence.
+LARGEST_EIGH, LARGEST_SVD, MOST_ENTRIES = 23_000, 18_900, 2**31 - 1
 
 
 class CudaAlgebra:
@@ -49,7 +53,7 @@ class CudaAlgebra:
 
     def cholesky(self, a: Array) -> Array | None:
         try:
-            lower = self.xp.linalg.cholesky(a)
+            lower = self.xp.linalg.cholesky(_in_range(a))
         except np.linalg.LinAlgError:
             return None
         return lower if self.xp.isfinite(lower.diagonal()).all() else None
@@ -59,14 +63,14 @@ class CudaAlgebra:
         return solve(lower, b, trans="T" if transposed else "N", lower=True)
 
     def eigh(self, a: Array) -> tuple[Array, Array]:
-        return self.xp.linalg.eigh(a)
+        return self.xp.linalg.eigh(_in_range(a, LARGEST_EIGH))
 
     def eigenvalues(self, a: Array) -> Array:
-        return self.xp.linalg.eigvalsh(a)
+        return self.xp.linalg.eigvalsh(_in_range(a, LARGEST_EIGH))
 
     def svd(self, a: Array) -> tuple[Array, Array, Array]:
         # cuSOLVER's SVD is slow on long matrices and fails on very long ones, so QR goes first.
-        n_rows, n_columns = a.shape
+        n_rows, n_columns = _in_range(a, LARGEST_SVD).shape
         if n_rows == n_columns:
             return self.xp.linalg.svd(a, full_matrices=False)
         q, r = self.xp.linalg.qr(a if n_rows > n_columns else a.T)
@@ -74,14 +78,23 @@ class CudaAlgebra:
         return (q @ u, s, vt) if n_rows > n_columns else (vt.T, s, (q @ u).T)
 
     def orthonormal(self, a: Array) -> Array:
-        return self.xp.linalg.qr(a)[0]
+        return self.xp.linalg.qr(_in_range(a))[0]
 
     def triangularise(self, x: Array, y: Array) -> tuple[Array, Array, float]:
-        q, r = self.xp.linalg.qr(x)
+        q, r = self.xp.linalg.qr(_in_range(x))
         inside = q.T @ y
         return r, inside, sum_of_squares(y - q @ inside)
 
     merge_triangles = triangularise  # cuSOLVER has no routine that skips the zeros
+
+
+def _in_range(a: Array, shorter_side: int = MOST_ENTRIES) -> Array:
+    if min(a.shape) > shorter_side or a.size > MOST_ENTRIES:
+        raise BackendUnavailable(
+            f"cuSOLVER cannot factorise a matrix as large as {a.shape[0]:,} × {a.shape[1]:,} "
+            f"reliably. Use {argument('backend', 'cpu')}, or fewer features."
+        )
+    return a
 
 
 @cache

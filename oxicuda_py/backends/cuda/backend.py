@@ -13,6 +13,7 @@ from oxicuda_py.backends.cuda.matrices import canonical_rows
 from oxicuda_py.backends.cuda.ranker import CudaRanker
 from oxicuda_py.backends.cuda.residual_solver import CudaResidualSolver
 from oxicuda_py.backends.cuda.row_algebra import CudaRows
+from oxicuda_py.backends.cuda.strongest import find_strongest
 from oxicuda_py.backends.problem import Problem
 from oxicuda_py.backends.profiles import GPU
 from oxicuda_py.backends.protocol import Footprint, Prepared
@@ -54,6 +55,12 @@ class CudaBackend:
 
     def gram_bytes(self, problem: Problem) -> int:
         return gram_bytes(problem, self.limits)
+
+    def strongest_gram_rows(self, problem: Problem, k: int, floor: float) -> Rows:
+        with self.gpu.active():
+            problem = problem.moved_to(self.row_algebra)
+            found = find_strongest(self.gpu, problem, self.limits, int(k), floor)
+            return found.in_order(self.row_algebra)
 
     def read_matrix(self, matrix: Any, room: int) -> Rows | None:
         return canonical_rows(self.gpu.cupy, matrix, room)

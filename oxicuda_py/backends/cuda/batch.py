@@ -42,14 +42,6 @@ class Output(NamedTuple):
         return algebra.gather(self.indices, self.values, self.first, self.count)
 
 
-class Batch(NamedTuple):
-    """Columns to solve, in one launch or several. A task is a position in `columns`."""
-
-    columns: Array
-    inputs: tuple[Any, ...]
-    outputs: tuple[Any, ...]
-
-
 class CudaSolver:
     """A problem on the device. A subclass launches its kernel on each batch."""
 
@@ -74,7 +66,8 @@ class CudaSolver:
         with gpu.active():
             weights = Output.with_room(gpu, n_tasks, room)
             n_updates, max_step = (gpu.cupy.empty(n_tasks, kind) for kind in (np.int64, np.float32))
-            inputs = (
+            batch = (
+                numbers := algebra.numbers(columns),
                 algebra.empty(n_tasks) if start is None else gpu.upload(start),
                 algebra.empty(0) if allowed is None else gpu.upload(allowed),
                 allowed is not None,
@@ -82,22 +75,21 @@ class CudaSolver:
                 (np.float64(settings.lambda_l1), np.float64(settings.lambda_l2)),
                 (_as_step(AIM * settings.tol), _as_step(ACCEPT * settings.tol)),
                 np.int64(min(settings.max_updates, 2**62)),
+                (weights, n_updates, max_step),
             )
-            outputs = (weights, n_updates, max_step)
-            self._run(Batch(algebra.numbers(columns), inputs, outputs), int(bounds.max(initial=1)))
+            self._run(numbers, batch, int(bounds.max(initial=1)))
             return Solution(weights.in_order(algebra), n_updates, max_step)
 
-    def _run(self, batch: Batch, most_candidates: int) -> None:
+    def _run(self, columns: Array, batch: tuple, most_candidates: int) -> None:
         raise NotImplementedError
 
     def _launch(
-        self, kernel: str, batch: Batch, tasks: Array, blocks: int, threads: int, *args: Any
+        self, kernel: str, batch: tuple, tasks: Array, blocks: int, threads: int, *args: Any
     ) -> None:
-        """Queue the kernel on these tasks, with BATCH_PARAMETERS and then `args`."""
+        """Queue the kernel on these positions in the batch, with BATCH_PARAMETERS and `args`."""
         queue = (tasks, len(tasks), self._gpu.cupy.zeros(1, np.int32))
         sets = (working_set(threads, self._problem.n_items, self._limits), self._limits.newcomers)
-        parameters = (batch.columns, queue, batch.inputs, sets, batch.outputs)
-        self._gpu.launch(kernel, (blocks,), threads, parameters, *args)
+        self._gpu.launch(kernel, (blocks,), threads, (batch, queue, sets), *args)
 
 
 def _as_step(share: float) -> np.float32:

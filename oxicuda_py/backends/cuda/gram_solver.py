@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from oxicuda_py.backends.cuda.batch import REPORT_BYTES, Batch, CudaSolver
+from oxicuda_py.backends.cuda.batch import REPORT_BYTES, CudaSolver
 from oxicuda_py.backends.cuda.device import Array, Gpu
 from oxicuda_py.backends.cuda.gram_matrix import build_gram, gram_bytes
 from oxicuda_py.backends.cuda.limits import Limits
@@ -40,9 +40,9 @@ class CudaGramSolver(CudaSolver):
             max_workers=min(resident, problem.n_items),
         )
 
-    def _run(self, batch: Batch, most_candidates: int) -> None:
+    def _run(self, columns: Array, batch: tuple, most_candidates: int) -> None:
         cupy, threads = self._gpu.cupy, self._limits.greedy_threads
-        tasks = cupy.arange(len(batch.columns), dtype=np.int32)
+        tasks = cupy.arange(len(columns), dtype=np.int32)
         blocks = max(min(self._n_workers, len(tasks)), 1)
         scratch = tuple(cupy.empty((blocks, most_candidates), kind) for kind in _COLUMN_SCRATCH)
         args = (most_candidates, scratch, self._gram)

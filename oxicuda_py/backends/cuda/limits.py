@@ -27,8 +27,8 @@ class Limits:
     # Coordinates that a working set takes beyond twice the support.
     newcomers: int = 512
 
-    # Pairs of a bound and a block's threads. A column takes the first bound above its candidates.
-    residual_threads: tuple[tuple[int | None, int], ...] = ((1024, 32), (4096, 128), (None, 512))
+    # Pairs of a bound and a block's threads. A task takes the first bound above its candidates.
+    widths: tuple[tuple[int | None, int], ...] = ((1024, 32), (4096, 128), (None, 512))
     max_sweeps: int = MAX_SWEEPS
     # A sweep moves one coordinate at a time for every so many candidates, up to one a warp.
     candidates_per_warp: int = 32
