@@ -156,6 +156,12 @@ class SlimParameters(SharedParameters):
         Stage.WEIGHTS,
         "SLIM: solve each item over only its nearest items.",
     )
+    row_neighbors: int | None = declare(
+        None,
+        checks.optional_whole_number,
+        Stage.WEIGHTS,
+        "SLIM: solve for only each history item's strongest pairs. It is faster on sparse data.",
+    )
     solver: str = _choice(("auto", "gram", "residual"), Stage.SPEED, "SLIM: the solver.")
 
 

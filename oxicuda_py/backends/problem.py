@@ -82,11 +82,6 @@ class Problem(NamedTuple):
 
     def with_linear_term(self, term: Rows, algebra: RowAlgebra = ON_HOST) -> "Problem":
         """`algebra` is that of the place where X is, to which the term goes too."""
-        if not self.nonnegative:
-            raise InvalidData(
-                "Only data with no negative value can be fitted to the order of its events or to "
-                "each item's strongest neighbors. Drop those values, or read the data as binary."
-            )
         term = algebra.upload(term)
         lengths = term.lengths.astype(np.int32)
         bounds = algebra.to_host(lengths).astype(np.int64)

@@ -26,7 +26,7 @@ class Footprint:
     max_workers: int  # more would not be faster
 
 
-class Prepared(Protocol):
+class Solver(Protocol):
     """A solver's loops, with X and what they precompute, kept on the backend.
 
     As many threads as it has workers may call it at once, unless they share a batch.
@@ -78,11 +78,18 @@ class Backend(Protocol):
     def footprint(self, solver: str, problem: Problem, **sizes: int) -> Footprint:
         """What `prepare` will take, given its options and the sizes of what it precomputes."""
 
-    def prepare(self, solver: str, problem: Problem, n_workers: int, **options: Any) -> Prepared:
+    def prepare(self, solver: str, problem: Problem, n_workers: int, **options: Any) -> Solver:
         """The loops of a solver in its profile, for a problem that may still be on the host.
 
         The residual solver takes `n_head`. The gram solver takes `previous`: its loops for a
-        problem that differs only in the linear term, whose G it uses in place of building one.
+        problem with the same X, whose G it uses in place of building one.
+        """
+
+    def strongest_gram_rows(self, problem: Problem, k: int, floor: float) -> Rows:
+        """The k largest entries above `floor` of each row of G, less its diagonal, for X ≥ 0.
+
+        An entry is the exact sum rounded to float32, and of equal ones the lowest indices are kept.
+        The rows have ascending indices, and are on the backend. G is never held whole.
         """
 
     def gram(self, problem: Problem) -> Any:

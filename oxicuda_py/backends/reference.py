@@ -122,6 +122,15 @@ class ReferenceBackend:
     ) -> ReferenceSolver:
         return ReferenceSolver(problem)
 
+    def strongest_gram_rows(self, problem: Problem, k: int, floor: float) -> Rows:
+        by_item, rows = problem.by_item.to_csr(problem.n_users).astype(np.float64), []
+        for item in range(problem.n_items):
+            row = (by_item @ by_item[[item]].toarray()[0]).astype(np.float32)
+            row[item] = 0
+            row[np.argsort(-row, kind="stable")[k:]] = 0
+            rows.append(sp.csr_array([row * (row > np.float64(floor))]))
+        return Rows.of(sp.vstack(rows, format="csr"))
+
     def gram(self, problem: Problem) -> Floats:
         return _sparse_gram(problem).astype(np.float32).toarray()
 

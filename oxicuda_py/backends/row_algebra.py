@@ -62,7 +62,7 @@ class RowAlgebra(Protocol):
         """Σ factors[index] × value² for each row, in float64."""
 
     def sums_at_indices(self, rows: Rows, counts: Array) -> Array:
-        """Σ counts[index] for each row, which must fit 32 bits."""
+        """Σ counts[index] for each row. Only the lowest 32 bits need be right."""
 
     def largest_values(self, rows: Rows) -> Array:
         """Of positive values, and 0 for an empty row."""

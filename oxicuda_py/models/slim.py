@@ -56,6 +56,9 @@ class SLIM(SlimParameters, Recommender):
         Keep only each history item's strongest weights. It loses less than `top_k`.
     top_k : int, optional
         Keep only each column's largest weights, after solving it.
+    row_neighbors : int, optional
+        Give each history item a weight for only the items that it occurs with most, and solve
+        exactly for those. Sparse data fits several times as fast. X must have no negative value.
     max_neighbors : int, optional
         fsSLIM: give each column only its nearest items by cosine, before solving it.
     solver : {"auto", "gram", "residual"}, default "auto"

@@ -1,7 +1,8 @@
 """X with its items renumbered by falling popularity, on the host or on a device.
 
 That puts the rows of G that are read most next to each other, makes the best-sellers a prefix, and
-hands out the heaviest columns first.
+hands out the heaviest columns first. Items of equal popularity keep the caller's order, unless they
+are ordered `by_users`, which makes their numbers independent of their names.
 """
 
 from dataclasses import dataclass, replace
@@ -27,28 +28,32 @@ class Arrangement:
     original: Indices  # on the host: by rank, the item's column in the caller's matrix
     rank: Indices  # the inverse
     nbytes: int  # where the problem is
+    term_is_gram: bool = True  # whether the entries of the linear term are those of G
 
     @classmethod
     def on(
         cls, backend: Backend, matrix: sp.csr_array, parameters: SlimParameters
     ) -> "Arrangement":
         """Where the backend works, or on the host if a device has no room to sort X."""
+        has_room = can_sort(backend, matrix.shape, matrix.nnz, parameters)
         # The search for `max_neighbors` reads X on the host.
-        has_room = parameters.max_neighbors is None and can_sort(backend, matrix, parameters)
-        return cls.of(matrix, backend.row_algebra if has_room else HostRows(backend.n_threads))
+        stays = not has_room or parameters.max_neighbors is not None
+        algebra = HostRows(backend.n_threads) if stays else backend.row_algebra
+        return cls.of(matrix, algebra, by_users=parameters.row_neighbors is not None)
 
     @classmethod
-    def of(cls, matrix: sp.csr_array, algebra: RowAlgebra) -> "Arrangement":
+    def of(cls, matrix: sp.csr_array, algebra: RowAlgebra, by_users: bool = False) -> "Arrangement":
         n_users, n_items = matrix.shape
         with algebra.active():
             needed = 16 * matrix.nnz + 32 * n_users + 48 * n_items
             algebra.require_memory(needed, "Arranging the interactions")
-            return cls.of_rows(algebra.upload_interactions(matrix), n_items, algebra)
+            return cls.of_rows(algebra.upload_interactions(matrix), n_items, algebra, by_users)
 
     @classmethod
-    def of_rows(cls, rows: Rows, n_items: int, algebra: RowAlgebra) -> "Arrangement":
-        xp, n_users = algebra.xp, rows.n_rows
-        original = xp.argsort(-algebra.count(rows.indices, n_items), kind="stable").astype(np.int32)
+    def of_rows(
+        cls, rows: Rows, n_items: int, algebra: RowAlgebra, by_users: bool = False
+    ) -> "Arrangement":
+        n_users, original = rows.n_rows, _order_of_items(rows, n_items, algebra, by_users)
         by_item = algebra.transpose(rows, n_items, _inverse(original, algebra))
         del rows
         problem = Problem.of_rows(algebra.transpose(by_item, n_users), by_item, algebra)
@@ -67,16 +72,16 @@ class Arrangement:
             problem = self.problem.normalized(beta, gamma, self.algebra)
         return replace(self, problem=problem, nbytes=self.nbytes + more_bytes)
 
-    def with_linear_term(self, term: Rows | None, n_threads: int) -> "Arrangement":
-        """From a term on the host, in the caller's numbering."""
-        if term is None:
-            return self
-        host, n_items = HostRows(n_threads), self.problem.n_items
-        host.require_memory(2 * term.nbytes, "Arranging the pairs of items")
-        term = host.transpose(host.transpose(term, n_items, self.rank), n_items, self.rank)
+    def with_term(self, term: Rows, is_gram: bool) -> "Arrangement":
+        """From a linear term by rank, which is on the host or where the problem is."""
         with self.algebra.active():
             problem = self.problem.with_linear_term(term, self.algebra)
-        return replace(self, problem=problem, nbytes=self.nbytes + term.nbytes)
+        return replace(
+            self, problem=problem, nbytes=self.nbytes + term.nbytes, term_is_gram=is_gram
+        )
+
+    def is_on(self, backend: Backend) -> bool:
+        return self.algebra.xp is backend.row_algebra.xp
 
     def popularity(self) -> Offsets:
         """In the caller's numbering."""
@@ -84,14 +89,33 @@ class Arrangement:
             return self.problem.popularity(self.algebra)[self.rank]
 
 
-def can_sort(backend: Backend, matrix: sp.csr_array, parameters: SlimParameters) -> bool:
-    budget = memory_budget(backend.free_memory(), memory_bytes(parameters))
-    return sorting_bytes(matrix.shape, matrix.nnz) <= budget
+def budget_on(
+    backend: Backend, parameters: SlimParameters, arrangement: Arrangement | None = None
+) -> tuple[int, int]:
+    """The bytes of the backend's memory that a fit holds, and those that it may use in all."""
+    held = arrangement.nbytes if arrangement and arrangement.is_on(backend) else 0
+    return held, memory_budget(backend.free_memory(), memory_bytes(parameters), held)
+
+
+def can_sort(
+    backend: Backend, shape: tuple[int, int], n_entries: int, parameters: SlimParameters
+) -> bool:
+    return sorting_bytes(shape, n_entries) <= budget_on(backend, parameters)[1]
 
 
 def sorting_bytes(shape: tuple[int, int], n_entries: int) -> int:
     """The most that a device holds while it arranges X. A sort takes 24 bytes an entry."""
     return 44 * n_entries + 48 * (shape[0] + shape[1] + 2)
+
+
+def _order_of_items(rows: Rows, n_items: int, algebra: RowAlgebra, by_users: bool) -> Indices:
+    if by_users:  # The sum of their users' numbers tells nearly all items apart but true twins.
+        by_item = algebra.transpose(rows, n_items)
+        sums = algebra.sums_at_indices(by_item, algebra.xp.arange(rows.n_rows, dtype=np.int32))
+        keys = sums.astype(np.int64) % 2**31 - by_item.lengths * 2**31
+    else:
+        keys = -algebra.count(rows.indices, n_items)
+    return algebra.xp.argsort(keys, kind="stable").astype(np.int32)
 
 
 def _inverse(permutation: Indices, algebra: RowAlgebra) -> Indices:

@@ -6,9 +6,9 @@ from oxicuda_py.backends.problem import Problem
 from oxicuda_py.backends.profiles import Profile
 from oxicuda_py.backends.protocol import TILE, Backend, Footprint
 from oxicuda_py.errors import InvalidConfig, argument
-from oxicuda_py.host.memory import LESS_DATA, host_budget, memory_budget, require_memory
-from oxicuda_py.parameters import SlimParameters, memory_bytes
-from oxicuda_py.training.arrangement import Arrangement
+from oxicuda_py.host.memory import LESS_DATA, host_budget, require_memory
+from oxicuda_py.parameters import SlimParameters
+from oxicuda_py.training.arrangement import Arrangement, budget_on
 from oxicuda_py.training.columns import (
     BYTES_PER_WEIGHT,
     DEVICE_BYTES_PER_WEIGHT,
@@ -37,8 +37,8 @@ def plan_fit(
     `budget` is the backend's memory that the fit may use, X included: by default, what is free.
     """
     problem, profile = arrangement.problem, backend.profile
-    held = arrangement.nbytes if arrangement.algebra.xp is backend.row_algebra.xp else 0
-    budget = budget or memory_budget(backend.free_memory(), memory_bytes(parameters), held)
+    held, available = budget_on(backend, parameters, arrangement)
+    budget = budget or available
     smallest_batch = int(np.sort(problem.candidate_bounds)[-TILE:].sum())  # the widest tile
     batch_bytes = BYTES_PER_BATCH_ENTRY * smallest_batch
     most_weights = _most_weights(problem, parameters)
@@ -100,8 +100,8 @@ def _estimates(
             f"This backend has no {argument('solver', parameters.solver)}. Choose from "
             f"{['auto', *profile.costs]}."
         )
+    bands = Bands(arrangement, parameters)
     with arrangement.algebra.active():
-        bands = Bands(arrangement.problem, parameters, arrangement.algebra)
         return {name: SOLVERS[name](bands, profile.costs[name], profile.tile) for name in names}
 
 

@@ -4,7 +4,7 @@ import threading
 
 import numpy as np
 
-from oxicuda_py.backends.protocol import Backend, Prepared, Settings
+from oxicuda_py.backends.protocol import Backend, Settings, Solver
 from oxicuda_py.host.threads import as_finished
 from oxicuda_py.parameters import SlimParameters
 from oxicuda_py.sparse.rows import Indices, Rows
@@ -28,7 +28,7 @@ class LocalRunner:
         backend: Backend,
         previous: "LocalRunner | None" = None,
     ) -> None:
-        """It takes over the memory of `previous`, whose problem had another linear term."""
+        """It takes over the memory of `previous`, whose problem had the same X."""
         self.arrangement, self._backend = arrangement, backend
         budget = previous.plan.memory_available if previous else None
         self.plan, self.estimate = plan_fit(arrangement, backend, parameters, budget)
@@ -36,10 +36,10 @@ class LocalRunner:
         self.batch_overhead = backend.profile.batch_overhead
         # The device on which W has room to be put together, if there is one.
         self.device = backend.row_algebra if self.plan.device_weights_budget else None
-        self._reused: dict[str, Prepared] = {}
+        self._reused: dict[str, Solver] = {}
         if previous and self.estimate.holds_gram and previous.plan.solver == self.plan.solver:
-            self._reused = {"previous": previous._loops} if previous._loops else previous._reused
-        self._loops: Prepared | None = None
+            self._reused = {"previous": previous._solver} if previous._solver else previous._reused
+        self._solver: Solver | None = None
         self._neighbors = NeighborSearch(arrangement)
         self._preparing, self._turns = threading.Lock(), threading.Semaphore(self.parallelism)
 
@@ -67,7 +67,7 @@ class LocalRunner:
     def _solve(
         self, columns: Indices, parameters: SlimParameters, start: Rows | None
     ) -> SolvedColumns:
-        loops, algebra = self._prepare(), self._backend.row_algebra
+        solver, algebra = self._prepare(), self._backend.row_algebra
         max_updates = min(parameters.max_iter * self.arrangement.problem.n_items, 2**62 - 1)
         settings = Settings(parameters.lambda_l1, parameters.lambda_l2, parameters.tol, max_updates)
         allowed = None
@@ -75,7 +75,7 @@ class LocalRunner:
             n_threads = max(1, self._backend.n_threads // self.parallelism)
             allowed = self._neighbors.nearest(columns, parameters.max_neighbors, n_threads)
         with algebra.active():
-            weights, n_updates, max_step = loops.solve(columns, settings, start, allowed)
+            weights, n_updates, max_step = solver.solve(columns, settings, start, allowed)
             scales = algebra.xp.maximum(algebra.largest_values(weights).astype(np.float64), 1)
             report = map(algebra.to_host, (max_step < parameters.tol * scales, n_updates, max_step))
             algebra.renumber(weights, self._original)
@@ -83,13 +83,15 @@ class LocalRunner:
                 weights = algebra.keep_largest(weights, parameters.top_k)
             return SolvedColumns(self.arrangement.original[columns], weights, *report)
 
-    def _prepare(self) -> Prepared:
+    def _prepare(self) -> Solver:
         with self._preparing:
-            if self._loops is None:
+            if self._solver is None:
                 plan, problem = self.plan, self.arrangement.problem
                 with (algebra := self._backend.row_algebra).active():
                     self._original = algebra.to_device(self.arrangement.original)
                 options = self.estimate.options | self._reused
-                self._loops = self._backend.prepare(plan.solver, problem, plan.n_workers, **options)
+                self._solver = self._backend.prepare(
+                    plan.solver, problem, plan.n_workers, **options
+                )
                 self._reused = {}
-            return self._loops
+            return self._solver

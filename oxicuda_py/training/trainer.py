@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from contextlib import closing
-from typing import Any, NamedTuple, cast
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import scipy.sparse as sp
@@ -25,9 +26,12 @@ from oxicuda_py.training.checkpoint import Checkpoint
 from oxicuda_py.training.columns import ColumnStore
 from oxicuda_py.training.dask.runner import DaskRunner
 from oxicuda_py.training.device_data import DeviceData
+from oxicuda_py.training.neighbors import term_floor, with_linear_term
 from oxicuda_py.training.plan import Plan
 from oxicuda_py.training.runner import LocalRunner
 from oxicuda_py.training.starts import Start, start_rows
+
+Made = TypeVar("Made")
 
 
 class Fit(NamedTuple):
@@ -44,8 +48,8 @@ class Fit(NamedTuple):
 class Trainer:
     """Fits SLIM on one X, any number of times, and keeps what the next fit can use again.
 
-    X is arranged once, and G is built again only when the weighting of X changes. The plan is
-    made again when the weighting or the linear term does.
+    A fit is prepared in steps: X is arranged, its users are weighted, the linear term is cut, and a
+    runner is planned. Only the steps from the first whose parameters have changed are done again.
     """
 
     def __init__(
@@ -53,18 +57,18 @@ class Trainer:
     ) -> None:
         """X is canonical. It is fitted on the backend of `parameters`, or by a client's workers."""
         self._data, self._machine, self._client = X, parameters, client
-        self._weighting: tuple[float, float] | None = None
-        self._linear_term: Rows | None = None
+        self._steps: list[tuple[object, Any]] = []  # what each was made for, and what it made
         self._runner: LocalRunner | DaskRunner | None = None
+        self._term: Rows | None = None  # held, so that no other object gets its id
 
     @cached_property
     def popularity(self) -> Offsets:
         """The number of users who gave each item a positive value."""
-        return self._plain.popularity()
+        return (self._runner.arrangement if self._runner else self._arranged()).popularity()
 
     def sample(self, share: float) -> Indices:
         """About this share of the columns, with items of every popularity, for `fit(only=…)`."""
-        plain, tile = self._plain, self._backend.profile.tile
+        plain, tile = self._arranged(), self._backend.profile.tile
         return plain.original[sample_of_columns(plain.problem, share, tile)]
 
     def plan(self, parameters: SlimParameters, linear_term: Rows | None = None) -> Plan:
@@ -93,8 +97,8 @@ class Trainer:
             folder = Checkpoint(checkpoint, self._data, parameters, start, linear_term)
             parameters = folder.resumed(parameters)
             if parameters.backend != self._machine.backend:
-                self._machine, self._weighting = parameters, None
-                self._forget("_backend", "_plain")
+                self._machine, self._steps = parameters, []
+                vars(self).pop("_backend", None)
         runner = self._runner_for(parameters, linear_term)
         # A checkpoint brings each batch to the host, so W is then put together there.
         device = runner.device if folder is None else None
@@ -106,7 +110,10 @@ class Trainer:
         shares = column_shares(arrangement.problem)[arrangement.rank]
         finished = float(shares[store.done].sum())
         report(min(finished, 1.0))
-        order = self._order if only is None else arrangement.rank[only]
+        if only is None:
+            order = self._step(4, None, lambda: column_order(arrangement.problem, runner.estimate))
+        else:
+            order = arrangement.rank[only]
         order = order[~store.done[arrangement.original[order]]]
         share = batch_share(runner.estimate.seconds, runner.batch_overhead, runner.parallelism)
         batches = cut_batches(arrangement.problem, order, share, runner.plan.batch_entries)
@@ -129,39 +136,44 @@ class Trainer:
             return select_backend("cpu", None, self._machine.n_threads)
         return backend_for(self._machine)
 
-    @cached_property
-    def _plain(self) -> Arrangement:
-        if not isinstance(self._data, DeviceData):
-            return Arrangement.on(self._backend, self._data, self._machine)
-        with (algebra := self._backend.row_algebra).active():
-            return Arrangement.of_rows(self._data.take_rows(), len(self._data.item_ids), algebra)
+    def _step(self, number: int, key: object, make: Callable[[], Made]) -> Made:
+        """What this step made for the key, made again if the key or an earlier step has changed."""
+        if len(self._steps) <= number or self._steps[number][0] != key:
+            del self._steps[number:]
+            if number <= 1:  # Its G is of no more use, and there is room for one at a time.
+                self._runner = None
+            self._steps.append((key, make()))
+        return self._steps[number][1]
 
-    @cached_property
-    def _order(self) -> Indices:
-        assert self._runner is not None
-        return column_order(self._runner.arrangement.problem, self._runner.estimate)
+    def _arranged(self, parameters: SlimParameters | None = None) -> Arrangement:
+        data, backend, k = self._data, self._backend, (parameters or self._machine).row_neighbors
+
+        def arrange() -> Arrangement:
+            if not isinstance(data, DeviceData):
+                return Arrangement.on(backend, data, replace(self._machine, row_neighbors=k))
+            with (algebra := backend.row_algebra).active():
+                return Arrangement.of_rows(data.take_rows(), len(data.item_ids), algebra, bool(k))
+
+        return self._step(0, bool(k), arrange)
 
     def _runner_for(
         self, parameters: SlimParameters, term: Rows | None
     ) -> LocalRunner | DaskRunner:
-        weighting = parameters.user_normalization, parameters.item_normalization
-        if weighting != self._weighting:
-            self._runner = self._weighting = None  # so that there is one G at a time
-            self._forget("_weighted")
-            self._weighted, self._weighting = self._plain.normalized(*weighting), weighting
-        with self._weighted.algebra.active():
-            self._weighted.problem.require_penalty_in_range(parameters.lambda_l2)
-        if self._runner is None or term is not self._linear_term:
-            arrangement = self._weighted.with_linear_term(term, self._backend.n_threads)
-            if self._client is None:
-                previous = cast(LocalRunner | None, self._runner)
-                self._runner = LocalRunner(arrangement, parameters, self._backend, previous)
-            else:
-                self._runner = DaskRunner(arrangement, parameters, self._client)
-            self._linear_term = term
-            self._forget("_order")
-        return self._runner
+        beta, gamma = parameters.user_normalization, parameters.item_normalization
+        plain, backend = self._arranged(parameters), self._backend
+        weighted = self._step(1, beta, lambda: plain.normalized(beta, 0))
+        floor = term_floor(weighted, parameters) if term is None else 0
+        key, self._term = (id(term), parameters.row_neighbors, floor), term
+        cut = self._step(2, key, lambda: with_linear_term(weighted, term, parameters, backend))
 
-    def _forget(self, *names: str) -> None:
-        for name in names:
-            vars(self).pop(name, None)
+        def plan() -> LocalRunner | DaskRunner:
+            arrangement, previous = cut.normalized(0, gamma), self._runner
+            if self._client is not None:
+                return DaskRunner(arrangement, parameters, self._client)
+            assert not isinstance(previous, DaskRunner)
+            return LocalRunner(arrangement, parameters, backend, previous)
+
+        self._runner = runner = self._step(3, (gamma, parameters.solver), plan)
+        with runner.arrangement.algebra.active():
+            runner.arrangement.problem.require_penalty_in_range(parameters.lambda_l2)
+        return runner

@@ -26,6 +26,7 @@ BAD_VALUES = {
     "half_life": [0, -1, np.nan, "3 months", "", True],
     "popularity_blend": [-1, np.inf],
     "fill_popular": [1, "yes", None],
+    "row_neighbors": [0, -3, 0.5, True],
     "max_neighbors": [0, -3, 0.5],
     "solver": ["lbfgs", None],
     "backend": ["gpu", ["cpu"]],

@@ -9,7 +9,7 @@ from oxicuda_py.backends.algebra import Algebra, HostAlgebra
 from oxicuda_py.backends.cpu.solvers import CpuGramLoops, CpuResidualLoops, arrays_of
 from oxicuda_py.backends.problem import Problem
 from oxicuda_py.backends.profiles import CPU
-from oxicuda_py.backends.protocol import Footprint, Prepared
+from oxicuda_py.backends.protocol import Footprint, Solver
 from oxicuda_py.backends.row_algebra import HostRows, RowAlgebra
 from oxicuda_py.host.memory import free_host_memory
 from oxicuda_py.native.gram import matrix
@@ -43,7 +43,7 @@ class CpuBackend:
         shared, per_thread = _LOOPS[solver].memory(problem, **sizes)
         return Footprint(shared, per_thread, self.n_threads)
 
-    def prepare(self, solver: str, problem: Problem, n_workers: int, **options: Any) -> Prepared:
+    def prepare(self, solver: str, problem: Problem, n_workers: int, **options: Any) -> Solver:
         return _LOOPS[solver](problem, n_workers, **options)
 
     def gram(self, problem: Problem) -> Floats:

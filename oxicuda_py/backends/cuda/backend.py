@@ -16,7 +16,7 @@ from oxicuda_py.backends.cuda.row_algebra import CudaRows
 from oxicuda_py.backends.cuda.strongest import find_strongest
 from oxicuda_py.backends.problem import Problem
 from oxicuda_py.backends.profiles import GPU
-from oxicuda_py.backends.protocol import Footprint, Prepared
+from oxicuda_py.backends.protocol import Footprint, Solver
 from oxicuda_py.sparse.rows import Rows
 
 _LOOPS: dict[str, Any] = {"gram": CudaGramSolver, "residual": CudaResidualSolver}
@@ -44,7 +44,7 @@ class CudaBackend:
     def footprint(self, solver: str, problem: Problem, **sizes: int) -> Footprint:
         return _LOOPS[solver].footprint(self.gpu, problem, self.limits, **sizes)
 
-    def prepare(self, solver: str, problem: Problem, n_workers: int, **options: Any) -> Prepared:
+    def prepare(self, solver: str, problem: Problem, n_workers: int, **options: Any) -> Solver:
         with self.gpu.active():
             problem = problem.moved_to(self.row_algebra)
             return _LOOPS[solver](self.gpu, problem, int(n_workers), self.limits, **options)

@@ -52,6 +52,8 @@ def _work(bands: Bands, n_head: int, tile: int) -> ResidualWork:
     tiles = bands.sizes / tile
     problem, in_lanes = bands.problem, bands.problem.flat and tile > 1
     screening = np.minimum(problem.reach, problem.n_entries // tile) if in_lanes else problem.reach
+    if problem.linear_term is not None:  # Nothing is screened, but the head has to be built.
+        screening = problem.reach[:n_head]
     is_cached = in_lanes and problem.n_users <= CACHED_USERS
     return ResidualWork(
         float(screening.sum()),
