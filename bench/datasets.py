@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 import oxicuda_py as ox
+from oxicuda_py.sparse.keys import distinct
 
 
 class Source(NamedTuple):
@@ -102,7 +103,7 @@ def shaped_like(n_users: int, n_items: int, n_entries: int, seed: int = 0) -> sp
     n_clusters = max(2, n_items // 400)
     at_home = items - items % n_clusters + rng.integers(n_clusters, size=n_users)[users]
     items = np.where(rng.random(n_draws) < 0.4, at_home, items).clip(max=n_items - 1)
-    pairs = rng.permutation(np.unique(users * n_items + items))[:n_entries]
+    pairs = rng.permutation(distinct(users * n_items + items))[:n_entries]
     return _binary(*np.divmod(pairs, n_items), shape=(n_users, n_items))
 
 

@@ -1,12 +1,13 @@
 """One command for a machine with an NVIDIA GPU: `python -m bench.gpu_check`.
 
 It runs the GPU tests, times the kernels and whole fits, and then times the cpu backend and any
-installed peer on the same work. It needs no network, installs nothing, saves after every step,
-and ends on time. Where the packages are missing, `make gpu-env` installs them first.
+installed peer on the same work. It needs no network and installs nothing. Each step has its own
+limit of time, and the results are saved after each. Where packages are missing, run `make gpu-env`.
 """
 
 import argparse
 import json
+import math
 import multiprocessing
 import os
 import signal
@@ -14,9 +15,11 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 from xml.etree import ElementTree
 
 import psutil
@@ -24,17 +27,39 @@ import psutil
 from bench import gpu_workloads
 from bench.objective import SAME_ANSWER
 from bench.peers import installed_peers
+from oxicuda_py.errors import BackendUnavailable
 
 ROOT = Path(__file__).resolve().parent.parent
 RESULTS = ROOT / "bench" / "results" / "gpu.json"
-MINUTES = 7.75
 
-# Of the whole time, so that one step that hangs leaves room for the others.
-TESTS_SHARE, STEP_SHARE = 0.45, 0.2
+# In seconds. The self-check is where the kernels, CuPy's own among them, are first compiled.
+SELF_CHECK_LIMIT, TESTS_LIMIT, TIMING_LIMIT = 300, 240, 120
 SECONDS_TO_REPORT = 10
+LONGEST_OUTPUT = 4000  # characters that are kept of a failure, from its end
 
-GPU_TESTS = ["-m", "gpu", "tests"]
-REHEARSED_TESTS = ["-m", "emulator", "tests/cuda/test_gram.py::test_narrow_shapes"]
+# Each group runs in a process of its own, since a fault or a hang ruins the tests after it.
+TEST_GROUPS = {
+    "solvers": ["tests/cuda/test_solvers.py", "tests/cuda/test_strongest.py"],
+    "Gram and ranking": ["tests/cuda/test_gram.py", "tests/cuda/test_ranker.py"],
+    "contract": ["tests/contract"],
+    "hardware": ["tests/cuda/test_hardware.py"],
+}
+TEST_GROUPS["others"] = [
+    "tests",
+    *(f"--ignore={path}" for paths in TEST_GROUPS.values() for path in paths),
+]
+REHEARSED_GROUPS = {"narrow shapes": ["tests/cuda/test_gram.py::test_narrow_shapes"]}
+
+
+class Step(NamedTuple):
+    name: str
+    run: Callable  # Given its seconds, it returns sections of the results, or raises.
+    seconds: float
+    essential: bool = True  # whether the check fails without it
+
+
+class Unfinished(Exception):
+    """Its arguments are the reason, and the sections of the results that the step did reach."""
 
 
 class Worker:
@@ -62,11 +87,11 @@ class Worker:
             self._pool = None
 
 
-def run_tests(selection, seconds):
+def run_tests(group, selection, seconds):
     """Tests that run out of time are interrupted, so that those that ended are still reported."""
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder, "report.xml")
-        options = ["-q", "--continue-on-collection-errors", f"--junitxml={report}"]
+        options = ["-q", "--tb=short", "--continue-on-collection-errors", f"--junitxml={report}"]
         # In a bare checkout, this is how a process that a test starts finds the package.
         path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
         command = [sys.executable, "-m", "pytest", *options, *selection]
@@ -82,28 +107,40 @@ def run_tests(selection, seconds):
             raise RuntimeError(f"pytest ended with status {tests.returncode} and no report")
         cases = [case for case in ElementTree.parse(report).iter("testcase") if case.get("name")]
 
-    def having(*tags):
-        return [case.get("name") for case in cases if any(part.tag in tags for part in case)]
+    failed = {
+        f"{case.get('classname')}::{case.get('name')}": (part.text or "")[-LONGEST_OUTPUT:]
+        for case in cases
+        for part in case
+        if part.tag in ("failure", "error")
+    }
+    outcomes = [{part.tag for part in case} for case in cases]
+    row = {
+        "group": group,
+        "passed": sum(not tags & {"failure", "error", "skipped"} for tags in outcomes),
+        "skipped": sum("skipped" in tags for tags in outcomes),
+        "failed": failed,
+    }
+    if tests.returncode not in (0, 1):
+        raise Unfinished(f"pytest stopped early, with status {tests.returncode}", {"tests": [row]})
+    return {"tests": [row]}
 
-    failed, skipped = having("failure", "error"), having("skipped")
-    passed = len(cases) - len(failed) - len(skipped)
-    ended = tests.returncode in (0, 1)
-    return {"tests": {"passed": passed, "skipped": len(skipped), "failed": failed, "ended": ended}}
+
+def testing_steps(emulated):
+    marker, groups = ("emulator", REHEARSED_GROUPS) if emulated else ("gpu", TEST_GROUPS)
+    for group, paths in groups.items():
+        run = partial(run_tests, group, ["-m", marker, *paths])
+        yield Step(f"tests: {group}", run, TESTS_LIMIT)
 
 
-def timing_steps(workloads):
-    """Most important first: a name, whether its failure fails the check, and the function."""
-    for name, workload in workloads.items():
-        yield f"cuda: {name}", True, partial(gpu_workloads.measure_gpu, name, workload)
-    for name, workload in workloads.items():
-        yield f"cpu: {name}", False, partial(gpu_workloads.measure_cpu, name, workload)
-    for name, workload in workloads.items():
-        for peer in installed_peers() if workload.has_peers else ():
-            yield (
-                f"{peer}: {name}",
-                False,
-                partial(gpu_workloads.measure_peer, name, workload, peer),
-            )
+def timing_steps(workloads, worker):
+    """Most important first. Only the GPU's own can fail the check."""
+    measures = {"cuda": gpu_workloads.measure_gpu, "cpu": gpu_workloads.measure_cpu}
+    peers = {peer: partial(gpu_workloads.measure_peer, peer=peer) for peer in installed_peers()}
+    for library, measure in (measures | peers).items():
+        for name, workload in workloads.items():
+            if library in measures or workload.has_peers:
+                run = partial(worker.run, partial(measure, name, workload))
+                yield Step(f"{library}: {name}", run, TIMING_LIMIT, essential=library == "cuda")
 
 
 def compare(results):
@@ -120,35 +157,63 @@ def compare(results):
 
 
 class Check:
-    def __init__(self, output, seconds, emulated):
-        self.results = {"emulated": emulated, "kernels": [], "fits": [], "unfinished": {}}
-        self.passed = True
-        self._output, self._seconds, self._end = output, seconds, time.monotonic() + seconds
+    def __init__(self, output, emulated, seconds=math.inf, resume=False):
+        self.results = {"emulated": emulated, "finished": [], "unfinished": {}}
+        self.results |= {"tests": [], "kernels": [], "fits": []}
+        if resume and output.exists():
+            self.results = json.loads(output.read_text())
+        self._output, self._end, self._is_whole = output, time.monotonic() + seconds, True
 
-    def step(self, name, essential, run, share=STEP_SHARE):
-        """`run(seconds)` gives sections of the results, or raises."""
-        seconds = min(share * self._seconds, self._end - time.monotonic())
-        print(name, flush=True)
-        try:
-            if seconds <= 0:
-                raise TimeoutError
-            for section, value in run(seconds).items():
-                is_rows = isinstance(value, list)
-                self.results[section] = self.results[section] + value if is_rows else value
-        except Exception as error:
-            late = isinstance(error, TimeoutError | subprocess.TimeoutExpired)
-            reason = "out of time" if late else f"{type(error).__name__}: {error}"
-            self.results["unfinished"][name] = reason
-            self.passed &= not essential
+    @property
+    def passed(self):
+        groups = self.results["tests"]
+        return self._is_whole and all(row["passed"] and not row["failed"] for row in groups)
+
+    def run(self, step):
+        results, seconds = self.results, min(step.seconds, self._end - time.monotonic())
+        if step.name in results["finished"]:
+            return
+        print(step.name, flush=True)
+        sections, reason = _attempt(step, seconds)
+        for section, value in sections.items():
+            if isinstance(value, list):  # Rows of an earlier, unfinished attempt give way.
+                others = [row for row in results[section] if row["step"] != step.name]
+                value = others + [{"step": step.name, **row} for row in value]
+            results[section] = value
+        if reason is None:
+            results["finished"].append(step.name)
+            results["unfinished"].pop(step.name, None)
+        else:
+            results["unfinished"][step.name] = reason
+            self._is_whole &= not step.essential
             print(f"  {reason}", flush=True)
-        if "device" in self.results:  # without a GPU, earlier results stay as they are
-            compare(self.results)
+        if "device" in results:  # Without a GPU, earlier results stay as they are.
+            compare(results)
             self._output.parent.mkdir(parents=True, exist_ok=True)
-            self._output.write_text(json.dumps(self.results, indent=1) + "\n")
+            self._output.write_text(json.dumps(results, indent=1) + "\n")
+
+
+def _attempt(step, seconds):
+    """The step's sections of the results, and why it did not finish, or None."""
+    if seconds <= 0:
+        return {}, "not started"
+    try:
+        return step.run(seconds), None
+    except Unfinished as error:
+        return error.args[1], error.args[0]
+    except (TimeoutError, subprocess.TimeoutExpired):
+        return {}, "out of time"
+    except BackendUnavailable as error:
+        return {}, str(error)
+    except Exception as error:  # The worker's own traceback comes with it, as its cause.
+        return {}, (str(error.__cause__ or "") or repr(error))[-LONGEST_OUTPUT:]
 
 
 def summarise(results):
-    print(f"\n{results['device']['name']}; tests: {results.get('tests', 'unfinished')}")
+    print(f"\n{results['device']['name']}")
+    for row in results["tests"]:
+        counts = f"{row['passed']} passed, {row['skipped']} skipped, {len(row['failed'])} failed"
+        print(f"{row['step']:<44} {counts}")
     for row in results["kernels"]:
         share = row.get("share_of_copy_bandwidth")
         bandwidth = "" if share is None else f"{share:6.1%} of the copy bandwidth"
@@ -156,34 +221,36 @@ def summarise(results):
     for row in results["fits"]:
         note = "" if row.get("gpu_is_as_good", True) else "a better answer than the GPU's"
         print(f"{row['work']:<44} {row['library']:<28} {row['seconds']:9.4f} s {note}")
+    for name, reason in results["unfinished"].items():
+        print(f"{name:<44} unfinished: {reason.strip().splitlines()[-1]}")
 
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--output", type=Path, default=RESULTS)
-    parser.add_argument("--minutes", type=float, default=MINUTES)
+    parser.add_argument("--minutes", type=float, default=math.inf, help="stop after this long")
+    parser.add_argument("--resume", action="store_true", help="run only what the output lacks")
     parser.add_argument("--skip-tests", action="store_true", help="only take the timings")
     parser.add_argument("--emulated", action="store_true", help="a tiny rehearsal with no GPU")
     options = parser.parse_args(arguments)
     if options.emulated and options.output.resolve() == RESULTS:
         parser.error("emulated timings mean nothing: give another --output")
 
-    check = Check(options.output, 60 * options.minutes, options.emulated)
+    check = Check(options.output, options.emulated, 60 * options.minutes, options.resume)
     worker = Worker(options.emulated)
+    workloads = gpu_workloads.tiny() if options.emulated else gpu_workloads.full_size()
     try:
-        check.step("device", True, partial(worker.run, gpu_workloads.describe_device))
-        if not check.passed:
+        check.run(Step("device", partial(worker.run, gpu_workloads.describe_device), TIMING_LIMIT))
+        if "device" not in check.results:
             return 1
-        if not options.skip_tests:
-            selection = REHEARSED_TESTS if options.emulated else GPU_TESTS
-            check.step("tests", True, partial(run_tests, selection), TESTS_SHARE)
-            tests = check.results.get("tests")
-            check.passed &= bool(
-                tests and tests["ended"] and tests["passed"] and not tests["failed"]
-            )
-        workloads = gpu_workloads.tiny() if options.emulated else gpu_workloads.full_size()
-        for name, essential, step in timing_steps(workloads):
-            check.step(name, essential, partial(worker.run, step))
+        # The tests run even if this fails, since they say which path is wrong.
+        check.run(
+            Step("self-check", partial(worker.run, gpu_workloads.self_check), SELF_CHECK_LIMIT)
+        )
+        for step in () if options.skip_tests else testing_steps(options.emulated):
+            check.run(step)
+        for step in timing_steps(workloads, worker):
+            check.run(step)
     finally:
         worker.close()
     summarise(check.results)

@@ -78,20 +78,28 @@ def gram_bytes(x):
     }
 
 
-def slim_bytes(x, model):
-    """For `gram`: a row to screen, and the support's part of a row for each update and for each
-    weight in the last check. For `residual`: the screening, and the users of each weight's item."""
-    support = np.bincount(model.weights_.indices, minlength=x.shape[1]).astype(np.float64)
-    users = np.bincount(x.indices, minlength=x.shape[1])
+def slim_bytes(x, fit, term_entries=None):
+    """To screen, `gram` reads a row of G, `residual` sums one, and both read a given term instead.
+
+    Then `gram` reads the support's part of a row for each update and for each weight in the last
+    check, and `residual` the users of each weight's item. `strongest` sums every row, and writes
+    the term.
+    """
+    n_items, n_updates = x.shape[1], fit.n_updates_
+    support = np.bincount(fit.weights_.indices, minlength=n_items).astype(np.float64)
+    users = np.bincount(x.indices, minlength=n_items)
     # A best-seller is read through its rows of G instead, so no item counts as more than average.
-    walked = np.diff(model.weights_.indptr) @ np.minimum(users, users.mean())
-    sweeps = model.n_updates_.sum() / max(support.sum(), 1)
-    gram_entries = float(x.shape[1] ** 2 + support @ (model.n_updates_ + support))
+    walked = np.diff(fit.weights_.indptr) @ np.minimum(users, users.mean())
+    sweeps = n_updates.sum() / max(support.sum(), 1)
+    is_screened, term = term_entries is None, 8.0 * (term_entries or 0)
+    gram_entries = float(is_screened * n_items**2 + support @ (n_updates + support))
+    summing = 12 * _pairs(x)  # an index read, and a sum of 8 bytes added to
     return {
         **gram_bytes(x),
-        "slim_gram.solve_columns": 4 * gram_entries,
-        "slim_gram.solve_columns_narrow": 2 * gram_entries,
-        "slim_residual.solve_columns": 12 * _pairs(x) + 20 * float(walked * sweeps),
+        "slim_gram.solve_columns": term + 4 * gram_entries,
+        "slim_gram.solve_columns_narrow": term + 2 * gram_entries,
+        "slim_residual.solve_columns": term + is_screened * summing + 20 * float(walked * sweeps),
+        "strongest.find_rows": summing + term,
     }
 
 
@@ -125,13 +133,14 @@ def around_the_solver(backend, x, weights):
     ]
 
 
-def heaviest_column(gpu, prepared, problem, model):
-    """The column that reaches the most entries, alone on the GPU: no fit can be faster."""
-    settings = Settings(
-        model.lambda_l1, model.lambda_l2, model.tol, model.max_iter * problem.n_items
-    )
+def heaviest_column(gpu, prepared, problem, parameters):
+    """The column with the most candidates, alone on the GPU: no fit can be faster."""
+    most_updates = parameters.max_iter * problem.n_items
+    settings = Settings(parameters.lambda_l1, parameters.lambda_l2, parameters.tol, most_updates)
     with timing(gpu) as seconds:
-        prepared.solve(np.array([problem.reach.argmax()], np.int32), settings, None, None)
+        prepared.solve(
+            np.array([problem.candidate_bounds.argmax()], np.int32), settings, None, None
+        )
     return {"kernel": "heaviest column alone", "seconds": seconds.total(), "least_bytes": None}
 
 

@@ -4,6 +4,7 @@ import platform
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
+from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -16,11 +17,19 @@ from bench.objective import objective
 from bench.peers import PEERS
 from oxicuda_py.backends.cuda import open_backend
 from oxicuda_py.backends.cuda.backend import CudaBackend
-from oxicuda_py.backends.cuda.diagnosis import diagnose
+from oxicuda_py.backends.cuda.device import open_gpu
+from oxicuda_py.backends.cuda.diagnosis import cuda_versions
+from oxicuda_py.backends.problem import Problem
+from oxicuda_py.backends.selection import select_backend
 from oxicuda_py.data.synthetic import catalogue
 from oxicuda_py.host.threads import default_thread_count
+from oxicuda_py.parameters import SlimParameters
+from oxicuda_py.sparse.keys import owners
+from oxicuda_py.sparse.rows import Rows
+from oxicuda_py.training.trainer import Trainer
 
-L1, L2 = 1.0, 10.0
+PUBLISHED = {"l1": 0.000149, "l2": 149.29}  # for Gowalla
+WINDOW = 5
 SAMPLED_COLUMNS = 64
 K = 20
 REPEATS, REPEAT_BELOW_SECONDS = 3, 2.0
@@ -54,6 +63,8 @@ class Workload:
     source: tuple[Callable, ...]  # a function and its arguments
     solver: str = "auto"
     has_peers: bool = False
+    l1: float = 1.0
+    l2: float = 10.0
 
     @property
     def data(self):
@@ -67,25 +78,100 @@ class Workload:
         return self.loss_of_weights(model.weights_)
 
     def loss_of_weights(self, weights):
-        return objective(self.data, weights, L1, L2, _sample(self.data))
+        return objective(self.data, weights, self.l1, self.l2, _sample(self.data))
 
     def kernel_rows(self, gpu, call):
         prepared = []
 
-        def keep(backend, solver, problem, *args, prepare=CudaBackend.prepare, **precomputed):
-            prepared.extend([prepare(backend, solver, problem, *args, **precomputed), problem])
+        def keep(backend, solver, problem, *args, prepare=CudaBackend.prepare, **options):
+            prepared.extend([prepare(backend, solver, problem, *args, **options), problem])
             return prepared[-2]
 
         with mock.patch.object(CudaBackend, "prepare", keep), gpu_kernels.timing(gpu) as seconds:
             model = call()
-        rows = gpu_kernels.rows(seconds, gpu_kernels.slim_bytes(self.data, model))
+        solver, problem = prepared[-2:]
+        term_entries = problem.linear_term and int(problem.candidate_bounds.sum())
+        rows = gpu_kernels.rows(seconds, gpu_kernels.slim_bytes(self.data, model, term_entries))
         rows = [row for row in rows if not row["kernel"].startswith(("rows.", "head."))]
-        rows.append(gpu_kernels.heaviest_column(gpu, *prepared[-2:], model))
-        prepared.clear()
+        parameters = SlimParameters(**self._slim("cuda"))
+        rows.append(gpu_kernels.heaviest_column(gpu, solver, problem, parameters))
+        del solver, problem, prepared[:]
         return rows + gpu_kernels.around_the_solver(CudaBackend(gpu, 1), self.data, model.weights_)
 
     def _slim(self, backend):
-        return {"lambda_l1": L1, "lambda_l2": L2, "solver": self.solver, "backend": backend}
+        return {
+            "lambda_l1": self.l1,
+            "lambda_l2": self.l2,
+            "solver": self.solver,
+            "backend": backend,
+        }
+
+
+class GivenTerm(Workload):
+    """The linear term counts what followed what, with each user's items in a random order."""
+
+    def ready(self, backend):
+        parameters, term = SlimParameters(**self._slim(backend)), Rows.of(self._term())
+
+        def fit():
+            done = Trainer(self.data, parameters).fit(parameters, linear_term=term)
+            return SimpleNamespace(weights_=done.weights, n_updates_=done.n_updates)
+
+        return fit
+
+    def _term(self):
+        return _made(_followers, self.source)
+
+    def _linear(self, column, gram_column, w):
+        return self._term()[[column]].toarray().ravel()
+
+    def loss(self, model):
+        """The objective, of weights that must meet the conditions of optimality in float64."""
+        x, weights = sp.csc_array(self.data, dtype=np.float64), sp.csc_array(model.weights_)
+        curvatures, total = x.multiply(x).sum(axis=0) + self.l2, 0.0
+        for column in _sample(self.data):
+            w, target = (m[:, [column]].toarray().ravel().astype(float) for m in (weights, x))
+            b, pull = self._linear(column, x.T @ target, w), x.T @ (x @ w) + self.l2 * w
+            b[column] = 0
+            step = np.abs(np.maximum((b - self.l1 - pull) / curvatures, -w)).max()
+            if not step < SlimParameters().tol * max(1, w.max()):
+                raise ArithmeticError(f"Column {column} is not optimal: it has a step of {step:g}.")
+            total += w @ (pull / 2 - b + self.l1)
+        return total
+
+
+@dataclass(frozen=True)
+class Neighbors(GivenTerm):
+    """The linear term is each row's k strongest entries of G."""
+
+    k: int = 100
+
+    def ready(self, backend):
+        return partial(ox.SLIM(**self._slim(backend), row_neighbors=self.k).fit, self.data)
+
+    def _linear(self, column, gram_column, w):
+        """An entry that ties with the last of its row may have been kept or not."""
+        last = _made(_kth_strongest, self.source, self.k)
+        return gram_column * np.where(w > 0, gram_column >= last, gram_column > last)
+
+
+def _followers(source):
+    """Row j counts the items that came at most WINDOW places before item j."""
+    x = _made(*source)
+    users = owners(np.diff(x.indptr))
+    items = x.indices[np.lexsort((np.random.default_rng(0).random(x.nnz), users))]
+    lags = ((lag, np.flatnonzero(users[lag:] == users[:-lag])) for lag in range(1, WINDOW + 1))
+    pairs = np.hstack([(items[at + lag], items[at]) for lag, at in lags])
+    return sp.csr_array((np.ones(pairs.shape[1], np.float32), tuple(pairs)), (x.shape[1],) * 2)
+
+
+def _kth_strongest(source, k):
+    """Of each row of G, or 0 where it has fewer entries. The cpu backend finds them."""
+    x = _made(*source)
+    rows = select_backend("cpu").strongest_gram_rows(Problem.of(x), k, 0.0)
+    last = np.where(rows.lengths == k, np.inf, 0)
+    np.minimum.at(last, owners(rows.lengths), rows.values)
+    return last
 
 
 class Ranking(Workload):
@@ -142,6 +228,9 @@ def full_size():
     return {
         f"SLIM: {datasets.title('ml-1m')}": Workload((datasets.load, "ml-1m"), has_peers=True),
         f"SLIM: {title}": Workload(gowalla, has_peers=True),
+        f"SLIM, published penalties: {title}": Workload(gowalla, **PUBLISHED),
+        f"The same with row_neighbors=100: {title}": Neighbors(gowalla, **PUBLISHED),
+        f"SLIM, a given linear term: {title}": GivenTerm(gowalla, **PUBLISHED),
         f"Top {K}: {title}": Ranking(gowalla),
         "SLIM: Generated, shaped like ML-20M": Workload(like_ml_20m),
         "SLIM: Generated, a million items": Workload((catalogue, 1_000_000)),
@@ -158,6 +247,8 @@ def tiny():
     return {
         "dense": Workload(dense, "gram", has_peers=True),
         "residual": Workload(dense, "residual"),
+        "neighbors": Neighbors(dense, "residual", k=5),
+        "term": GivenTerm(dense, "gram"),
         "ranking": Ranking(dense),
         "ridge": Ridge((ridge_workloads.large, 8)),
         "ratings": Workload((_with_ratings, *sparse[1:]), "gram"),
@@ -166,7 +257,7 @@ def tiny():
 
 
 def describe_device():
-    gpu = open_backend(None, 1).gpu
+    gpu = open_gpu(None)
     device = {
         "name": gpu.name,
         "memory": gpu.total_memory,
@@ -174,7 +265,12 @@ def describe_device():
         "host_threads": default_thread_count(),
     }
     versions = {"Python": platform.python_version(), "NumPy": np.__version__}
-    return {"device": device, "versions": versions | diagnose()["versions"]}
+    return {"device": device, "versions": versions | cuda_versions(gpu.cupy)}
+
+
+def self_check():
+    """Its time includes compiling whatever CuPy's cache lacks."""
+    return {"self_check_seconds": timed(lambda: open_backend(None, 1).algebra)[1]}
 
 
 def measure_gpu(name, workload):
@@ -192,7 +288,7 @@ def measure_cpu(name, workload):
 
 
 def measure_peer(name, workload, peer):
-    weights, seconds = PEERS[peer](workload.data, L1, L2, default_thread_count())
+    weights, seconds = PEERS[peer](workload.data, workload.l1, workload.l2, default_thread_count())
     return _fit_row(name, peer, seconds, workload.loss_of_weights(weights))
 
 

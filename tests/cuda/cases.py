@@ -7,6 +7,8 @@ from oxicuda_py.backends.problem import Problem
 from oxicuda_py.backends.protocol import Settings
 from oxicuda_py.backends.reference import ReferenceBackend
 from oxicuda_py.sparse.rows import Rows
+from tests.emulator import standin
+from tests.emulator.array import meter
 from tests.solver_parts import prepare
 
 KINDS = {
@@ -26,6 +28,35 @@ def interactions(kind="ratings", n_users=70, n_items=45, density=0.15, seed=0):
     present = rng.random((n_users, n_items)) < density * popularity / popularity.mean()
     present[n_users // 2], present[:, -1] = False, False
     return sp.csr_array((present * KINDS[kind](rng, present.shape)).astype(np.float32))
+
+
+class SparseOnDevice:
+    """What is read of a sparse matrix of CuPy's."""
+
+    __module__ = "cupyx.scipy.sparse"
+
+    def __init__(self, matrix):
+        self._matrix = matrix
+        self.shape, self.dtype, self.format = matrix.shape, matrix.dtype, matrix.format
+        for name in ("data", "indices", "indptr", "row", "col"):
+            if hasattr(matrix, name):
+                setattr(self, name, standin.asarray(getattr(matrix, name)))
+
+    def get(self):
+        meter.downloaded += self._matrix.data.nbytes
+        return self._matrix
+
+
+def untidy(x):
+    """Shuffled, with each value in up to five parts, and stored zeros."""
+    rng, entries = np.random.default_rng(0), x.tocoo()
+    n_parts = rng.choice([1, 2, 5], x.nnz)
+    picks = rng.permutation(np.repeat(np.arange(x.nnz), n_parts))
+    values = np.append(entries.data[picks] / n_parts[picks], [0, 1, -1])
+    places = [
+        np.append(at[picks], [end - 1] * 3) for at, end in zip(entries.coords, x.shape, strict=True)
+    ]
+    return sp.coo_array((values, tuple(places)), x.shape)
 
 
 def solve(backend, x, solver, columns=None, *, n_head=0, n_workers=3, term=None, **request):

@@ -1,8 +1,12 @@
 """Memory, the choice of device, and what a user is told when CUDA does not work."""
 
 import ctypes
+import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from graphlib import TopologicalSorter
+from math import prod
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -109,6 +113,44 @@ def test_auto_takes_a_working_gpu_and_doctor_lists_each(driver):
     assert [(each["index"], each["passed"]) for each in report["devices"]] == [(0, True), (1, True)]
     assert report["versions"]["CUDA driver"] == "12.0"
     assert not report["problems"]
+
+
+@pytest.mark.parametrize(
+    ("operation", "shape"),
+    [
+        ("eigh", (23_001, 23_001)),
+        ("eigenvalues", (23_001, 23_001)),
+        ("svd", (18_901, 18_901)),
+        ("svd", (18_901, 20_000)),
+        ("svd", (2**21, 2**10)),
+        ("orthonormal", (2**21, 2**10)),
+        ("triangularise", (2**21, 2**10)),
+        ("cholesky", (46_341, 46_341)),
+    ],
+)
+def test_sizes_beyond_cusolver_are_refused_before_it_is_called(emulated_cuda, operation, shape):
+    algebra, unread = open_backend(None, 1).algebra, SimpleNamespace(shape=shape, size=prod(shape))
+    with pytest.raises(BackendUnavailable, match=f"as large as {shape[0]:,} ×.*backend='cpu'"):
+        getattr(algebra, operation)(*[unread] * (2 if operation == "triangularise" else 1))
+
+
+def test_ridge_passes_that_refusal_on(emulated_cuda, monkeypatch):
+    monkeypatch.setattr("oxicuda_py.backends.cuda.algebra.LARGEST_EIGH", 5)
+    rng, model = np.random.default_rng(0), ox.Ridge2FoldCV(backend="cuda")
+    model.fit(rng.random((40, 5)), rng.random(40))
+    with pytest.raises(BackendUnavailable, match="as large as 6 × 6"):
+        model.fit(rng.random((40, 6)), rng.random(40))
+
+
+def test_the_backends_modules_import_one_way():
+    """Also inside functions, which is where a circle would hide."""
+    paths = {path.stem: path for path in Path(package.__file__).parent.glob("*.py")}
+    imports = {}
+    for name, path in paths.items():
+        found = re.findall(r"backends\.cuda(?:\.| import )(\w+)", path.read_text("utf-8"))
+        imports[name] = {each if each in paths else "__init__" for each in found}
+    order = list(TopologicalSorter(imports).static_order())
+    assert order.index("backend") < order.index("selfcheck") < order.index("__init__")
 
 
 def test_a_device_that_does_not_exist(emulated_cuda):

@@ -5,14 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import scipy.sparse as sp
 from numpy.testing import assert_array_equal
 
 import oxicuda_py as ox
 from oxicuda_py.backends.cuda import open_backend
 from oxicuda_py.backends.row_algebra import HostRows
 from oxicuda_py.training import arrangement, batching, columns, planner, runner
-from tests.cuda.cases import interactions
+from tests.cuda.cases import SparseOnDevice, interactions, untidy
 from tests.emulator import standin
 from tests.emulator.array import memory, meter
 from tests.slim_checks import assert_same_bits, each_solver, force_best_sellers, scrambled
@@ -139,35 +138,6 @@ def test_a_cupy_whose_sorts_can_fail_silently_is_refused(monkeypatch, version):
         slim().fit(X)
     monkeypatch.setattr("cupy.__version__", "14.10.0")
     assert open_backend(None, 1).name == "cuda"
-
-
-class SparseOnDevice:
-    """What is read of a sparse matrix of CuPy's."""
-
-    __module__ = "cupyx.scipy.sparse"
-
-    def __init__(self, matrix):
-        self._matrix = matrix
-        self.shape, self.dtype, self.format = matrix.shape, matrix.dtype, matrix.format
-        for name in ("data", "indices", "indptr", "row", "col"):
-            if hasattr(matrix, name):
-                setattr(self, name, standin.asarray(getattr(matrix, name)))
-
-    def get(self):
-        meter.downloaded += self._matrix.data.nbytes
-        return self._matrix
-
-
-def untidy(x):
-    """Shuffled, with each value in up to five parts, and stored zeros."""
-    rng, entries = np.random.default_rng(0), x.tocoo()
-    n_parts = rng.choice([1, 2, 5], x.nnz)
-    picks = rng.permutation(np.repeat(np.arange(x.nnz), n_parts))
-    values = np.append(entries.data[picks] / n_parts[picks], [0, 1, -1])
-    places = [
-        np.append(at[picks], [end - 1] * 3) for at, end in zip(entries.coords, x.shape, strict=True)
-    ]
-    return sp.coo_array((values, tuple(places)), x.shape)
 
 
 def on_second_device(x):

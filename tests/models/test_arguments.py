@@ -11,7 +11,11 @@ import oxicuda_py as ox
 from oxicuda_py.data.ids import IdIndex
 from tests.handmade import model_with, plain_ranking, random_sparse
 
-pl = pytest.importorskip("polars")
+
+def polars():
+    """Only the cases that call this skip where Polars is missing."""
+    return pytest.importorskip("polars")
+
 
 BASKETS = {
     "ann": ["tea", "milk", "scone"],
@@ -29,9 +33,11 @@ TABLES = {
     "indexed": lambda frame: frame.set_index("user"),
     "arrow": pa.Table.from_pandas,
     "batch": pa.RecordBatch.from_pandas,
-    "polars": pl.from_pandas,
-    "polars categories": lambda frame: pl.from_pandas(frame).cast(pl.Categorical),
-    "polars enums": lambda frame: pl.from_pandas(frame).cast(pl.Enum(np.unique(LOG).tolist())),
+    "polars": lambda frame: polars().from_pandas(frame),
+    "polars categories": lambda frame: polars().from_pandas(frame).cast(polars().Categorical),
+    "polars enums": lambda frame: (
+        polars().from_pandas(frame).cast(polars().Enum(np.unique(LOG).tolist()))
+    ),
     "tuples": lambda frame: list(frame.itertuples(index=False, name=None)),
     "named tuples": lambda frame: list(frame.itertuples(index=False)),
     "records": lambda frame: frame.to_dict("records"),
@@ -45,8 +51,8 @@ LISTS = {
     "arrow": pa.array,
     "dictionary": lambda ids: pa.chunked_array([pa.array(ids).dictionary_encode()]),
     "scalars": lambda ids: list(pa.array(ids)),
-    "polars": pl.Series,
-    "enums": lambda ids: pl.Series(ids, dtype=pl.Enum(ids)),
+    "polars": lambda ids: polars().Series(ids),
+    "enums": lambda ids: polars().Series(ids, dtype=polars().Enum(ids)),
 }
 each_table = pytest.mark.parametrize("table", TABLES.values(), ids=TABLES)
 
@@ -134,13 +140,19 @@ def test_lists_by_user_and_a_table_of_items(model):
         ({"histories": None, "items": LOG}, "items must be a list of ids"),
         ({"histories": None, "items": ["tea"], "exclude": LOG}, "given for each user"),
         ({"histories": BASKETS}, "A dict is not read"),
-        ({"histories": pl.from_pandas(LOG).lazy()}, "A LazyFrame is not read"),
         ({"histories": list(BASKETS.values())}, "the same two to four cells"),
     ],
 )
 def test_what_would_be_a_guess_is_refused_by_name(model, arguments, message):
     with pytest.raises(ox.RecsysError, match=message):
         model.recommend(**{"histories": LOG} | arguments)
+
+
+def test_a_lazy_polars_frame_is_refused_and_an_empty_one_has_no_pairs(model):
+    frame = polars().from_pandas(LOG)
+    with pytest.raises(ox.RecsysError, match="A LazyFrame is not read"):
+        model.recommend(frame.lazy())
+    assert model.predict(LOG, pairs=frame[:0]).shape == (0,)
 
 
 def test_a_series_labelled_by_item_is_matched_by_label(model):
@@ -207,7 +219,7 @@ def test_the_scores_of_pairs_come_in_the_order_given(backend, kind):
         pd.DataFrame(pairs, columns=["user", "item"])[["item", "user"]],
     ):
         np.testing.assert_array_equal(model.predict(X, pairs=form), expected, strict=True)
-    for nothing in ([], LOG[:0], pa.table(LOG[:0]), pl.from_pandas(LOG[:0])):
+    for nothing in ([], LOG[:0], pa.table(LOG[:0])):
         assert model.predict(X, pairs=nothing).shape == (0,)
 
 

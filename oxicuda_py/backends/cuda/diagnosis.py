@@ -16,7 +16,7 @@ def diagnose() -> dict[str, Any]:
     report: dict[str, Any] = {"versions": {}, "devices": [], "problems": []}
     try:
         cupy = installation.import_cupy()
-        report["versions"] = _versions(cupy)
+        report["versions"] = cuda_versions(cupy)
         with explained_by(driver_remedy):
             for index in range(cupy.cuda.runtime.getDeviceCount()):
                 report["devices"].append(_examine(index, report["problems"]))
@@ -40,7 +40,7 @@ def _examine(index: int, problems: list[str]) -> dict[str, Any]:
     return device
 
 
-def _versions(cupy: Any) -> dict[str, str]:
+def cuda_versions(cupy: Any) -> dict[str, str]:
     versions, runtime = {"CuPy": cupy.__version__}, cupy.cuda.runtime
     queries = {"CUDA driver": runtime.driverGetVersion, "CUDA runtime": runtime.runtimeGetVersion}
     # A part that is missing is left out here, since the self-check says what to do about it.
