@@ -68,8 +68,7 @@ def assert_same_bits(model, expected):
 
 def force_best_sellers(monkeypatch, count):
     """Make the residual solver keep this many Gram rows, whatever the estimates say."""
-    monkeypatch.setattr(residual, "HEAD_SIZES", (0, count))
-    monkeypatch.setattr(residual, "best_head", max)
+    monkeypatch.setattr(residual, "best_head", lambda *_: count)
 
 
 def scrambled(X, seed=0):

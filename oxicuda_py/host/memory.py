@@ -1,5 +1,6 @@
 """How much memory this process may still take, and the one guard that refuses more."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -19,10 +20,17 @@ _caps: ContextVar[tuple[int, ...]] = ContextVar("caps", default=())
 
 
 def free_host_memory() -> int:
-    """Bytes that can be allocated without swapping or passing a container's limit."""
+    """Bytes that can be allocated without swapping or passing a container's limit or a `ulimit`."""
     import psutil  # serving imports this module, and may have only NumPy
 
-    return min([psutil.virtual_memory().available, *container_headroom(), *_caps.get()])
+    free = [psutil.virtual_memory().available, *container_headroom(), *_caps.get()]
+    if sys.platform == "linux":  # Other systems do not enforce these limits.
+        process = psutil.Process()
+        used = process.memory_info()
+        for kind, n_bytes in ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)):
+            if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
+                free.append(max(limit - n_bytes, 0))
+    return min(free)
 
 
 @contextmanager

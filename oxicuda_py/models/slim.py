@@ -140,7 +140,8 @@ class SLIM(SlimParameters, Recommender):
             warn(
                 f"{n_unconverged:,} of {len(self.converged_):,} columns did not converge. Raise "
                 f"{argument('max_iter')}, {argument('tol')} or {argument('lambda_l2')}; converged_ "
-                "says which they are.",
+                "says which they are. If the values differ greatly in size, take their logarithm "
+                "or read them as binary.",
                 ConvergenceWarning,
             )
         if not self.item_model_.n_weights:

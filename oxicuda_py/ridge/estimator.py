@@ -20,6 +20,7 @@ from oxicuda_py.ridge.inputs import (
     checked_splits,
     dense_on_host,
     reported_as,
+    require_room,
     warn_of_lost_features,
 )
 from oxicuda_py.ridge.refit import refit
@@ -158,6 +159,7 @@ class Ridge2FoldCV(_LinearModel):
         judge = self._judge(x, y)
         backend = select_backend(self.backend, self.device, self.n_threads)
         algebra = backend.algebra
+        require_room(x, y, backend.free_memory())
 
         with algebra.active(), checked_factorisations():
             columns = y.reshape(len(y), -1)

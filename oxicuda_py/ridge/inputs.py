@@ -10,6 +10,7 @@ from sklearn.model_selection import KFold, check_cv
 
 from oxicuda_py.data.matrices import on_host
 from oxicuda_py.errors import InvalidConfig, InvalidData, InvalidLambda, RecsysError, warn
+from oxicuda_py.host.memory import require_memory
 from oxicuda_py.ridge.search import Folds
 from oxicuda_py.ridge.spectrum import EPSILON, Penalty
 from oxicuda_py.sparse.rows import Doubles
@@ -65,6 +66,13 @@ def dense_on_host(name: str, array: Any) -> Any:
     if sp.issparse(array):
         raise InvalidData(f"Ridge2FoldCV takes no sparse data. Pass {name}.toarray().")
     return array
+
+
+def require_room(x: Doubles, y: Doubles, free: int) -> None:
+    """For the least that any route takes: the folds, a Gram matrix and the coefficients."""
+    needed = x.nbytes + y.nbytes + 8 * (min(x.shape) ** 2 + x.shape[1] * y.size // len(y))
+    what = f"Ridge2FoldCV on {len(x):,} × {x.shape[1]:,} values"
+    require_memory(needed, what, "Free some memory, or fit fewer targets or rows at once.", free)
 
 
 def checked_splits(

@@ -4,13 +4,15 @@ import threading
 
 import numpy as np
 
-from oxicuda_py.backends.protocol import Backend, Settings, Solver
+from oxicuda_py.backends.protocol import Backend, Settings, Solution, Solver
+from oxicuda_py.host.lazy import cached_property
 from oxicuda_py.host.threads import as_finished
 from oxicuda_py.parameters import SlimParameters
 from oxicuda_py.sparse.rows import Indices, Rows
 from oxicuda_py.training.arrangement import Arrangement
 from oxicuda_py.training.columns import Results, SolvedColumns
 from oxicuda_py.training.neighbors import NeighborSearch
+from oxicuda_py.training.optimality import GapCheck, least_safe_penalty
 from oxicuda_py.training.plan import Plan
 from oxicuda_py.training.planner import plan_fit
 from oxicuda_py.training.starts import StartRows
@@ -40,6 +42,7 @@ class LocalRunner:
         if previous and self.estimate.holds_gram and previous.plan.solver == self.plan.solver:
             self._reused = {"previous": previous._solver} if previous._solver else previous._reused
         self._solver: Solver | None = None
+        self._least_safe_penalty = least_safe_penalty(arrangement)
         self._neighbors = NeighborSearch(arrangement)
         self._preparing, self._turns = threading.Lock(), threading.Semaphore(self.parallelism)
 
@@ -77,11 +80,22 @@ class LocalRunner:
         with algebra.active():
             weights, n_updates, max_step = solver.solve(columns, settings, start, allowed)
             scales = algebra.xp.maximum(algebra.largest_values(weights).astype(np.float64), 1)
-            report = map(algebra.to_host, (max_step < parameters.tol * scales, n_updates, max_step))
+            converged, n_updates, max_step = map(
+                algebra.to_host, (max_step < parameters.tol * scales, n_updates, max_step)
+            )
+            if parameters.lambda_l2 < self._least_safe_penalty:
+                solution = Solution(algebra.download(weights), n_updates, max_step)
+                weights = self._check.confirm(columns, solution, allowed, settings, converged)
+                weights = algebra.upload(weights)
             algebra.renumber(weights, self._original)
             if parameters.top_k is not None:
                 weights = algebra.keep_largest(weights, parameters.top_k)
-            return SolvedColumns(self.arrangement.original[columns], weights, *report)
+        columns = self.arrangement.original[columns]
+        return SolvedColumns(columns, weights, converged, n_updates, max_step)
+
+    @cached_property
+    def _check(self) -> GapCheck:
+        return GapCheck(self.arrangement)
 
     def _prepare(self) -> Solver:
         with self._preparing:

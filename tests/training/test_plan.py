@@ -1,5 +1,7 @@
 """The choice of solver, and the memory plan."""
 
+import subprocess
+import sys
 import tracemalloc
 
 import numpy as np
@@ -104,3 +106,33 @@ def test_the_limits_of_a_container_and_of_its_ancestors(tmp_path, membership, mo
 def test_the_plan_counts_on_no_more_than_a_container_has_free(monkeypatch):
     monkeypatch.setattr(memory, "container_headroom", lambda: [200_000_000])
     assert ox.SLIM(**ON_CPU).plan(catalogue(500)).memory_available < 200e6
+
+
+UNDER_A_LIMIT = """
+import resource, sys
+import numpy as np, psutil, scipy.sparse as sp
+import oxicuda_py as ox
+
+X, wide = sp.eye_array(20_000, format="csr"), np.ones((4, 15_000))
+ox.SLIM(backend="cpu").plan(X)
+limit = getattr(psutil.Process().memory_info(), sys.argv[2]) + 700_000_000
+resource.setrlimit(getattr(resource, sys.argv[1]), (limit, limit))
+for model, data in [
+    (ox.SLIM(solver="gram"), [2 * X]),
+    (ox.EASE(), [X]),
+    (ox.Ridge2FoldCV(), [wide, wide]),
+]:
+    try:
+        model.set_params(backend="cpu", n_threads=1).fit(*data)
+    except ox.InsufficientMemory as error:
+        print(error)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces these limits")
+@pytest.mark.parametrize("limit", [("RLIMIT_AS", "vms"), ("RLIMIT_DATA", "data")])
+def test_what_cannot_fit_under_a_ulimit_is_refused_by_name(limit, pytestconfig):
+    command = [sys.executable, "-c", UNDER_A_LIMIT, *limit]
+    said = subprocess.check_output(command, cwd=pytestconfig.rootpath, text=True).splitlines()
+    for line, name in zip(said, ["The gram solver", "EASE", "Ridge2FoldCV"], strict=True):
+        assert line.startswith(name) and "MB is available" in line

@@ -26,11 +26,9 @@ class ResidualWork(NamedTuple):
 
 
 def estimate(bands: Bands, costs: tuple[float, ...], tile: int) -> Estimate:
-    sizes = [size for size in HEAD_SIZES if size < bands.problem.n_items]
-    seconds = {size: seconds_for(_work(bands, size, tile), costs) for size in sizes}
-    n_head = best_head(seconds)
+    n_head = best_head(bands, costs, tile)
     return Estimate(
-        seconds[n_head],
+        seconds_for(_work(bands, n_head, tile), costs),
         options={"n_head": n_head},
         sizes={"head_entries": bands.problem.head_entry_bound(n_head, bands.algebra)},
         detail=f", with Gram rows for {n_head:,} best-sellers" if n_head else "",
@@ -40,7 +38,9 @@ def estimate(bands: Bands, costs: tuple[float, ...], tile: int) -> Estimate:
     )
 
 
-def best_head(seconds: dict[int, float]) -> int:
+def best_head(bands: Bands, costs: tuple[float, ...], tile: int) -> int:
+    sizes = [size for size in HEAD_SIZES if size < bands.problem.n_items]
+    seconds = {size: seconds_for(_work(bands, size, tile), costs) for size in sizes}
     fastest = min(seconds, key=seconds.__getitem__)
     return fastest if seconds[fastest] <= (1 - LEAST_SAVING) * seconds[0] else 0
 
