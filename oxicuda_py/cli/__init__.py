@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from oxicuda_py import __version__
-from oxicuda_py.cli import assessing, demo, doctor, serving, training
+from oxicuda_py.cli import assessing, compiling, demo, doctor, serving, training
 from oxicuda_py.cli.groups import with_option_groups
 from oxicuda_py.cli.process import quiet_on_closed_pipe, run
 
@@ -28,6 +28,7 @@ _COMMANDS = (
     serving.export,
     demo.demo,
     doctor.doctor,
+    compiling.compile,
 )
 
 

@@ -4,6 +4,7 @@ Nothing uses fast-math: every sum has the order that its source shows, so result
 """
 
 import hashlib
+import logging
 import os
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from numba import njit
+from numba.core import event
 from numba.core.caching import FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
 
@@ -50,6 +52,33 @@ class _OptionalCache(FunctionCache):
     def _index_key(self, signature: Any, codegen: Any) -> Any:
         # Numba's own key misses a change in another file, whose functions are compiled into this.
         return super()._index_key(signature, codegen), _digest_of_compiled_sources()
+
+
+def cache_folder() -> Path | None:
+    """The folder under which compiled code is kept, or None if none can be written."""
+    kept_in = entry_point(cache_folder).stats.cache_path  # type: ignore[attr-defined]
+    return kept_in and Path(kept_in).parent
+
+
+class _CompileNotice(event.Listener):
+    """Says once why a call is slow. Code that comes from the cache causes no event."""
+
+    _was_given = False
+
+    def on_start(self, started: Any) -> None:
+        is_ours = started.data["dispatcher"].py_func.__module__.startswith(__package__)
+        if is_ours and not self._was_given:
+            self._was_given = True
+            logging.getLogger("oxicuda_py").warning(
+                "Compiling for this machine, which can take a minute. Later runs reuse the result, "
+                "and `oxicuda compile` makes it ahead."
+            )
+
+    def on_end(self, ended: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _CompileNotice())
 
 
 @cache

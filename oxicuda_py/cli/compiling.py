@@ -1,0 +1,89 @@
+"""`oxicuda compile`, which runs tiny jobs that together reach all compiled code."""
+
+import logging
+import os
+import time
+import warnings
+from collections.abc import Callable
+from functools import partial
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import oxicuda_py as ox
+from oxicuda_py.errors import RecsysError, RecsysWarning
+
+
+def compile() -> None:
+    """Compile ahead what fits, searches and batches of recommendations need, for images and CI.
+
+    The CUDA kernels are compiled too if there is a GPU. NUMBA_CACHE_DIR and CUPY_CACHE_DIR say
+    where the results are kept.
+    """
+    from oxicuda_py.backends.cuda import gpu_present
+    from oxicuda_py.native.jit import cache_folder
+
+    if (folder := cache_folder()) is None:
+        raise RecsysError(
+            "Compiled code cannot be kept, since no folder for it can be written. Set "
+            "NUMBA_CACHE_DIR to one that can."
+        )
+    print(f"Compiling for the CPU into {folder}", flush=True)
+    _run("the solvers", _fit_every_way)
+    _run("searching and recommending", partial(_search_and_serve, "cpu"))
+    if not gpu_present():
+        print("There is no GPU here. On one, the CUDA kernels are compiled at their first use.")
+        return
+    folder = Path(os.environ.get("CUPY_CACHE_DIR", Path.home() / ".cupy" / "kernel_cache"))
+    print(f"Compiling for the GPU into {folder}", flush=True)
+    _run("the kernels, which passed their self-check", partial(_search_and_serve, "cuda"))
+
+
+def _run(what: str, job: Callable[[], None]) -> None:
+    """The jobs' own warnings, and the notice that compiling has begun, would mean nothing here."""
+    began, logger = time.perf_counter(), logging.getLogger("oxicuda_py")
+    was_disabled, logger.disabled = logger.disabled, True
+    try:
+        with warnings.catch_warnings(action="ignore", category=RecsysWarning):
+            job()
+    finally:
+        logger.disabled = was_disabled
+    print(f"  {what}: {time.perf_counter() - began:.1f} s", flush=True)
+
+
+def _fit_every_way() -> None:
+    """The loops are compiled apart for each kind of value, weighting and precision."""
+    import numpy as np
+
+    # Best-sellers and rare items each have loops of their own.
+    popularity = np.repeat([0.3, 0.002], [64, 300])
+    binary = 1.0 * (np.random.default_rng(0).random((2000, len(popularity))) < popularity)
+    for x, beta, tol in product((binary, 2 * binary), (0, 0.5), (1e-2, 1e-6)):
+        for solver in ("gram", "residual"):
+            settings = {"tol": tol, "user_normalization": beta, "solver": solver}
+            ox.SLIM(lambda_l1=1, lambda_l2=100, backend="cpu", **settings).fit(x)
+    for x, beta in product((binary, 2 * binary), (0, 0.5)):
+        ox.EASE(user_normalization=beta, backend="cpu").fit(x)
+
+
+def _search_and_serve(backend: str) -> None:
+    log = _shop_log()
+    for model in (
+        ox.SLIM(row_neighbors=3, top_k=3, row_top_k=3, backend=backend),
+        ox.SLIM(max_neighbors=3, backend=backend),
+        ox.EASE(backend=backend),
+    ):
+        grid: dict[str, Any] = {"lambda_l2": [10, 20], "user_normalization": [0.5]}
+        fitted = ox.tune(model, log, validation="time", k=3, **grid).model
+        fitted.recommend(log, k=3)
+        fitted.predict(log, pairs=[(0, 0), (1, 1)])
+
+
+def _shop_log() -> "ox.Interactions":
+    import numpy as np
+    import pandas as pd
+
+    rng = np.random.default_rng(0)
+    events = {"user": rng.integers(20, size=150), "item": rng.integers(12, size=150)}
+    times = pd.date_range("2024-01-01", periods=150, freq="6h")
+    return ox.read_interactions(pd.DataFrame({**events, "time": times}), binary=True)
