@@ -33,7 +33,7 @@ ROOT = Path(__file__).resolve().parent.parent
 RESULTS = ROOT / "bench" / "results" / "gpu.json"
 
 # In seconds. The self-check is where the kernels, CuPy's own among them, are first compiled.
-SELF_CHECK_LIMIT, TESTS_LIMIT, TIMING_LIMIT = 300, 240, 120
+COMPILING_LIMIT, TESTS_LIMIT, TIMING_LIMIT = 300, 240, 120
 SECONDS_TO_REPORT = 10
 LONGEST_OUTPUT = 4000  # characters that are kept of a failure, from its end
 
@@ -137,6 +137,9 @@ def timing_steps(workloads, worker):
     measures = {"cuda": gpu_workloads.measure_gpu, "cpu": gpu_workloads.measure_cpu}
     peers = {peer: partial(gpu_workloads.measure_peer, peer=peer) for peer in installed_peers()}
     for library, measure in (measures | peers).items():
+        if library == "cpu":  # Compiling would otherwise use up the first workload's time.
+            run = partial(worker.run, gpu_workloads.warm_up_cpu)
+            yield Step("cpu: compiling", run, COMPILING_LIMIT, essential=False)
         for name, workload in workloads.items():
             if library in measures or workload.has_peers:
                 run = partial(worker.run, partial(measure, name, workload))
@@ -245,7 +248,7 @@ def main(arguments=None):
             return 1
         # The tests run even if this fails, since they say which path is wrong.
         check.run(
-            Step("self-check", partial(worker.run, gpu_workloads.self_check), SELF_CHECK_LIMIT)
+            Step("self-check", partial(worker.run, gpu_workloads.self_check), COMPILING_LIMIT)
         )
         for step in () if options.skip_tests else testing_steps(options.emulated):
             check.run(step)

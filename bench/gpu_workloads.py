@@ -283,7 +283,7 @@ def measure_gpu(name, workload):
 
 
 def measure_cpu(name, workload):
-    _warm_up_cpu()
+    warm_up_cpu()
     return _best_of_runs(name, "cpu", workload, workload.ready("cpu"))
 
 
@@ -293,10 +293,11 @@ def measure_peer(name, workload, peer):
 
 
 @cache
-def _warm_up_cpu():
+def warm_up_cpu():
     """Keeps Numba's compilation out of the timings."""
     for workload in tiny().values():
         workload.ready("cpu")()
+    return {}
 
 
 def _best_of_runs(name, library, workload, call):

@@ -42,7 +42,8 @@ def test_x_is_not_sent_again_for_a_further_trial(emulated_cuda, solver):
     ox.tune(model, x, validation=held_out, k=5, **GRID, **options)
     further = [after - before for before, after in pairwise(sent[:8])]
     assert len(further) == 7
-    assert max(further) < x.indices.nbytes / 4
+    user_weights = 4 * x.shape[0]  # They go up once for each new weighting, of which there is one.
+    assert max(further) - user_weights <= sorted(further)[-2] < x.indices.nbytes / 4
 
 
 @pytest.mark.emulator

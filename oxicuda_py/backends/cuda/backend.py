@@ -17,7 +17,7 @@ from oxicuda_py.backends.cuda.strongest import find_strongest
 from oxicuda_py.backends.problem import Problem
 from oxicuda_py.backends.profiles import GPU
 from oxicuda_py.backends.protocol import Footprint, Solver
-from oxicuda_py.sparse.rows import Rows
+from oxicuda_py.sparse.rows import Floats, Rows
 
 _LOOPS: dict[str, Any] = {"gram": CudaGramSolver, "residual": CudaResidualSolver}
 
@@ -65,5 +65,5 @@ class CudaBackend:
     def read_matrix(self, matrix: Any, room: int) -> Rows | None:
         return canonical_rows(self.gpu.cupy, matrix, room)
 
-    def ranker(self, weights: sp.csr_array | Rows | Array) -> CudaRanker:
+    def ranker(self, weights: sp.csr_array | Floats) -> CudaRanker:
         return CudaRanker(self.gpu, weights, self.limits)

@@ -49,8 +49,7 @@ class CudaSolver:
         self._gpu, self._problem, self._n_workers, self._limits = gpu, problem, n_workers, limits
         self._algebra = CudaRows(gpu, limits)
         gpu.release_idle_memory()
-        diagonals = (problem.norms, problem.ridge_scales)
-        term = problem.linear_term
+        diagonals, term = (problem.norms, problem.ridge_scales), problem.linear_term
         self._objective = (
             (problem.n_items, *(gpu.to_device(each, np.float32) for each in diagonals)),
             problem.nonnegative,
@@ -73,7 +72,7 @@ class CudaSolver:
                 allowed is not None,
                 self._objective,
                 (np.float64(settings.lambda_l1), np.float64(settings.lambda_l2)),
-                (_as_step(AIM * settings.tol), _as_step(ACCEPT * settings.tol)),
+                tuple(np.float32(np.clip(at * settings.tol, 1e-30, 1e30)) for at in (AIM, ACCEPT)),
                 np.int64(min(settings.max_updates, 2**62)),
                 (weights, n_updates, max_step),
             )
@@ -90,7 +89,3 @@ class CudaSolver:
         queue = (tasks, len(tasks), self._gpu.cupy.zeros(1, np.int32))
         sets = (working_set(threads, self._problem.n_items, self._limits), self._limits.newcomers)
         self._gpu.launch(kernel, (blocks,), threads, (batch, queue, sets), *args)
-
-
-def _as_step(share: float) -> np.float32:
-    return np.float32(min(max(share, 1e-30), 1e30))

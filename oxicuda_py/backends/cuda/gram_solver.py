@@ -11,7 +11,6 @@ from oxicuda_py.backends.protocol import Footprint
 
 # items, weights, steps, travel, list and targets
 _COLUMN_SCRATCH = (np.int32, np.float32, np.float32, np.float32, np.int32, np.float32)
-_CANDIDATE_BYTES = sum(np.dtype(kind).itemsize for kind in _COLUMN_SCRATCH)
 _WIDE, _NARROW = "slim_gram.solve_columns", "slim_gram.solve_columns_narrow"
 
 
@@ -36,7 +35,7 @@ class CudaGramSolver(CudaSolver):
         resident = gpu.resident_blocks(_kernel_for(problem, limits), limits.greedy_threads)
         return Footprint(
             shared=gram_bytes(problem, limits) + REPORT_BYTES * problem.n_items,
-            per_worker=_CANDIDATE_BYTES * int(problem.candidate_bounds.max(initial=1)),
+            per_worker=4 * len(_COLUMN_SCRATCH) * int(problem.candidate_bounds.max(initial=1)),
             max_workers=min(resident, problem.n_items),
         )
 

@@ -15,18 +15,13 @@ _SHARE_OF_FREE_MEMORY = 1 / 4
 class CudaRanker:
     """Scratch belongs to a call, so any number of threads may call at once."""
 
-    def __init__(self, gpu: Gpu, weights: sp.csr_array | Rows | Array, limits: Limits) -> None:
-        self._gpu, self._limits = gpu, limits
-        self._weights: Array
+    def __init__(self, gpu: Gpu, weights: sp.csr_array | Floats, limits: Limits) -> None:
+        self._gpu, self._limits, self._n_items = gpu, limits, weights.shape[0]
+        is_sparse = sp.issparse(weights)
+        self._kernel = "topk.top_k_sparse" if is_sparse else "topk.top_k_dense"
         with gpu.active():
             gpu.release_idle_memory()
-            if isinstance(weights, np.ndarray | gpu.cupy.ndarray):
-                self._kernel, self._n_items = "topk.top_k_dense", len(weights)
-                self._weights = gpu.to_device(weights)
-            else:
-                rows = weights if isinstance(weights, Rows) else Rows.of(weights)
-                self._kernel, self._n_items = "topk.top_k_sparse", rows.n_rows
-                self._weights = gpu.upload(rows)
+            self._weights = gpu.upload(Rows.of(weights)) if is_sparse else gpu.to_device(weights)
 
     def top_k(
         self, histories: Rows, hidden: Rows, pool: Indices | None, k: int
@@ -57,10 +52,10 @@ class CudaRanker:
             blocks = min(blocks, affordable)
         return max(blocks, 1)
 
-    def _pool_arguments(self, pool: Array | None) -> tuple[Array, Array, int, bool]:
+    def _pool_arguments(self, pool: Indices | None) -> tuple[Array, Array, int, bool]:
         gpu, cupy = self._gpu, self._gpu.cupy
         if pool is None:
             return cupy.empty(0, np.int32), cupy.empty(0, np.uint8), self._n_items, False
-        pool, eligible = gpu.to_device(pool, np.int32), cupy.zeros(self._n_items, np.uint8)
-        eligible[pool] = 1
-        return pool, eligible, len(pool), True
+        listed, eligible = gpu.to_device(pool, np.int32), cupy.zeros(self._n_items, np.uint8)
+        eligible[listed] = 1
+        return listed, eligible, len(pool), True
