@@ -23,6 +23,15 @@ class DefaultText(str):
     """Tells an argument that was left out from the same text given."""
 
 
+class _LeftOut(int):
+    def __repr__(self) -> str:
+        return "False"
+
+
+# The default of a flag that the model decides when it is left out, as it did not at first.
+LEFT_OUT: Any = _LeftOut()
+
+
 def whole_number(name: str, value: Any, minimum: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
         raise InvalidConfig(
@@ -34,14 +43,16 @@ def whole_number(name: str, value: Any, minimum: int = 1) -> int:
 def thread_count(name: str, value: Any) -> int | None:
     """None for every core, which scikit-learn's users write as −1."""
     every_core = isinstance(value, Integral) and value == -1
-    count = None if every_core else optional_whole_number(name, value)
-    if count is not None and count > MAX_THREADS:
-        raise InvalidConfig(f"{argument(name)} must be at most {MAX_THREADS:,}, not {count:,}.")
-    return count
+    return None if every_core else optional_whole_number(name, value, maximum=MAX_THREADS)
 
 
-def optional_whole_number(name: str, value: Any, minimum: int = 1) -> int | None:
-    return None if value is None else whole_number(name, value, minimum)
+def optional_whole_number(
+    name: str, value: Any, minimum: int = 1, maximum: int | None = None
+) -> int | None:
+    number = None if value is None else whole_number(name, value, minimum)
+    if number is not None and maximum is not None and number > maximum:
+        raise InvalidConfig(f"{argument(name)} must be at most {maximum:,}, not {number:,}.")
+    return number
 
 
 def is_finite_number(value: Any) -> bool:
@@ -97,12 +108,20 @@ def flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
+def flag_or(name: str, value: Any, default: bool) -> bool:
+    return default if value is LEFT_OUT else flag(name, value)
+
+
 def number_within(name: str, value: Any, low: float, high: float) -> float:
     if not is_finite_number(value) or not low <= value <= high:
         raise InvalidConfig(
             f"{argument(name)} must be a number from {low:g} to {high:g}, not {value!r}."
         )
     return float(value)
+
+
+def optional_number_within(name: str, value: Any, low: float, high: float) -> float | None:
+    return None if value is None else number_within(name, value, low, high)
 
 
 def days(name: str, value: Any) -> float | None:

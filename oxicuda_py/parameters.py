@@ -14,6 +14,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from oxicuda_py import checks
 
+MAX_FADE = 32
+MAX_WINDOW = 1000
 BACKENDS = ("auto", "cuda", "cpu", "numpy")
 
 Group = TypeVar("Group", bound="MachineParameters")
@@ -24,9 +26,16 @@ class Stage(Enum):
 
     PROBLEM = auto()  # X, as the solver holds it
     WEIGHTS = auto()
+    FINISH = auto()  # the solved weights, with no new solve
     SCORES = auto()  # of a fitted model
     SPEED = auto()  # and not the answer
     MACHINE = auto()  # likewise, and it does not carry over to another machine
+
+
+class Need(Enum):
+    TIMES = auto()  # which follow all that is fitted on
+    ORDER = auto()  # in which each user's held-out events follow their others
+    REPEATS = auto()  # that may be recommended
 
 
 class Declaration(NamedTuple):
@@ -36,9 +45,9 @@ class Declaration(NamedTuple):
     flag: str | None = None  # if not the name itself
     choices: tuple[str, ...] = ()
     # The values that `tune` searches. Empty if it derives them from the data, and None for none.
-    search: tuple[float, ...] | None = None
+    search: tuple[float | None, ...] | None = None
     is_penalty: bool = False  # searched even if the model has it set
-    needs_times: bool = False  # searched only where the validation data lies in the future
+    needs: Need | None = None  # It is searched only where the validation data has this.
 
 
 class _Neutral(float):
@@ -95,7 +104,7 @@ class ScoringParameters(MachineParameters):
         Stage.SCORES,
         "Lift what is trending: an event counts half after this many days, or such as 36h.",
         search=(),
-        needs_times=True,
+        needs=Need.TIMES,
     )
     popularity_blend: float = _neutral_zero(
         0,
@@ -103,7 +112,26 @@ class ScoringParameters(MachineParameters):
         Stage.SCORES,
         "Add this times an item's share of the recent events to its score.",
         search=(),
-        needs_times=True,
+        needs=Need.TIMES,
+    )
+    fade: float | None = declare(
+        None,
+        partial(checks.optional_number_within, low=0, high=MAX_FADE),
+        Stage.SCORES,
+        "An event n steps before a user's latest counts (1 + n)^-fade, and repeats add up.",
+        search=(None, 0, 0.25, 0.5, 0.75, 1, 1.25, 1.5, 2, 3, 5),
+        needs=Need.ORDER,
+    )
+    repeats: bool = declare(
+        False, checks.flag, Stage.SCORES, "Recommend a user's own items too, as a shop would."
+    )
+    repeat_weight: float = _neutral_zero(
+        0,
+        1e30,
+        Stage.SCORES,
+        "What an item in a history adds to its own score.",
+        search=(0, 0.01, 0.02, 0.03, 0.05, 0.07, 0.1, 0.15, 0.2, 0.3, 0.5, 0.7, 1, 2, 5),
+        needs=Need.REPEATS,
     )
     fill_popular: bool = declare(
         False, checks.flag, Stage.SCORES, "Rank the items that score 0 by their popularity."
@@ -144,6 +172,30 @@ class SlimParameters(SharedParameters):
         is_penalty=True,
     )
     lambda_l2: float = _lambda_l2(1.0)
+    order_window: int | None = declare(
+        None,
+        partial(checks.optional_whole_number, maximum=MAX_WINDOW),
+        Stage.WEIGHTS,
+        "SLIM: fit to what followed what, within this many steps.",
+        search=(None, 1, 2, 5, 10, 20, 50),
+        needs=Need.ORDER,
+    )
+    reverse_weight: float = declare(
+        _Neutral(0.5),
+        partial(checks.number_within, low=0, high=1),
+        Stage.WEIGHTS,
+        "SLIM: with a window, what an item that came before counts. Default: 0.5.",
+        search=(0, 0.15, 0.3, 0.5, 0.7, 1),
+        needs=Need.ORDER,
+    )
+    two_hops: float = _neutral_zero(
+        0,
+        1e6,
+        Stage.FINISH,
+        "SLIM: add this times W², to reach the neighbors of neighbors.",
+        search=(0, 0.5, 1, 2, 3, 5, 10),
+        needs=Need.ORDER,
+    )
     max_iter: int = declare(
         100, checks.whole_number, Stage.WEIGHTS, "SLIM: sweeps allowed. Default: 100."
     )
@@ -182,7 +234,9 @@ def defaults(group: Any) -> dict[str, Any]:
 def is_set(group: Any, name: str) -> bool:
     """Whether the user chose the value, as far as that can be told."""
     value, default = getattr(group, name), defaults(group)[name]
-    return not isinstance(value, _Neutral) if isinstance(default, _Neutral) else value != default
+    if isinstance(default, _Neutral):
+        return not isinstance(value, _Neutral)
+    return value != default or name in getattr(group, "_given", ())
 
 
 def values_of(group: Any) -> dict[str, Any]:

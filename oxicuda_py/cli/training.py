@@ -29,10 +29,11 @@ from oxicuda_py.cli.options import (
 )
 from oxicuda_py.cli.outputs import check_output, print_json, print_table, save_model
 from oxicuda_py.cli.process import tidy_on_signal
-from oxicuda_py.errors import InvalidConfig
-from oxicuda_py.parameters import Declaration, declarations
+from oxicuda_py.errors import InvalidConfig, warn
+from oxicuda_py.parameters import Declaration, Stage, declarations, defaults, is_set
 
 Metric = StrEnum("Metric", "ndcg recall precision map mrr hit_rate")
+UpdateRows = StrEnum("UpdateRows", "auto whole latest new")
 
 _long_fit = partial(option, panel="Long fits of SLIM")
 
@@ -70,6 +71,8 @@ def fit(
     check_output(output, file, checkpoint)
     model = new_model(settings, machine, tunables, runs_here=scheduler is None)
     extras: dict[str, Any] = {"init": ox.load(init)} if init else {}
+    if init:
+        _warn_of_dropped_settings(init, extras["init"], model)
     if checkpoint:
         extras["checkpoint"] = checkpoint
     with ExitStack() as stack:
@@ -83,6 +86,21 @@ def fit(
             return
         note(f"Fitted {timed_fit(model, data, **extras)}.")
         save_model(model, output)
+
+
+def _warn_of_dropped_settings(path: Path, old: Any, new: Any) -> None:
+    dropped = [
+        flag_of(name)
+        for name, declared in declarations(old).items()
+        if declared.stage is not Stage.MACHINE
+        and not is_set(new, name)
+        and getattr(old, name) != getattr(new, name)
+    ]
+    if dropped:
+        warn(
+            f"--init takes only the weights of {path}, so its {', '.join(dropped)} go back to "
+            "their defaults. To keep all its settings, use `oxicuda refit`."
+        )
 
 
 def timed_fit(model: Any, data: "ox.Interactions", **extras: Any) -> str:
@@ -99,7 +117,7 @@ def name_of(model: Any) -> str:
     shown = [
         f"{_short(name)} = {_as_text(value)}"
         for name, declared in _searched_first(model)
-        if (value := getattr(model, name)) or declared.is_penalty
+        if (value := getattr(model, name)) != defaults(model)[name] or declared.is_penalty
     ]
     return f"{type(model).__name__} ({', '.join(shown)})"
 
@@ -222,7 +240,15 @@ def _print_trials(result: Any, as_json: bool) -> None:
 
 
 def update(
-    model_file: ModelFile, file: DataFile, output: ModelOutput = None, *, layout: FileLayout
+    model_file: ModelFile,
+    file: DataFile,
+    output: ModelOutput = None,
+    *,
+    rows: Annotated[
+        UpdateRows,
+        option(help="FILE is the whole log, its latest rows with some overlap, or only new rows."),
+    ] = UpdateRows["auto"],
+    layout: FileLayout,
 ) -> None:
     """Bring what is trending up to date from the latest events, with no new fit.
 
@@ -232,4 +258,14 @@ def update(
     model = ox.load(model_file)
     data = read_histories(file, layout, model)
     show_reading(file, data)
-    save_model(model.update(data), output or model_file)
+    report = model.update(data, rows=rows.value).updated_
+    note(
+        f"Took them as the {report['rows']} rows. The trend has {report['events']:+,} events, and "
+        f"is as of {report['as_of'].astype('datetime64[s]')}."
+    )
+    if report["skipped_events"]:
+        note(
+            f"Skipped {counted(report['skipped_events'], 'event')} of "
+            f"{counted(report['skipped_items'], 'new item')}. `oxicuda refit` learns them."
+        )
+    save_model(model, output or model_file)

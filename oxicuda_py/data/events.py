@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from oxicuda_py.data.rule import ValueRule
 from oxicuda_py.errors import InvalidData
 from oxicuda_py.host.lazy import cached_property
-from oxicuda_py.sparse.keys import entries_of
-from oxicuda_py.sparse.rows import Floats, Indices, Rows
+from oxicuda_py.sparse.keys import changes, entries_of
+from oxicuda_py.sparse.rows import Floats, Indices, Offsets, Rows
 
 Mask = NDArray[np.bool_]
 Times = NDArray[np.datetime64]
@@ -76,6 +76,12 @@ class Events:
         opens[self.indptr] = True
         return opens[:-1]
 
+    @property
+    def order(self) -> Offsets | None:
+        """Numbers that rise with the events' times, or else their lines. A matrix has neither."""
+        order = self.lines if self.times is None else self.times.view(np.int64)
+        return None if order is None else np.asarray(order, np.int64)
+
     def select(self, keep: Mask) -> "Events":
         if keep.all():
             return self
@@ -105,19 +111,22 @@ class Events:
         order = np.argsort(kept.users.astype(np.int64) * n_items + kept.items, kind="stable")
         return kept._taken(kept.indptr, order)
 
-    def merged(self, duplicates: str) -> "Events":
-        """One event for each pair. Its time is that of the last event that shaped its rating."""
+    def merged(self, duplicates: str, opens: Mask | None = None) -> "Events":
+        """One event for each pair, or for each part of a pair whose first event `opens` marks.
+
+        Its time is that of the last event that shaped its rating.
+        """
+        opens = self.opens_pair if opens is None else opens
         if self.ratings is None and duplicates == "sum":
-            return replace(self, ratings=np.ones(len(self), np.float32)).merged(duplicates)
-        if self.opens_pair.all():
+            return replace(self, ratings=np.ones(len(self), np.float32)).merged(duplicates, opens)
+        if opens.all():
             return self
         if duplicates == "first":
-            return self.select(self.opens_pair)
-        latest = self.select(np.append(self.opens_pair[1:], True))
+            return self.select(opens)
+        latest = self.select(np.append(opens[1:], True))
         if duplicates == "last" or self.ratings is None:
             return latest
-        combined = _combine(self.ratings, np.flatnonzero(self.opens_pair), duplicates)
-        return Events(latest.indptr, latest.items, self.n_items, combined, latest.times)
+        return replace(latest, ratings=_combine(self.ratings, np.flatnonzero(opens), duplicates))
 
     def counts(self, rule: ValueRule) -> Mask:
         """Which of these merged events get a value other than zero."""
@@ -149,6 +158,52 @@ class Events:
         kept = pairs.select(pairs.counts(rule))
         ratings = None if rule.binary else kept.ratings
         return Events(kept.indptr, kept.items, self.n_items, ratings, kept.times)
+
+    def by_step(self, rule: ValueRule) -> "Events":
+        """The entries of X taken apart: an event, with its value, for each step that has the pair.
+
+        A step is all of a user's events at one time. The events must have an order.
+        """
+        events = self.read_by(rule)
+        if events.opens_pair.all():
+            steps = events.merged(rule.duplicates)
+        else:
+            events = events.select(events.by_event(events.merged(rule.duplicates).counts(rule)))
+            order: Any = events.order
+            steps = events.merged(rule.duplicates, events.opens_pair | changes(order))
+            # A threshold on sums says nothing of one step.
+            rule = replace(rule, threshold=None) if rule.duplicates == "sum" else rule
+        steps = steps.select(steps.counts(rule))
+        return replace(steps, ratings=None) if rule.binary else steps
+
+    def in_sequence(self) -> tuple[Offsets, Offsets]:
+        """The events' places when sorted by user and order, and then the number of each one's step.
+
+        The steps are counted on from one user to the next.
+        """
+        order: Any = self.order
+        users = self.users
+        places = np.lexsort((order, users))
+        return places, np.cumsum(changes(order[places]) | changes(users)) - 1
+
+    def followed_by(self, later: "Events") -> "Events":
+        """Both sets of events, which have one shape and an order.
+
+        Unless both have times, these count as coming first.
+        """
+        parts: Any = self, later
+        users, items = (np.concatenate([getattr(p, n) for p in parts]) for n in ("users", "items"))
+        ratings: Any = [
+            np.ones(len(p), np.float32) if p.ratings is None else p.ratings for p in parts
+        ]
+        ratings = None if self.ratings is later.ratings is None else np.concatenate(ratings)
+        if self.times is not None and later.times is not None:
+            times = np.concatenate([self.times, later.times])
+            return Events.collect(users, items, self.shape, ratings, times)
+        ranks = [np.sort(part.order).searchsorted(part.order) for part in parts]
+        lines = np.concatenate([ranks[0], ranks[1] + len(self)]).astype(np.int32)
+        events = Events.collect(users, items, self.shape, ratings)
+        return replace(events, lines=lines[events.lines])
 
     def to_rows(self) -> Rows:
         """These merged events as sparse rows."""

@@ -10,7 +10,8 @@ from oxicuda_py.data.ids import IdIndex, Ids, listed
 from oxicuda_py.data.rule import ValueRule
 from oxicuda_py.errors import warn
 from oxicuda_py.host.lazy import cached_property
-from oxicuda_py.sparse.rows import Rows
+from oxicuda_py.sparse.keys import kept_entries
+from oxicuda_py.sparse.rows import Offsets, Rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +31,27 @@ class Histories:
     def values(self) -> Rows:
         """What each item counts for in each history."""
         return self.events.under(self.rule).to_rows()
+
+    def faded(self, fade: float) -> Rows:
+        """The same, when an event n steps before its user's latest counts (1 + n)^−fade.
+
+        An item's value is then the sum over its steps. The events must have an order.
+        """
+        steps, ages = self._steps
+        values = (np.arange(1.0, ages.max(initial=0) + 2) ** -fade)[ages]
+        if steps.ratings is not None:
+            values *= steps.ratings
+        sums = replace(steps, ratings=values.astype(np.float32)).merged("sum").to_rows()
+        return kept_entries(sums, sums.values != 0)
+
+    @cached_property
+    def _steps(self) -> tuple[Events, Offsets]:
+        """An event for each item of each step, and how many steps of its user follow it."""
+        steps = self.events.by_step(self.rule)
+        places, numbers = steps.in_sequence()
+        ages = np.empty(len(steps), np.int64)
+        ages[places] = numbers[steps.indptr[1:].repeat(np.diff(steps.indptr)) - 1] - numbers
+        return steps, ages
 
     @cached_property
     def seen(self) -> Rows:

@@ -44,9 +44,9 @@ def split(
     data : Interactions, DataFrame or matrix
     method : {"random", "last", "time", "order", "users"}, default "random"
         Hold out random entries of each user, each user's latest entries, or everything from one
-        moment on. "order" is "last" for a log without times: each user's last rows, as the file
-        lists them. Except by "time", every user keeps at least one entry for training. "users"
-        holds out whole users, and `test_fraction` and `n_test` then count users.
+        moment on. Without times, "last" goes by the order of the rows, and "order" is the same
+        with a share as its default. Except by "time", every user keeps at least one entry for
+        training. "users" holds out whole users, and `test_fraction` and `n_test` then count users.
     test_fraction : float, optional
         The share to hold out: of each user's entries, or with "time" of all events. The default
         is 0.2, except that "last" holds out one entry.
@@ -87,12 +87,20 @@ def split(
     is_entry = np.ones(len(events), bool) if counts.all() else events.by_event(counts)
     if not is_entry.any():
         raise InvalidData("The data has no entries to split: all its values are zero.")
-    if method == "order" and events.times is None and events.lines is None:
-        raise InvalidData("A split by 'order' needs rows, and a matrix has none. Split at random.")
-    if method in ("last", "time") and events.times is None:
+    if method == "time" and events.times is None:
         raise InvalidData(
-            f"A split by {method!r} needs times, and the data has none. Name them with "
+            "A split by 'time' needs times, and the data has none. Name them with "
             f"{argument('time_column')} when reading, or split at random."
+        )
+    if method != "random" and events.times is None and events.lines is None:
+        raise InvalidData(
+            f"A split by {method!r} needs times or rows, and a matrix has neither. Split at random."
+        )
+    if method == "last" and events.times is None and not has_own_order(data):
+        raise InvalidData(
+            "A split by 'last' needs times, or rows in the order of the events, and these rows "
+            f"look sorted. Name the times with {argument('time_column')}, or split at random. To "
+            "go by the rows anyway, split by 'order'."
         )
 
     if method == "time":
@@ -101,7 +109,7 @@ def split(
     else:
         # A pair happens when it first does, unless its repeats are to be predicted.
         eligible = is_entry if keep_repeats else is_entry & events.opens_pair
-        order = None if method == "random" else _order_of(events)
+        order = None if method == "random" else events.order
         is_later = _hold_out_per_user(events, eligible, order, test_fraction, n_test, random)
         if not keep_repeats:
             is_later = _as_first_of_pair(events, is_later)
@@ -119,12 +127,6 @@ def split(
 
 def _part(data: Interactions, events: Events, keep: Mask) -> Interactions:
     return from_events(events.select(keep), data.user_ids, data.item_ids, data.rule)
-
-
-def _order_of(events: Events) -> Offsets:
-    """Numbers in the order of the events' times, or without times of their lines."""
-    order: Any = events.lines if events.times is None else events.times.view(np.int64)
-    return np.asarray(order, np.int64)
 
 
 def _split_users(

@@ -1,13 +1,17 @@
 """Versioned .npz files: written atomically, holding no pickle, and read without being trusted.
 
 The member `header` is a JSON object in UTF-8, whose `format` and `version` say what the file is.
-Every other member is an array of numbers.
+Every other member is an array of numbers, which starts on a cache line so that it can be mapped.
 """
 
 import io
 import json
+import math
+import mmap
 import os
+import struct
 import zipfile
+import zlib
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -31,6 +35,9 @@ _MAX_HEADER_BYTES = 1 << 20
 # We do not compress, but others may have. Real weights shrink far less than this.
 _MAX_EXPANSION = 100
 _ZIP_MAGIC = b"PK\x03\x04"
+_ALIGNMENT = 64  # NumPy pads an array's own header to a multiple of it.
+_LOCAL_HEADER_BYTES, _ZIP64_FIELD_BYTES = 30, 20
+_PADDING_FIELD = 0xD935  # the id of the extra field that Android's zipalign pads with
 
 
 @dataclass(frozen=True)
@@ -49,13 +56,17 @@ class ArchiveFormat:
         text = json.dumps({"format": f"oxicuda {self.kind}", "version": self.version, **header})
         members: dict[str, Any] = {_HEADER: np.frombuffer(text.encode(), np.uint8), **arrays}
         with (
-            atomic_write(file, only_if_new=only_if_new)
-            if isinstance(file, str | os.PathLike)
-            else nullcontext(_binary(file, "write"))
-        ) as stream:
-            np.savez(stream, **members)
+            (
+                atomic_write(file, only_if_new=only_if_new)
+                if isinstance(file, str | os.PathLike)
+                else nullcontext(_binary(file, "write"))
+            ) as stream,
+            zipfile.ZipFile(stream, "w") as archive,
+        ):
+            for name, array in members.items():
+                _write_array(archive, name, array)
 
-    def read(self, file: File) -> tuple[Header, Arrays]:
+    def read(self, file: File, mapped: bool = False) -> tuple[Header, Arrays]:
         """What `write` was given, or would be today if the file is of an older format."""
         is_path = isinstance(file, str | os.PathLike)
         opened: Any = file
@@ -65,7 +76,7 @@ class ArchiveFormat:
             if stream.read(len(_ZIP_MAGIC)) != _ZIP_MAGIC:
                 raise self._foreign(file)
             try:
-                return self._unpack(stream, file)
+                return self._unpack(stream, file, mapped and is_path and can_seek)
             except RecsysError:
                 raise
             except Exception as error:  # zipfile, NumPy and json raise a dozen types for bad bytes
@@ -86,7 +97,7 @@ class ArchiveFormat:
             f"{remedy} a .npz {self.kind} that oxicuda wrote."
         )
 
-    def _unpack(self, stream: IO[bytes], file: File) -> tuple[Header, Arrays]:
+    def _unpack(self, stream: IO[bytes], file: File, mapped: bool) -> tuple[Header, Arrays]:
         file_size = stream.seek(0, os.SEEK_END)
         with zipfile.ZipFile(stream) as archive:
             members = {each.filename.removesuffix(".npy"): each for each in archive.infolist()}
@@ -99,9 +110,16 @@ class ArchiveFormat:
             if needed > _MAX_EXPANSION * file_size + _MAX_HEADER_BYTES:
                 fault = f"it claims {format_bytes(needed)} in {format_bytes(file_size)}"
                 raise self.damaged(file, fault)
-            remedy = "Free some, or fit a smaller model with row_top_k."
-            require_memory(needed, f"Reading {name_of(file)}", remedy)
-            arrays = {name: _read_array(archive, member) for name, member in members.items()}
+            if mapped and all(
+                each.compress_type == zipfile.ZIP_STORED for each in members.values()
+            ):
+                # The pages are shared until written to, and compiled code wants writeable arrays.
+                pages = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_COPY)
+                arrays = {name: _map_array(pages, member) for name, member in members.items()}
+            else:
+                remedy = "Free some, or fit a smaller model with row_top_k."
+                require_memory(needed, f"Reading {name_of(file)}", remedy)
+                arrays = {name: _read_array(archive, member) for name, member in members.items()}
         for migrate in self.migrations[version - 1 :]:
             migrate(header, arrays)
         return header, arrays
@@ -132,6 +150,28 @@ def _binary(file: Any, method: str) -> Any:
             f"Give a path, or a file that is open to {method} bytes, not {type(file).__name__}."
         )
     return file
+
+
+def _write_array(archive: zipfile.ZipFile, name: str, array: Any) -> None:
+    member = zipfile.ZipInfo(f"{name}.npy")
+    start = archive.start_dir + _LOCAL_HEADER_BYTES + len(member.filename) + _ZIP64_FIELD_BYTES
+    padding = -(start + 4) % _ALIGNMENT
+    member.extra = struct.pack("<HH", _PADDING_FIELD, padding) + bytes(padding)
+    with archive.open(member, "w", force_zip64=True) as stream:
+        np.lib.format.write_array(stream, np.asarray(array), allow_pickle=False)
+
+
+def _map_array(pages: mmap.mmap, member: zipfile.ZipInfo) -> NDArray[Any]:
+    start = member.header_offset + _LOCAL_HEADER_BYTES
+    start += sum(struct.unpack_from("<HH", pages, start - 4))  # the name and the extra field
+    stored = memoryview(pages)[start : start + member.file_size]
+    pages.seek(start)
+    np.lib.format.read_magic(pages)
+    shape, by_column, dtype = np.lib.format.read_array_header_1_0(pages)
+    if zlib.crc32(stored) != member.CRC or dtype.kind not in "biuf":
+        raise ValueError(f"{member.filename} is not an intact array of numbers")
+    array = np.frombuffer(stored, dtype, math.prod(shape), pages.tell() - start)
+    return array.reshape(shape, order="F" if by_column else "C")
 
 
 def _read_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> NDArray[Any]:

@@ -57,6 +57,13 @@ class EASE(EaseParameters, Recommender):
         Days after which an event counts half. Items that are trending are lifted. See `update`.
     popularity_blend : float, default 0
         Adds this times an item's share of the events, the recent ones given a `half_life`.
+    fade : float, optional
+        An event n steps before its user's latest counts (1 + n)^−fade, and an item's repeats add
+        up. By default a history is read as a row of X is. It needs no new fit.
+    repeats : bool, default False
+        Whether a user's own items may be recommended, unless a call says otherwise.
+    repeat_weight : float, default 0
+        What an item in a history adds to its own score: more for one that is often repeated.
     fill_popular : bool, default False
         Rank the items that score 0 by popularity, and not by index. `tune` sets it.
     row_top_k : int, optional

@@ -4,16 +4,23 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple
 
-from oxicuda_py import checks
+import numpy as np
+
+from oxicuda_py.data.events import Events
 from oxicuda_py.data.ids import IdIndex
 from oxicuda_py.data.interactions import Interactions, events_of
+from oxicuda_py.errors import InvalidData, argument
+from oxicuda_py.host.lazy import cached_property
 from oxicuda_py.parameters import SharedParameters, checked, values_of
 from oxicuda_py.serving.contents import Contents
 from oxicuda_py.serving.item_model import ItemModel
-from oxicuda_py.serving.trend import Trend
+from oxicuda_py.serving.trend import Trend, timed_events, warn_of_stray_dates
 from oxicuda_py.serving.weights import Weights
-from oxicuda_py.sparse.rows import Indices, Offsets
+from oxicuda_py.sparse.rows import Floats, Indices, Offsets
 from oxicuda_py.training.device_data import DeviceData
+
+# An item's rate of repeats is smoothed by this many steps at the overall rate.
+_SMOOTHING_STEPS = 20
 
 
 class Solved(NamedTuple):
@@ -46,23 +53,65 @@ class Fitter(ABC):
     @abstractmethod
     def solve(self, parameters: Any, **options: Any) -> Solved: ...
 
+    def finished(self, solved: Solved, parameters: Any) -> Any:
+        """The weights after the steps that need no new solve."""
+        return solved.weights
+
     def item_model(self, solved: Solved, changes: Mapping[str, Any] | None = None) -> ItemModel:
         """The weights, with all else that the data and the parameters give a model."""
-        parameters = {**self._parameters, **(changes or {})}
-        fitted = self._items, solved.popularity, Weights(solved.weights), solved.report
-        trend = self._trend(parameters["half_life"])
-        return ItemModel(Contents(self.kind, parameters, self.data.rule, *fitted, trend))
+        parameters = self.parameters(changes)
+        contents = Contents(
+            self.kind,
+            {**self._parameters, **(changes or {})},
+            self.data.rule,
+            self._items,
+            solved.popularity,
+            Weights(self.finished(solved, parameters)),
+            solved.report,
+            self._trend(parameters.half_life),
+            self._repeat_rates,
+        )
+        return ItemModel(contents)
 
     def fit(self, **options: Any) -> ItemModel:
         """A whole fit, with the model's own parameters."""
         parameters = self.parameters()
-        # Data that lacks the times for a trend is refused before the long work.
-        if (trend := self._trend(parameters.half_life)) is not None:
-            trend.warn_if_nothing_is_recent()
+        # Data that lacks what a parameter needs is refused before the long work.
+        if parameters.fade is not None:
+            self.ordered_events("fade")
+        if self._trend(parameters.half_life) is not None:
+            times = timed_events(self.ordered_events("half_life"), self.data.rule)[1]
+            warn_of_stray_dates(times, parameters.half_life, len(times))
         return self.item_model(self.solve(parameters, **options))
 
-    def _trend(self, period: Any) -> Trend | None:
-        half_life = checks.days("half_life", period)
+    def ordered_events(self, parameter: str) -> Events:
+        if self._events is None:
+            raise InvalidData(
+                f"{argument(parameter)} needs the order of events, and a matrix has none. Fit on "
+                "a log, with times or with its rows in order, or leave it out."
+            )
+        return self._events
+
+    @cached_property
+    def _events(self) -> Events | None:
+        events = events_of(self.data) if isinstance(self.data, Interactions) else None
+        return None if events is None or events.times is events.lines is None else events
+
+    @cached_property
+    def _repeat_rates(self) -> Floats | None:
+        """The share of each item's steps that are repeats, over that share for all items."""
+        if self._events is None or self._events.opens_pair.all():
+            return None
+        steps = self._events.by_step(self.data.rule)
+        n_steps = np.bincount(steps.items, minlength=steps.n_items)
+        n_repeats = np.bincount(steps.items[~steps.opens_pair], minlength=steps.n_items)
+        if not n_repeats.any():
+            return None
+        overall = n_repeats.sum() / n_steps.sum()
+        rates: Floats = (n_repeats / overall + _SMOOTHING_STEPS) / (n_steps + _SMOOTHING_STEPS)
+        return rates.astype(np.float32)
+
+    def _trend(self, half_life: float | None) -> Trend | None:
         if half_life is None or not isinstance(self.data, Interactions):
             return None
         if half_life not in self._trends:

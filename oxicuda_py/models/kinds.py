@@ -4,7 +4,7 @@ from oxicuda_py.errors import InvalidConfig, InvalidModelFile
 from oxicuda_py.host.archive import File, name_of
 from oxicuda_py.models.ease import EASE, EaseFitter
 from oxicuda_py.models.fitter import Fitter
-from oxicuda_py.models.recommender import Recommender
+from oxicuda_py.models.recommender import Recommender, record_tuning
 from oxicuda_py.models.slim import SLIM, SlimFitter
 from oxicuda_py.parameters import defaults
 from oxicuda_py.serving.storage import FORMAT, read_model
@@ -51,8 +51,12 @@ def load(path: File) -> Recommender:
         raise FORMAT.damaged(path, f"{saved.kind} has no parameter {min(unknown)[:40]!r}")
     if missing := _FITTERS[estimator].reported - saved.report.keys():
         raise FORMAT.damaged(path, f"it has no {min(missing)}")
-    # Those at their defaults are left so, for `tune` to see that no one has set them.
-    model = estimator(**dict(saved.parameters.items() - defaults(estimator).items()))
+    # The others keep their defaults, for `tune` to see that no one has set them.
+    values = saved.parameters.items()
+    model = estimator().set_params(
+        **{n: v for n, v in values if n in saved.chosen or v != defaults(estimator)[n]}
+    )
+    record_tuning(model, saved.tuning)
     report = {name: saved.report[name] for name in _FITTERS[estimator].reported}
     model._hold(saved._replace(report=report))
     return model

@@ -16,7 +16,8 @@ from oxicuda_py.errors import RecsysError, warn
 from oxicuda_py.evaluation.held_out import HeldOut
 from oxicuda_py.evaluation.metrics import measure
 from oxicuda_py.host.archive import File
-from oxicuda_py.parameters import SharedParameters, declarations
+from oxicuda_py.models.updating import updated
+from oxicuda_py.parameters import SharedParameters, declarations, is_set
 from oxicuda_py.serving.contents import Contents
 from oxicuda_py.serving.item_model import ItemModel
 from oxicuda_py.sparse.rows import Offsets
@@ -39,7 +40,30 @@ def _handed_on(
     return call
 
 
-class Recommender(SharedParameters, BaseEstimator):
+class _Origins(BaseEstimator):
+    """Where the parameters came from. A clone, a new fit and a saved file all keep that."""
+
+    _given: frozenset[str] = frozenset()  # `tune` holds these, even at their defaults.
+    _tuning: dict[str, Any] | None = None
+
+    def __new__(cls, *_arguments: Any, **keywords: Any) -> Self:
+        self = super().__new__(cls)
+        # A copy that is made from `get_params` names them all, which says nothing of any.
+        if not declarations(cls).keys() <= keywords.keys():
+            self._given = frozenset(keywords)
+        return self
+
+    def __sklearn_clone__(self) -> Self:
+        clone: Self = super().__sklearn_clone__()
+        clone._given, clone._tuning = self._given, self._tuning
+        return clone
+
+
+def record_tuning(model: "Recommender", tuning: dict[str, Any] | None) -> None:
+    vars(model).update(_tuning=tuning, _served=None)
+
+
+class Recommender(SharedParameters, _Origins):
     """A model that scores items as history @ W.
 
     Attributes
@@ -87,7 +111,9 @@ class Recommender(SharedParameters, BaseEstimator):
         values = self._values_of(self)
         if served is None or served[0] is not contents or not all(map(is_, served[1], values)):
             parameters = dict(zip(declarations(self), values, strict=True))
-            served = contents, values, ItemModel(contents._replace(parameters=parameters))
+            chosen = tuple(name for name in parameters if is_set(self, name))
+            current = contents._replace(parameters=parameters, chosen=chosen, tuning=self._tuning)
+            served = contents, values, ItemModel(current)
             self._served = served
         return served[2]
 
@@ -110,23 +136,29 @@ class Recommender(SharedParameters, BaseEstimator):
     def set_params(self, **params: Any) -> Self:
         """Change parameters, all at once, so that a request meets either the old or the new."""
         BaseEstimator.set_params(copy(self), **params)  # This refuses an unknown name.
-        self.__dict__.update(params)
+        self.__dict__.update(params, _given=self._given.union(params), _served=None)
         return self
 
-    def update(self, X: Any) -> Self:
+    def update(self, X: Any, *, rows: str = "auto") -> Self:
         """Bring what is trending up to date, with no new fit. It needs a `half_life`.
 
         Parameters
         ----------
         X : Interactions or DataFrame, with times
-            The whole log, which is counted afresh, or its latest rows, of which those later than
-            the model's latest event are added. Items that the model does not know are skipped.
+            Items that the model does not know are skipped.
+        rows : {"auto", "whole", "latest", "new"}, default "auto"
+            What X is: the whole log, to be counted afresh; its latest rows, which may overlap
+            those that were counted; or new rows, which all count whatever their times. "auto"
+            is "whole" if X has as many earlier events as the model has seen, and else "latest".
 
         Returns
         -------
         self
+            Its `updated_` says how the `rows` were taken, how many `events` it gained, its
+            `skipped_events` and `skipped_items`, and the time that it is now `as_of`.
         """
-        self._hold(self.item_model_.updated(X).contents)
+        contents, self.updated_ = updated(self.item_model_.contents, X, rows)
+        self._hold(contents)
         return self
 
     def score(self, X: Any, y: None = None) -> float:

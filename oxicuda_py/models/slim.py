@@ -8,14 +8,19 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
+from oxicuda_py.backends.problem import user_weights
 from oxicuda_py.data.convert import as_interactions
 from oxicuda_py.data.interactions import Interactions
 from oxicuda_py.errors import ConvergenceWarning, InvalidConfig, argument, warn
+from oxicuda_py.host.lazy import cached_property
+from oxicuda_py.host.threads import default_thread_count
 from oxicuda_py.models.fitter import Fitter, Solved
 from oxicuda_py.models.recommender import Recommender
+from oxicuda_py.native.pruning import keep_largest
 from oxicuda_py.parameters import SlimParameters, checked
-from oxicuda_py.sparse.rows import Floats, Indices, Offsets
+from oxicuda_py.sparse.rows import Floats, Indices, Offsets, Rows
 from oxicuda_py.training.device_data import DeviceData
+from oxicuda_py.training.order import Sequences, lag_weights, second_hop
 from oxicuda_py.training.plan import Plan
 from oxicuda_py.training.starts import reindexed
 from oxicuda_py.training.trainer import Trainer
@@ -50,6 +55,19 @@ class SLIM(SlimParameters, Recommender):
         Days after which an event counts half. Items that are trending are lifted. See `update`.
     popularity_blend : float, default 0
         Adds this times an item's share of the events, the recent ones given a `half_life`.
+    fade : float, optional
+        An event n steps before its user's latest counts (1 + n)^−fade, and an item's repeats add
+        up. By default a history is read as a row of X is. It needs no new fit.
+    repeats : bool, default False
+        Whether a user's own items may be recommended, unless a call says otherwise.
+    repeat_weight : float, default 0
+        What an item in a history adds to its own score: more for one that is often repeated.
+    order_window : int, optional
+        Fit each item to those that came up to this many steps before it, the nearest most.
+    reverse_weight : float, default 0.5
+        With a window, what an item that came after it counts, beside one that came before.
+    two_hops : float, default 0
+        Add this times W², from each item's strongest weights, after the fit.
     fill_popular : bool, default False
         Rank the items that score 0 by popularity, and not by index. `tune` sets it.
     row_top_k : int, optional
@@ -161,15 +179,19 @@ class SlimFitter(Fitter):
     def __init__(self, model: SLIM, data: Interactions | DeviceData, client: Any = None) -> None:
         super().__init__(model, data)
         self._trainer = Trainer(self.matrix, self.parameters(), client)
+        self._n_threads = self.parameters().n_threads or default_thread_count()
+        # The last of each, after what it was made from, since a search asks for it many times.
+        self._order_term: tuple[Any, Rows | None] = None, None
+        self._second_hop: tuple[Any, Any] = None, None
 
     def sample(self, share: float) -> Indices:
         return self._trainer.sample(share)
 
     def plan(self) -> Plan:
-        return self._trainer.plan(self.parameters())
+        return self._trainer.plan(parameters := self.parameters(), self._linear_term(parameters))
 
     def solve(self, parameters: SlimParameters, **options: Any) -> Solved:
-        fit = self._trainer.fit(parameters, **options)
+        fit = self._trainer.fit(parameters, linear_term=self._linear_term(parameters), **options)
         report = {
             "backend_": fit.plan.backend,
             "solver_": fit.plan.solver,
@@ -178,6 +200,30 @@ class SlimFitter(Fitter):
             "max_step_": fit.max_step,
         }
         return Solved(fit.weights, self._trainer.popularity, report, fit.start)
+
+    def finished(self, solved: Solved, parameters: SlimParameters) -> sp.csr_array:
+        weights = solved.weights
+        if not parameters.two_hops:
+            return weights
+        if self._second_hop[0] is not weights:
+            self._second_hop = weights, second_hop(weights, self._n_threads)
+        summed = Rows.of(weights + np.float32(parameters.two_hops) * self._second_hop[1])
+        return keep_largest(summed, parameters.row_top_k or summed.n_rows).to_csr(summed.n_rows)
+
+    def _linear_term(self, parameters: SlimParameters) -> Rows | None:
+        if parameters.order_window is None:
+            return None
+        kernel = tuple(lag_weights(parameters.order_window, parameters.reverse_weight))
+        key = kernel, parameters.user_normalization
+        if self._order_term[0] != key:
+            sequences = self._sequences
+            weights = user_weights(sequences.user_lengths, parameters.user_normalization)
+            self._order_term = key, sequences.pairs(kernel, weights, self._n_threads)
+        return self._order_term[1]
+
+    @cached_property
+    def _sequences(self) -> Sequences:
+        return Sequences(self.ordered_events("order_window"), self.data.rule)
 
 
 def _read(X: Any, parameters: SlimParameters, may_stay: bool = True) -> Interactions | DeviceData:

@@ -6,7 +6,7 @@ from oxicuda_py.data.ids import IdIndex
 from oxicuda_py.data.rule import ValueRule
 from oxicuda_py.serving.trend import Trend
 from oxicuda_py.serving.weights import Weights
-from oxicuda_py.sparse.rows import Offsets
+from oxicuda_py.sparse.rows import Floats, Offsets
 
 
 class Contents(NamedTuple):
@@ -18,3 +18,7 @@ class Contents(NamedTuple):
     weights: Weights  # as they were fitted
     report: dict[str, Any]  # how the fit went, by attribute: text, or a value for each item
     trend: Trend | None = None
+    repeat_rates: Floats | None = None  # how much more often than the average an item recurs
+    chosen: tuple[str, ...] = ()  # the parameters that the user set, even to their defaults
+    tuning: dict[str, Any] | None = None  # how `tune` judged them, if it chose any
+    reading: dict[str, Any] | None = None  # the options with which the log was read

@@ -1,6 +1,6 @@
 """The ways to say whose recommendations are wanted: histories, known users, or item ids."""
 
-from collections.abc import Mapping
+from collections.abc import KeysView, Mapping, Set
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -14,10 +14,11 @@ from oxicuda_py.data.ids import IdIndex, as_ids, is_one_id
 from oxicuda_py.data.rule import ValueRule, for_values, kind_name
 from oxicuda_py.errors import InvalidConfig, InvalidData
 from oxicuda_py.serving.weights import FLOAT32_MAX
-from oxicuda_py.sparse.keys import distinct
+from oxicuda_py.sparse.keys import distinct, owners
 from oxicuda_py.sparse.rows import Floats
 
 UNKNOWN_USERS = ("error", "new")
+_BASKETS = frozenset({list, tuple, set, frozenset})
 
 
 def requested_histories(
@@ -34,17 +35,18 @@ def requested_histories(
             "Give either histories (a vector, a matrix, Interactions or a DataFrame) or "
             "items=[…]. A model holds no histories, so a user's id alone is not enough."
         )
+    has_order = not isinstance(items, Set) or isinstance(items, KeysView)
     if source is not None or hasattr(items, "iloc"):
         from oxicuda_py.data import requests
 
         if requests.is_labelled_vector(source):
-            source, items = None, requests.by_label(source)
+            source, items, has_order = None, requests.by_label(source), False
         elif requests.is_labelled_by_item(items, catalogue):
-            items = requests.by_label(items)
+            items, has_order = requests.by_label(items), False
     if items is None:
         histories = _histories_of_users(catalogue, rule, source, users, may_be_new)
     elif users is None:
-        histories = _history_of_items(catalogue, rule, items)
+        histories = _history_of_items(catalogue, rule, items, has_order)
     else:
         raise InvalidConfig("users picks from histories, so it cannot go with one history.")
     histories.warn_if_all_unknown(catalogue)
@@ -63,9 +65,17 @@ def _histories_of_users(
     return replace(histories, single=True) if users is not None and is_one_id(users) else histories
 
 
-def _history_of_items(catalogue: IdIndex, rule: ValueRule, items: Any) -> Histories:
-    """A list of ids is read like a file without ratings, and a mapping like one with them."""
-    is_rated = isinstance(items, Mapping)
+def _history_of_items(
+    catalogue: IdIndex, rule: ValueRule, items: Any, has_order: bool
+) -> Histories:
+    """A list of ids is read like a file without ratings, and a mapping like one with them.
+
+    Each member is a step, oldest first, and a member that is itself a list is a basket.
+    """
+    is_rated, sizes = isinstance(items, Mapping), None
+    if isinstance(items, list | tuple) and not _BASKETS.isdisjoint(map(type, items)):
+        baskets = [each if type(each) in _BASKETS else [each] for each in items]
+        items, sizes = [item for basket in baskets for item in basket], list(map(len, baskets))
     ids = as_ids(list(items) if is_rated else items, "items")
     positions = catalogue.find(ids)
     lines = positions.argsort(kind="stable").astype(np.int32)
@@ -74,7 +84,8 @@ def _history_of_items(catalogue: IdIndex, rule: ValueRule, items: Any) -> Histor
         lines, unknown = lines[n_unknown:], distinct(ids[positions < 0])
     ratings = _ratings(items, rule)[lines] if is_rated else None
     indptr, known = np.array([0, len(lines)], np.int32), positions[lines].astype(np.int32)
-    events = Events(indptr, known, len(catalogue), ratings, None, lines)
+    steps = lines if sizes is None else owners(np.array(sizes))[lines].astype(np.int32)
+    events = Events(indptr, known, len(catalogue), ratings, None, steps if has_order else 0 * steps)
     return Histories(events, for_values(rule), None, unknown, single=True)
 
 

@@ -12,12 +12,12 @@ from oxicuda_py import checks
 from oxicuda_py.data.histories import Histories
 from oxicuda_py.data.ids import Ids, is_one_id
 from oxicuda_py.data.rule import ValueRule
-from oxicuda_py.errors import DimensionMismatch, InvalidConfig, argument, warn
+from oxicuda_py.errors import DimensionMismatch, InvalidConfig, InvalidData, argument, warn
 from oxicuda_py.host.archive import File
 from oxicuda_py.host.lazy import cached_property
 from oxicuda_py.host.memory import require_memory
 from oxicuda_py.parameters import ScoringParameters, checked, declarations
-from oxicuda_py.serving import inspection, trend
+from oxicuda_py.serving import inspection
 from oxicuda_py.serving.contents import Contents
 from oxicuda_py.serving.filters import Eligible
 from oxicuda_py.serving.histories import requested_histories
@@ -35,7 +35,6 @@ if TYPE_CHECKING:
 NO_SIGNAL = ("keep", "drop", "popular")
 
 _SMALLEST_POSITIVE = float(np.finfo(np.float32).smallest_subnormal)
-_MANY_UNKNOWN = 0.25  # as a share of the events
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -50,8 +49,12 @@ class ItemModel:
 
     @classmethod
     def load(cls, path: File) -> "ItemModel":
-        """Open a model file for serving. To fit it again, open it with `oxicuda_py.load`."""
-        return cls(read_model(path))
+        """Open a model file for serving. To fit it again, open it with `oxicuda_py.load`.
+
+        A path is mapped into memory, so that processes share it. While it is in use, replace the
+        file by renaming another onto it, as `save` does, and never write into it.
+        """
+        return cls(read_model(path, mapped=True))
 
     def save(self, path: File) -> None:
         """Write the model as .npz, at exactly this path or into a binary file.
@@ -96,6 +99,20 @@ class ItemModel:
         """The arguments of the SLIM or EASE that fitted it."""
         return MappingProxyType(self.contents.parameters)
 
+    @property
+    def reading(self) -> Mapping[str, Any]:
+        """The options with which its log was read, beyond the `rule`."""
+        return MappingProxyType(self.contents.reading or {})
+
+    @property
+    def tuning(self) -> Mapping[str, Any]:
+        """How `tune` judged it, if it did: `allow_seen`, `next_item`, and the time `until`."""
+        return MappingProxyType(self.contents.tuning or {})
+
+    def allows_seen(self, allow_seen: bool = checks.LEFT_OUT) -> bool:
+        """Whether a call with this argument may recommend the items of a history."""
+        return checks.flag_or("allow_seen", allow_seen, self._scoring.parameters.repeats)
+
     def with_parameters(self, **changes: Any) -> "ItemModel":
         """The model with other values for parameters that need no new fit."""
         if fixed := changes.keys() - declarations(ScoringParameters).keys():
@@ -110,35 +127,6 @@ class ItemModel:
         """The model with these as its `weights`."""
         weights = self._scoring.as_fitted(Weights.checked(matrix, len(self.contents.items)))
         return ItemModel(self.contents._replace(weights=weights))
-
-    def updated(self, X: Any) -> "ItemModel":
-        """The model with what is trending brought up to date, as in `Recommender.update`."""
-        from oxicuda_py.data.convert import as_interactions, require_same_kinds, with_ids
-        from oxicuda_py.data.interactions import events_of
-
-        half_life, contents = (
-            checks.days("half_life", self.parameters.get("half_life")),
-            self.contents,
-        )
-        if half_life is None:
-            raise InvalidConfig(
-                f"update needs a {argument('half_life')}. Set one, or let tune find it by time."
-            )
-        data = with_ids(X, self.rule) or as_interactions(X)
-        require_same_kinds(data, self.rule)
-        items, times = trend.timed_events(events_of(data), self.rule)
-        items = contents.items.find(data.item_ids).astype(np.int32)[items]
-        known = items >= 0
-        if (n_unknown := np.count_nonzero(~known)) > _MANY_UNKNOWN * len(items):
-            warn(
-                f"{n_unknown:,} of {len(items):,} events are of items that the model does not "
-                "know, and cannot recommend. Fit it again to learn them."
-            )
-        new = trend.updated(
-            contents.trend, contents.popularity, items[known], times[known], half_life
-        )
-        new.warn_if_nothing_is_recent()
-        return ItemModel(contents._replace(trend=new))
 
     def predict(
         self,
@@ -188,7 +176,7 @@ class ItemModel:
         items: Any = None,
         candidates: Any = None,
         exclude: Any = None,
-        allow_seen: bool = False,
+        allow_seen: bool = checks.LEFT_OUT,
         min_score: float | None = None,
         no_signal: str = "keep",
         unknown_users: str = "error",
@@ -205,14 +193,15 @@ class ItemModel:
         users : id or list of ids, optional
             Only these users of `histories`, in this order. One id gives one history.
         items : list of ids, or mapping from id to rating, optional
-            One new history, instead of `histories`.
+            One new history, oldest first, instead of `histories`. A list in the list is a basket.
         candidates : list of ids, or items for each user, optional
             Rank only these items. Any that the model does not know are skipped with a warning.
             For each user, give a mapping from user to items, a table of pairs or Interactions.
         exclude : list of ids, or items for each user, optional
             Never recommend these items.
-        allow_seen : bool, default False
-            Whether the items of a history may be recommended to its user.
+        allow_seen : bool, optional
+            Whether the items of a history may be recommended to its user. By default, only if the
+            model has `repeats`.
         min_score : float, optional
             Drop the results that score less.
         no_signal : {"keep", "drop", "popular"}, default "keep"
@@ -240,7 +229,7 @@ class ItemModel:
         items: Any = None,
         candidates: Any = None,
         exclude: Any = None,
-        allow_seen: bool = False,
+        allow_seen: bool = checks.LEFT_OUT,
         min_score: float | None = None,
         no_signal: str = "keep",
         unknown_users: str = "error",
@@ -352,8 +341,20 @@ class ItemModel:
         return requested_histories(catalogue, rule, source, users, items, unknown_users)
 
     def _values(self, histories: Histories) -> Rows:
-        self._scoring.require_finite_scores(histories.values)
-        return histories.values
+        fade = self._scoring.parameters.fade
+        if fade is not None and histories.events.times is histories.events.lines is None:
+            problem = (
+                f"The model has a {argument('fade')}, and a matrix or a vector has no order. Give "
+                "a log, or items=[…] oldest first"
+            )
+            # Programs that pass a matrix to whatever `tune` found must go on working.
+            if "fade" not in self.tuning.get("searched", ()):
+                raise InvalidData(f"{problem}, or set fade=None.")
+            warn(f"{problem}. For now, all of a history counts as one step.")
+            fade = None
+        values = histories.values if fade is None else histories.faded(fade)
+        self._scoring.require_finite_scores(values)
+        return values
 
     def _pair_scores(self, histories: Any, pairs: Any, unknown_users: str) -> Floats:
         from oxicuda_py.data.interactions import events_of
@@ -379,7 +380,7 @@ class ItemModel:
     ) -> Ranking:
         scoring, items = self._scoring, self.contents.items
         width = min(checks.whole_number("k", k), len(items))
-        allow_seen = checks.flag("allow_seen", allow_seen)
+        allow_seen = self.allows_seen(allow_seen)
         if min_score is not None and not checks.is_finite_number(min_score):
             raise InvalidConfig(
                 f"{argument('min_score')} must be a number or None, not {min_score!r}."

@@ -7,7 +7,7 @@ import numpy as np
 
 from oxicuda_py.errors import BackendUnavailable
 from oxicuda_py.serving.scoring import Scoring
-from oxicuda_py.sparse.keys import among, distinct
+from oxicuda_py.sparse.keys import among, appended, distinct
 from oxicuda_py.sparse.rows import Floats, Indices, Offsets, Rows
 
 # Finding a product's place among a few items costs as much as clearing and reading this many
@@ -106,13 +106,7 @@ class BatchRanker:
         self, histories: Rows, hidden: Rows, pool: Indices | None, k: int, adds_bonus: bool
     ) -> tuple[Indices, Floats]:
         if self._bonus_item is not None:
-            hidden = _with_last_item(hidden, self._bonus_item)
-            histories = _with_last_item(histories, self._bonus_item) if adds_bonus else histories
+            # It comes last, so that the bonus is added last, as it is for one history.
+            hidden = appended(hidden, self._bonus_item, 1)
+            histories = appended(histories, self._bonus_item, 1) if adds_bonus else histories
         return self._ranker.top_k(histories, hidden, pool, k)
-
-
-def _with_last_item(rows: Rows, item: int) -> Rows:
-    """With a 1 for this item at the end of each row, so that it is added last."""
-    ends = rows.indptr[1:]
-    indptr = rows.indptr + np.arange(len(rows.indptr))
-    return Rows(indptr, np.insert(rows.indices, ends, item), np.insert(rows.values, ends, 1))

@@ -42,6 +42,12 @@ class Recommendations:
     n_weak_users: int
 
     @property
+    def items(self) -> list[Any]:
+        """The ids, best first: a list for one history, and for a batch a list for each user."""
+        lists = [self.item_ids[row[row >= 0]].tolist() for row in np.atleast_2d(self.indices)]
+        return lists[0] if self.indices.ndim == 1 else lists
+
+    @property
     def has_signal(self) -> NDArray[np.bool_]:
         """For each result, whether the history speaks for it, which is when it scores above 0."""
         return self.scores > 0

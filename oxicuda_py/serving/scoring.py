@@ -1,4 +1,4 @@
-"""What a model scores with: the fitted W, shifted and lifted, and a bonus for popular items.
+"""What a model scores with: W, shifted and lifted, a diagonal for repeats, and a popularity bonus.
 
 Many histories are scored with a rescaled copy of W. One history is scored in NumPy, from the few
 rows of W that it needs. Both round every product and add in the same order, so their bits agree.
@@ -15,7 +15,7 @@ from oxicuda_py.serving.contents import Contents
 from oxicuda_py.serving.popularity import by_popularity
 from oxicuda_py.serving.trend import current_popularity
 from oxicuda_py.serving.weights import FLOAT32_MAX, Weights, largest_magnitude
-from oxicuda_py.sparse.keys import owners
+from oxicuda_py.sparse.keys import appended, owners
 from oxicuda_py.sparse.rows import Floats, Indices, Rows, offsets_of
 
 # Rounding may carry a float32 sum a little past its exact value.
@@ -46,13 +46,21 @@ class Scoring:
         if parameters.popularity_blend:
             shares = counts / max(counts.sum(), 1) if trend is None else trend.shares
             self.bonus = (parameters.popularity_blend * shares).astype(np.float32)
+        self.diagonal: Floats | None = None
+        if parameters.repeat_weight:
+            rates = np.ones(len(counts)) if contents.repeat_rates is None else contents.repeat_rates
+            propensity = np.sqrt(rates * (1.0 if trend is None else trend.lift))
+            self.diagonal = (parameters.repeat_weight * propensity).astype(np.float32)
 
     @cached_property
     def weights(self) -> Weights:
-        return self.fitted if self._scales is None else self.fitted.scaled(*self._scales)
+        weights = self.fitted if self._scales is None else self.fitted.scaled(*self._scales)
+        return weights if self.diagonal is None else weights.plus_diagonal(self.diagonal)
 
     def as_fitted(self, weights: Weights) -> Weights:
         """The W from which these would be the `weights`."""
+        if self.diagonal is not None:
+            weights = weights.plus_diagonal(-self.diagonal)
         return (
             weights if self._scales is None else weights.scaled(*map(np.reciprocal, self._scales))
         )
@@ -63,7 +71,8 @@ class Scoring:
 
     @cached_property
     def _largest_weight(self) -> float:
-        return self.fitted.largest * math.prod(float(s.max()) for s in self._scales or ())
+        largest = self.fitted.largest * math.prod(float(s.max()) for s in self._scales or ())
+        return largest + (0 if self.diagonal is None else float(self.diagonal.max()))
 
     def require_finite_scores(self, histories: Rows) -> None:
         largest = largest_magnitude(histories.values)
@@ -87,7 +96,7 @@ class Scoring:
         return scores
 
     def sparse_rows(self, items: Indices) -> Rows:
-        """These rows of sparse `weights`, without the copy of them all."""
+        """These rows of sparse `weights`, without the copy of them all. The diagonal comes last."""
         indptr, indices, values = self.fitted.stored
         starts, stops = indptr[items], indptr[items + 1]
         spans = list(map(slice, starts.tolist(), stops.tolist())) or [slice(0)]
@@ -96,8 +105,12 @@ class Scoring:
         if self._scales is not None:
             values *= self._scales[0][items].repeat(stops - starts)
             values *= self._scales[1].take(indices)
-        return Rows(offsets_of(stops - starts), indices, values)
+        rows = Rows(offsets_of(stops - starts), indices, values)
+        return rows if self.diagonal is None else appended(rows, items, self.diagonal[items])
 
     def dense_row(self, item: int) -> Floats:
         row = self.fitted.stored[item]
-        return row if self._scales is None else row * self._scales[0][item] * self._scales[1]
+        row = row.copy() if self._scales is None else row * self._scales[0][item] * self._scales[1]
+        if self.diagonal is not None:
+            row[item] += self.diagonal[item]
+        return row

@@ -17,11 +17,12 @@ from oxicuda_py.serving.contents import Contents
 from oxicuda_py.serving.trend import Trend
 from oxicuda_py.serving.weights import Weights
 from oxicuda_py.sparse.keys import among
-from oxicuda_py.sparse.rows import Rows, offsets_of
+from oxicuda_py.sparse.rows import Floats, Rows, offsets_of
 
 _Scalar = str | int | float | bool | None
 # A Python string may hold half a surrogate pair, and it must come back as it was.
 _ENCODING = ("utf-8", "surrogatepass")
+_LARGEST_RATE = 2.0**32
 _RULE_ADDITIONS = {"ignore_ratings": False, "event_values": None, "event_column": None}
 
 
@@ -31,7 +32,11 @@ def _from_format_1(header: Header, arrays: Arrays) -> None:
         header["rule"] = {**_RULE_ADDITIONS, **rule}
 
 
-FORMAT = ArchiveFormat("model", migrations=(_from_format_1,))
+def _from_format_2(header: Header, arrays: Arrays) -> None:
+    """Format 3 only added to it, too."""
+
+
+FORMAT = ArchiveFormat("model", migrations=(_from_format_1, _from_format_2))
 
 
 def write_model(path: File, model: Contents) -> None:
@@ -44,6 +49,9 @@ def write_model(path: File, model: Contents) -> None:
         "parameters": {name: _plain(name, value) for name, value in parameters.items()},
         "rule": asdict(model.rule),
         "fitted": {name: value for name, value in model.report.items() if isinstance(value, str)},
+        "chosen": list(model.chosen),
+        "tuning": model.tuning,
+        "reading": model.reading,
     }
     arrays = {
         **_id_arrays(model.items.ids),
@@ -55,12 +63,15 @@ def write_model(path: File, model: Contents) -> None:
         as_of = int(trend.as_of.astype("datetime64[us]").astype(np.int64))
         header["trend"] = {"half_life": trend.half_life, "as_of": as_of}
         arrays |= {"trend_recent": trend.recent, "trend_total": trend.total}
+        arrays |= {} if trend.latest is None else {"trend_latest": trend.latest}
+    if model.repeat_rates is not None:
+        arrays["repeat_rates"] = model.repeat_rates
     FORMAT.write(path, header, arrays)
 
 
-def read_model(path: File) -> Contents:
+def read_model(path: File, mapped: bool = False) -> Contents:
     """Everything in the result is checked, but for what depends on the model's class."""
-    header, arrays = FORMAT.read(path)
+    header, arrays = FORMAT.read(path, mapped)
     try:
         item_ids = _read_ids(arrays)
         if not (n_items := len(item_ids)):
@@ -79,6 +90,10 @@ def read_model(path: File) -> Contents:
             _read_weights(arrays, n_items),
             fitted,
             _read_trend(header, arrays, n_items) if "trend" in header else None,
+            _read_rates(arrays, n_items) if "repeat_rates" in arrays else None,
+            tuple(map(str, _optional(header, "chosen", list) or ())),
+            _optional(header, "tuning", dict),
+            _optional(header, "reading", dict),
         )
     except RecsysError as error:
         cause, _, _remedy = str(error).partition(". ")
@@ -151,7 +166,21 @@ def _read_trend(header: Header, arrays: Arrays, n_items: int) -> Trend:
         np.all((recent >= 0) & (recent <= total + 1e-6 * total)) and recent.any()
     ):
         raise InvalidData("its trend is out of range")
-    return Trend(half_life, np.datetime64(as_of, "us"), recent, total)
+    latest = _vector(arrays, "trend_latest", "i", n_items) if "trend_latest" in arrays else None
+    return Trend(half_life, np.datetime64(as_of, "us"), recent, total, latest)
+
+
+def _read_rates(arrays: Arrays, n_items: int) -> Floats:
+    rates = _vector(arrays, "repeat_rates", "f", n_items)
+    if not np.all((rates >= 0) & (rates <= _LARGEST_RATE)):
+        raise InvalidData("its repeat_rates are out of range")
+    return rates.astype(np.float32)
+
+
+def _optional(header: Header, name: str, kind: type) -> Any:
+    if not isinstance(header.get(name), kind | None):
+        raise InvalidData(f"its header has no valid {name!r}")
+    return header.get(name)
 
 
 def _read_rule(fields: Any) -> ValueRule:

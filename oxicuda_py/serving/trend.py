@@ -14,8 +14,8 @@ from oxicuda_py.sparse.rows import Doubles, Indices, Offsets
 # Both shares are smoothed by this many recent events, so that one event lifts no rare item far.
 SMOOTHING_EVENTS = 2
 _DAY = np.timedelta64(1, "D")
-# Fewer recent events than this, of so many in all, tell of a stray date.
-_TOO_FEW_RECENT, _MANY_EVENTS = 3, 1000
+# A date is stray if at most this share of the events follow a gap of so many half-lives.
+_STRAY_SHARE, _STRAY_HALF_LIVES = 0.01, 5
 
 
 class Trend(NamedTuple):
@@ -23,12 +23,16 @@ class Trend(NamedTuple):
     as_of: np.datetime64  # the time of the latest event
     recent: Doubles  # per item, Σ 2^(−age / half-life)
     total: Offsets
+    latest: Offsets | None = None  # per item, the events at `as_of`; older files lack it
 
     @classmethod
     def of(cls, items: Indices, times: Times, n_items: int, half_life: float) -> "Trend":
         as_of = times.max()
         recent: Any = np.bincount(items, np.exp2((times - as_of) / _DAY / half_life), n_items)
-        return cls(half_life, as_of, recent, np.bincount(items, minlength=n_items))
+        total, latest = (
+            np.bincount(each, None, n_items) for each in (items, items[times == as_of])
+        )
+        return cls(half_life, as_of, recent, total, latest)
 
     @classmethod
     def of_log(cls, events: Events, rule: ValueRule, half_life: float) -> "Trend":
@@ -40,11 +44,14 @@ class Trend(NamedTuple):
             )
         return cls.of(items, times, events.n_items, half_life)
 
-    def followed_by(self, later: "Trend") -> "Trend":
-        fading = np.exp2((self.as_of - later.as_of) / _DAY / self.half_life)
-        return later._replace(
-            recent=fading * self.recent + later.recent, total=self.total + later.total
-        )
+    def plus(self, other: "Trend") -> "Trend":
+        earlier, later = sorted((self, other), key=lambda trend: trend.as_of)
+        fading = np.exp2((earlier.as_of - later.as_of) / _DAY / self.half_life)
+        latest: Any = later.latest
+        if earlier.as_of == later.as_of and latest is not None:
+            latest = None if earlier.latest is None else latest + earlier.latest
+        recent, total = fading * earlier.recent + later.recent, earlier.total + later.total
+        return later._replace(recent=recent, total=total, latest=latest)
 
     @property
     def shares(self) -> Doubles:
@@ -55,13 +62,21 @@ class Trend(NamedTuple):
         smoothing = SMOOTHING_EVENTS / self.recent.sum()
         return (self.shares + smoothing) / (self.total / self.total.sum() + smoothing)
 
-    def warn_if_nothing_is_recent(self) -> None:
-        if self.recent.sum() < _TOO_FEW_RECENT and self.total.sum() >= _MANY_EVENTS:
-            warn(
-                f"Almost no event lies within the half-life, {self.half_life:g} days, of the "
-                f"latest, at {self.as_of.astype('datetime64[s]')}. If that date is a mistake, "
-                "remove its row."
-            )
+
+def warn_of_stray_dates(times: Times, half_life: float, n_events: int) -> None:
+    """`times` include the latest of `n_events`. A few long after the rest take the whole trend."""
+    n_last = min(int(_STRAY_SHARE * n_events) + 1, len(times))
+    last = np.sort(np.partition(times.view(np.int64), -n_last)[-n_last:]).view(times.dtype)
+    gaps, span = np.diff(last) / _DAY, (last[0] - times.min()) / _DAY
+    # A pause that is short beside the log, such as a holiday, is no sign of a mistake.
+    if len(gaps) and gaps.max() > max(_STRAY_HALF_LIVES * half_life, span / 10):
+        before, after = last[gaps.argmax() :][:2].astype("datetime64[s]")
+        warn(
+            f"Only {len(gaps) - gaps.argmax():,} of {n_events:,} events are later than {before}, "
+            f"from {after} on, and they alone decide what is trending. If those dates are "
+            "mistakes, remove their rows, and fit again or update with "
+            f"{argument('rows', 'whole')}."
+        )
 
 
 def current_popularity(popularity: Offsets, trend: Trend | None) -> NDArray[Any]:
@@ -84,25 +99,3 @@ def timed_events(events: Events, rule: ValueRule) -> tuple[Indices, Times]:
     if events.ratings is not None and not rule.binary:
         counted &= events.ratings > 0
     return events.items[counted], events.times[counted]
-
-
-def updated(
-    trend: Trend | None, popularity: Offsets, items: Indices, times: Times, half_life: float
-) -> Trend:
-    """Count a whole log afresh. From a part of one, add the events that are new."""
-    n_earlier = len(items) if trend is None else np.count_nonzero(times <= trend.as_of)
-    if len(items) and n_earlier >= (popularity if trend is None else trend.total).sum():
-        return Trend.of(items, times, len(popularity), half_life)
-    if trend is None or trend.half_life != half_life:
-        raise InvalidData(
-            f"For a new {argument('half_life')} the events must be counted afresh, and these are "
-            "fewer than the model has seen. Give update the whole log."
-        )
-    is_new = times > trend.as_of
-    if not is_new.any():
-        warn(
-            f"Nothing was updated: no event of a known item is later than "
-            f"{trend.as_of.astype('datetime64[s]')}. To count late arrivals, give the whole log."
-        )
-        return trend
-    return trend.followed_by(Trend.of(items[is_new], times[is_new], len(popularity), half_life))

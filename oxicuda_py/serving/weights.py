@@ -86,6 +86,16 @@ class Weights:
 
         return Weights(self.stored._replace(values=scaled_values(self.stored, by_row, by_column)))
 
+    def plus_diagonal(self, diagonal: Floats) -> "Weights":
+        import scipy.sparse as sp
+
+        self.require_room_for_copy("for repeats")
+        if self.is_sparse:
+            return Weights(self.matrix + sp.diags_array(diagonal, format="csr"))
+        summed = self.stored.copy()
+        np.fill_diagonal(summed, summed.diagonal() + diagonal)
+        return Weights(summed)
+
     def with_last_row(self, row: Floats) -> "Weights":
         """With one more item, which has these weights and is given none."""
         self.require_room_for_copy("for the blend")

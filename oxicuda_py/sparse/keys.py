@@ -54,6 +54,18 @@ def kept_entries(source: Rows, keep: NDArray[np.bool_]) -> Rows:
     return Rows(offsets_of(keep)[source.indptr], source.indices[keep], source.values[keep])
 
 
+def appended(source: Rows, indices: Any, values: Any) -> Rows:
+    """With one more entry at the end of each row."""
+    indptr = source.indptr + np.arange(len(source.indptr))
+    is_old = np.ones(indptr[-1], bool)
+    is_old[lasts := indptr[1:] - 1] = False
+    size = len(is_old)
+    longer = Rows(indptr, np.empty(size, source.indices.dtype), np.empty(size, np.float32))
+    longer.indices[is_old], longer.values[is_old] = source.indices, source.values
+    longer.indices[lasts], longer.values[lasts] = indices, values
+    return longer
+
+
 def pair_keys(rows: Rows, width: int) -> Offsets:
     """row × width + index, for each entry."""
     return owners(rows.lengths) * width + rows.indices
@@ -69,6 +81,11 @@ def union(parts: list[Rows], width: int) -> Rows:
 def distinct(values: NDArray[Any]) -> NDArray[Any]:
     """As np.unique, whose hashing in newer NumPy takes many times as long as this sort."""
     ascending = np.sort(values)
-    is_first = np.ones(len(values), bool)
-    np.not_equal(ascending[1:], ascending[:-1], out=is_first[1:])
-    return ascending[is_first]
+    return ascending[changes(ascending)]
+
+
+def changes(values: NDArray[Any]) -> NDArray[np.bool_]:
+    """Whether each value differs from the one before it. The first does."""
+    differs = np.ones(len(values), bool)
+    np.not_equal(values[1:], values[:-1], out=differs[1:])
+    return differs

@@ -37,7 +37,12 @@ class Axis(NamedTuple):
     def derived(cls, name: str, data: Interactions, declared: Declaration) -> "Axis":
         if not declared.search:
             return _FROM_DATA[name](data)
-        return cls(name, [float(value) for value in declared.search], len(declared.search) // 2, 1)
+        return cls(
+            name,
+            [declared.check(name, value) for value in declared.search],
+            len(declared.search) // 2,
+            1,
+        )
 
     def edge(self, position: int) -> str | None:
         """Which end this is, if it is one that could be extended."""

@@ -21,7 +21,7 @@ from oxicuda_py.errors import (
 from oxicuda_py.evaluation.metrics import METRICS
 from oxicuda_py.models.kinds import fitter_class
 from oxicuda_py.models.recommender import Recommender
-from oxicuda_py.parameters import Stage, checked, declarations, is_set
+from oxicuda_py.parameters import Need, Stage, checked, declarations, is_set
 from oxicuda_py.serving.item_model import NO_SIGNAL
 from oxicuda_py.serving.ranking import Progress, part_of
 from oxicuda_py.tuning import plot
@@ -202,14 +202,19 @@ def _axes(model: Recommender, given: dict[str, Axis], held: Validation) -> list[
     axes = dict(given)
     for name, each in declared.items():
         is_free = each.is_penalty or not is_set(model, name)
-        if is_open and each.search is not None and is_free and held.is_later >= each.needs_times:
+        if (
+            is_open
+            and each.search is not None
+            and is_free
+            and each.needs in (None, held.is_later and Need.TIMES)
+        ):
             axes[name] = given.get(name) or Axis.derived(name, held.fitting, each)
 
     def place(name: str) -> tuple[bool, ...]:
         return (
             not declared[name].is_penalty,
             declared[name].stage is Stage.SCORES,
-            not declared[name].needs_times,
+            not declared[name].needs,
         )
 
     return [axes[name] for name in sorted((name for name in declared if name in axes), key=place)]
@@ -230,7 +235,7 @@ def _search(
         for point in grid(axes):
             trials.run(point)
     else:
-        _climb(trials, axes, n_fitted, [declarations(model)[a.name].needs_times for a in axes])
+        _climb(trials, axes, n_fitted, [bool(declarations(model)[a.name].needs) for a in axes])
 
     best = max(trials.scores, key=trials.scores.__getitem__)
     _warn_of_doubts(trials, axes, best)

@@ -112,12 +112,14 @@ def test_a_format_1_ease_file_opens(path):
     assert recs.to_dict("list") == {"rank": [1], "item": [2**62 + 1], "score": [0.5]}
 
 
-def test_save_writes_the_fields_of_format_1_and_what_format_2_adds(path, tmp_path):
+def test_save_writes_the_fields_of_format_1_and_what_later_formats_add(path, tmp_path):
     fields = format_1_slim(written_by=ox.__version__)
     np.savez(path, **fields)
     ox.load(path).save(tmp_path / "again")
     with np.load(tmp_path / "again", allow_pickle=False) as written:
-        header = json.loads(fields["header"].tobytes()) | {"version": 2}
+        header = json.loads(fields["header"].tobytes()) | {"version": 3}
+        chosen = ["backend", "device", "memory_limit", "lambda_l1", "lambda_l2"]
+        header |= {"chosen": chosen, "tuning": None, "reading": None}
         header["parameters"] = ox.SLIM().get_params() | header["parameters"]
         header["rule"] = asdict(ox.ValueRule()) | header["rule"]
         assert json.loads(written["header"].tobytes()) == header
@@ -216,7 +218,7 @@ def test_a_missing_file_is_reported_as_such(path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"version": 3}, "format 3.*Upgrade"),
+        ({"version": 4}, "format 4.*Upgrade"),
         ({"model": "ALS"}, "'ALS'.*upgrade"),
         ({"version": "1"}, "version"),
         ({"parameters": {"alpha": 1}}, "no parameter 'alpha'"),

@@ -118,7 +118,7 @@ def test_updates_that_cannot_be_right_say_so():
     tomorrow = LOG[-50:].assign(time=LOG["time"].max() + pd.Timedelta(days=1))
     with pytest.warns(ox.RecsysWarning, match="events are of items that the model does not know"):
         model.update(tomorrow.assign(item=np.arange(50)))
-    with pytest.raises(ox.InvalidData, match="Give update the whole log"):
+    with pytest.raises(ox.InvalidData, match="Give the whole log"):
         model.set_params(half_life=9).update(tomorrow)
     with pytest.raises(ox.InvalidData, match="needs times"):
         ox.SLIM(half_life=3).fit(DATA.matrix)
@@ -129,7 +129,7 @@ def test_updates_that_cannot_be_right_say_so():
 def test_one_date_far_in_the_future_is_pointed_out():
     log = shop_log(2000)
     log.loc[0, "time"] = np.datetime64("2099-01-01")
-    with pytest.warns(ox.RecsysWarning, match="the latest, at 2099-01-01"):
+    with pytest.warns(ox.RecsysWarning, match=r"Only 1 of 2,000 .* 2099-01-01"):
         ox.SLIM(half_life=3).fit(log)
 
 

@@ -1,0 +1,113 @@
+"""What followed what: the linear term that fits SLIM to the order of events, and a second hop."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import scipy.sparse as sp
+
+from oxicuda_py.data.events import Events
+from oxicuda_py.data.rule import ValueRule
+from oxicuda_py.errors import argument
+from oxicuda_py.host.memory import host_budget, require_memory
+from oxicuda_py.host.threads import ScratchPool, as_finished, even_ranges
+from oxicuda_py.native.order import EVENTS_PER_STEP, Steps, fill_pairs
+from oxicuda_py.native.pruning import keep_largest
+from oxicuda_py.native.rearrange import join_rows, transpose
+from oxicuda_py.sparse.keys import changes, owners
+from oxicuda_py.sparse.rows import Doubles, Indices, Rows, offsets_of
+
+# An item that one user has in more steps than this counts as if they had it in this many, so
+# that a bot which clicks two items by turns cannot tie them together.
+MOST_REPEATS = 10
+# The weights of each item that a hop follows, and those that are kept of two hops.
+HOP_WIDTH, SECOND_HOP_WIDTH = 30, 100
+
+_ENTRIES_PER_TASK = 1 << 22
+_TASKS_PER_THREAD = 4
+_BYTES_PER_ENTRY = 24  # an index and a value, in three copies while the term is arranged
+
+
+def lag_weights(window: int, reverse_weight: float) -> Doubles:
+    """What an item counts from `window` steps before another to as many after it."""
+    after = np.arange(1, window + 1) ** -0.5
+    return np.concatenate([reverse_weight * after[::-1], [1], after])
+
+
+class Sequences:
+    """Each user's steps in order, with the items that have a positive value there."""
+
+    def __init__(self, events: Events, rule: ValueRule) -> None:
+        self.user_lengths = np.diff(events.under(rule).indptr)  # their entries in X
+        events = events.by_step(rule)
+        if events.ratings is not None:
+            events = events.select(events.ratings > 0)
+        places, numbers = events.in_sequence()
+        values = np.ones(len(events), np.float32) if events.ratings is None else events.ratings
+        indptr = np.append(np.flatnonzero(changes(numbers)), len(events))
+        items = Rows(indptr, events.items[places], values[places])
+        n_repeats = events.by_event(np.diff(np.flatnonzero(events.opens_pair), append=len(events)))
+        damped = (values * np.minimum(1, MOST_REPEATS / n_repeats)).astype(np.float32)
+        of_item = transpose(items._replace(values=damped[places]), events.n_items, 1)
+        users = events.users[indptr[:-1]]
+        self._steps = Steps(items, of_item, users, indptr.searchsorted(events.indptr))
+
+    def pairs(
+        self,
+        kernel: Sequence[float],
+        user_weights: Doubles,
+        n_threads: int,
+        with_diagonal: bool = False,
+    ) -> Rows:
+        """Row j holds, at i, the sum over users of weight × kernel[step of j − step of i].
+
+        The middle of the kernel is a lag of 0. Indices ascend.
+        """
+        steps, n_items = self._steps, self._steps.of_item.n_rows
+        work = self._work(len(kernel) // 2)
+        room = np.minimum(work, n_items)
+        scratch, weights = ScratchPool(lambda: np.zeros(n_items)), np.array(kernel, np.float64)
+
+        def count(items: tuple[int, int]) -> tuple[Indices, Rows]:
+            numbers = np.arange(*items, dtype=np.int32)
+            rows = Rows.with_room(len(numbers), int(room[numbers].sum()))
+            with scratch.borrow() as sums:
+                fill_pairs(steps, weights, user_weights, numbers, with_diagonal, sums, rows)
+            return numbers, rows.trimmed()
+
+        n_tasks = _TASKS_PER_THREAD * n_threads + int(work.sum()) // _ENTRIES_PER_TASK
+        parts, n_entries, budget = [], 0, host_budget()
+        for part in as_finished(count, even_ranges(work, n_tasks), n_threads):
+            parts.append(part)
+            n_entries += len(part[1].indices)
+            what, remedy = "Counting what followed what", f"Lower {argument('order_window')}."
+            require_memory(_BYTES_PER_ENTRY * n_entries, what, remedy, budget)
+        return transpose(join_rows(parts, n_items, n_threads), n_items, n_threads)
+
+    def _work(self, window: int) -> Doubles:
+        """For each item, no less than the events that it is paired with."""
+        items, of_item, users, first_steps = self._steps
+        before, steps = (
+            offsets_of(np.minimum(items.lengths, EVENTS_PER_STEP)),
+            np.arange(len(users)),
+        )
+        first = np.maximum(steps - window, first_steps[users])
+        stop = np.minimum(steps + window + 1, first_steps[users + 1])
+        nearby = (before[stop] - before[first])[of_item.indices]
+        return np.bincount(owners(of_item.lengths), nearby, of_item.n_rows).astype(np.float64)
+
+
+def second_hop(weights: sp.csr_array, n_threads: int) -> sp.csr_array:
+    """W² without its diagonal, from each row's strongest weights and cut to its strongest."""
+    n_items = weights.shape[0]
+    strong = keep_largest(Rows.of(weights), HOP_WIDTH).to_csr(n_items)
+
+    def square(items: tuple[int, int]) -> tuple[Indices, Rows]:
+        numbers, rows = np.arange(*items, dtype=np.int32), Rows.of(strong[slice(*items)] @ strong)
+        rows.values[rows.indices == numbers.repeat(rows.lengths)] = 0
+        kept = keep_largest(rows, SECOND_HOP_WIDTH).to_csr(n_items)
+        kept.eliminate_zeros()
+        return numbers, Rows.of(kept.sorted_indices())
+
+    work = HOP_WIDTH * np.diff(strong.indptr)
+    tasks = even_ranges(work, n_threads + int(work.sum()) // _ENTRIES_PER_TASK)
+    return join_rows(list(as_finished(square, tasks, n_threads)), n_items).to_csr(n_items)

@@ -1,0 +1,50 @@
+"""Small logs with repeats, baskets and order, and plain Python for what a model makes of them."""
+
+from collections import defaultdict
+
+import numpy as np
+import pandas as pd
+
+DAY = 86_400
+
+
+def shop(n_users=300, n_items=80, seed=0):
+    """Customers who come back for their own few items, in baskets, and for what goes with them."""
+    random, rows = np.random.default_rng(seed), []
+    shares = 1 / np.arange(5, n_items + 5)
+    for user in range(n_users):
+        usual = random.choice(n_items, 5, replace=False, p=shares / shares.sum())
+        for day in random.choice(200, random.integers(2, 9), replace=False):
+            basket = usual[random.random(5) < 0.5]
+            related = (random.choice(usual, 2) + random.integers(1, 3, 2)) % n_items
+            rows += [(user, item, 1_700_000_000 + DAY * day) for item in {*basket, *related}]
+    return pd.DataFrame(rows, columns=["user", "item", "timestamp"])
+
+
+def sessions(n_sessions=1500, n_items=120, seed=0):
+    """Short walks, one after another, that mostly go on to one of the next few items."""
+    random, rows = np.random.default_rng(seed), []
+    names = random.permutation(n_items)
+    for session in range(n_sessions):
+        item = random.integers(n_items)
+        for _ in range(random.integers(2, 9)):
+            rows.append((session, names[item], 1_700_000_000 + 60 * len(rows)))
+            item += random.integers(1, 4) if random.random() < 0.8 else random.integers(n_items)
+            item %= n_items
+    return pd.DataFrame(rows, columns=["user", "item", "timestamp"])
+
+
+def steps_of(log):
+    """For each user a list of baskets, oldest first."""
+    baskets = defaultdict(lambda: defaultdict(list))
+    moments = log["timestamp"] if "timestamp" in log else range(len(log))
+    for user, item, moment in zip(log["user"], log["item"], moments, strict=True):
+        baskets[user][moment].append(item)
+    return {user: [own[moment] for moment in sorted(own)] for user, own in baskets.items()}
+
+
+def faded(baskets, fade, n_items):
+    values = np.zeros(n_items)
+    for age, basket in enumerate(reversed(baskets)):
+        values[list(set(basket))] += (1 + age) ** -fade
+    return values
