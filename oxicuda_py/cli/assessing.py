@@ -108,7 +108,8 @@ def evaluate(
         raise InvalidConfig("--test is held out already. Leave out the options of the split.")
     per_user_table = TableOutput(per_user)
     check_table_output(per_user_table, *files, test, against)
-    rival = read_rival(against, layout) if against else None
+    origin = _load(saved[0], machine) if saved else None
+    rival = read_rival(against, layout, origin) if against else None
     parameters = given(settings) | given(tunables)
     if saved and test:
         if parameters or values != Values(threshold=values.threshold):
@@ -116,24 +117,21 @@ def evaluate(
                 "With MODEL and --test nothing is fitted, and the model's own settings hold. "
                 "Leave out MODEL, or the options that shape a fit."
             )
-        model = _load(saved[0], machine)
+        model: Any = origin
         train = histories = read_histories(file, layout, model)
-        held_out = (
-            read_data(test, layout, values, model)
-            if given(values)
-            else read_histories(test, layout, model)
+        held_out = read_data(
+            test, layout, values.for_held_out(), model, for_fit=bool(given(values))
         )
         show_reading(file, train)
         show_reading(test, held_out)
         note(f"Judging {name_of(model)}.")
     else:
-        origin = _load(saved[0], machine) if saved else None
         model = (
             _like(origin, parameters, machine) if saved else new_model(settings, machine, tunables)
         )
         train = histories = read_and_show(file, layout, values, origin)
         if test:
-            held_out = read_and_show(test, layout, values.for_held_out())
+            held_out = read_and_show(test, layout, values.for_held_out(), origin)
         else:
             parts = ox.split(train, **given(split), keep_repeats=judging.allow_seen)
             train, histories, held_out = parts[0], parts[-2], parts[-1]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from dataclasses import asdict
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +15,6 @@ from oxicuda_py.errors import InvalidConfig, argument
 from oxicuda_py.parameters import MachineParameters, checked, defaults
 
 if TYPE_CHECKING:
-    from oxicuda_py.data.tables.options import Options
     from oxicuda_py.models.recommender import Recommender
 
 STANDARD_STREAM = Path("-")
@@ -24,10 +23,24 @@ Log = Path | list[Path]
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
 
-def read_data(path: Log, layout: FileLayout, values: Values, model: Any = None) -> ox.Interactions:
-    """The file's interactions. Values that no option sets follow the rule of `model`, if any."""
-    arguments = _arguments_of(model.rule_) if model is not None else {}
-    return _read(path, layout, arguments | given(values))
+def read_data(
+    path: Log, layout: FileLayout, values: Values, model: Any = None, *, for_fit: bool = True
+) -> ox.Interactions:
+    """The log's interactions. What no option sets follows the rule and recipe of `model`."""
+    from oxicuda_py.io import read_for_model
+
+    source = sys.stdin.buffer if path in (STANDARD_STREAM, [STANDARD_STREAM]) else path
+    arguments = given(values) | _layout_arguments(layout)
+    if "event_values" in arguments:
+        arguments["event_values"] = _by_kind(arguments["event_values"])
+    if model is None:
+        data = ox.read_interactions(source, **arguments)
+    else:
+        recipe = model.item_model_.reading
+        data = read_for_model(source, model.rule_, recipe, for_fit=for_fit, **arguments)
+    if data.n_skipped_rows:
+        note(f"Skipped {counted(data.n_skipped_rows, 'row')} of {path} with no user or no item.")
+    return data
 
 
 def read_and_show(
@@ -47,34 +60,12 @@ def show_reading(path: Log, data: ox.Interactions) -> None:
 
 
 def read_histories(path: Log, layout: FileLayout, model: Recommender) -> ox.Interactions:
-    """The model applies its own rule, and its threshold may well leave nothing of this file."""
-    unfiltered = {"binary": not model.rule_.needs_ratings, "threshold": None}
-    return _read(path, layout, _arguments_of(model.rule_) | unfiltered)
+    return read_data(path, layout, Values(), model, for_fit=False)
 
 
-def _arguments_of(rule: ox.ValueRule) -> dict[str, Any]:
-    arguments = asdict(rule)
-    if arguments.pop("ignore_ratings"):
-        arguments["rating_column"] = False
-    return arguments
-
-
-def _read(path: Log, layout: FileLayout, value_arguments: dict[str, Any]) -> ox.Interactions:
-    arguments = value_arguments | _layout_arguments(layout)
-    if isinstance(arguments.get("event_values"), str):
-        arguments["event_values"] = _by_kind(arguments["event_values"])
-    source = sys.stdin.buffer if path in (STANDARD_STREAM, [STANDARD_STREAM]) else path
-    data = ox.read_interactions(source, **arguments)
-    if data.n_skipped_rows:
-        note(f"Skipped {counted(data.n_skipped_rows, 'row')} of {path} with no user or no item.")
-    return data
-
-
-def reading_options(layout: FileLayout) -> Options:
-    """For the files that come with a log: pairs, lists, filters and titles."""
-    from oxicuda_py.data.tables.options import Options
-
-    return Options(**_layout_arguments(layout))
+def recipe_of(layout: FileLayout, model: Any = None) -> dict[str, Any]:
+    """For the files that come with a log: pairs, lists, filters and tables of items."""
+    return {**(model.item_model_.reading if model else {}), **_layout_arguments(layout)}
 
 
 def _layout_arguments(layout: FileLayout) -> dict[str, Any]:
@@ -109,7 +100,9 @@ def typed_ids(typed: list[str] | None, known: Any) -> list[str] | None:
     return ids or None
 
 
-def read_filter(typed: list[str] | None, path: Path | None, layout: FileLayout, model: Any) -> Any:
+def read_filter(
+    typed: list[str] | None, path: Path | None, layout: FileLayout, model: Any, users: Any
+) -> Any:
     """Items from a repeated option and from a file."""
     from oxicuda_py.data.ids import IdIndex
     from oxicuda_py.io import filters
@@ -117,8 +110,9 @@ def read_filter(typed: list[str] | None, path: Path | None, layout: FileLayout, 
     ids = typed_ids(typed, model.item_ids_)
     if path is None:
         return ids
-    from_file = filters.read_filter(path, IdIndex(model.item_ids_), reading_options(layout))
-    if ids and not isinstance(from_file, list):
+    known = IdIndex(model.item_ids_), IdIndex(users)
+    from_file = filters.read_filter(path, recipe_of(layout, model), *known)
+    if ids and isinstance(from_file, ox.Interactions):
         raise InvalidConfig(
             f"{path} is a table, which typed ids cannot join. Add them to the file."
         )
@@ -126,31 +120,29 @@ def read_filter(typed: list[str] | None, path: Path | None, layout: FileLayout, 
 
 
 def read_users(
-    typed: list[str] | None, path: Path | None, layout: FileLayout, data: ox.Interactions
+    typed: list[str] | None, path: Path | None, recipe: dict[str, Any], data: ox.Interactions
 ) -> list[str] | None:
     from oxicuda_py.data.interactions import user_index
     from oxicuda_py.io.filters import read_user_list
 
     ids = typed_ids(typed, data.user_ids)
-    if path is None:
-        return ids
-    return [*(ids or ()), *read_user_list(path, user_index(data), reading_options(layout))]
+    return ids if path is None else [*(ids or ()), *read_user_list(path, recipe, user_index(data))]
 
 
-def read_pairs(path: Path, layout: FileLayout) -> ox.Interactions:
-    from oxicuda_py.data.rule import PAIRS_ONLY
-    from oxicuda_py.data.tables.log import read_log
-    from oxicuda_py.io.files import read_table
+def read_pairs(path: Path, recipe: dict[str, Any], read: Callable[..., Any]) -> Any:
+    """Call `read` on a table that has a user and an item in each row, and on its options."""
+    from oxicuda_py.data.tables.options import Options
+    from oxicuda_py.io.files import open_table, read_files
 
-    return read_table(path, reading_options(layout), read_log).under(PAIRS_ONLY)
+    options = Options.for_pairs(recipe)
+    return read_files(path, options, lambda files, held: read(open_table(files, held), held))
 
 
-def read_rival(path: Path, layout: FileLayout) -> Any:
+def read_rival(path: Path, layout: FileLayout, model: Any = None) -> Any:
     """Another system's recommendations."""
     from oxicuda_py.evaluation.foreign import ForeignLists
-    from oxicuda_py.io.files import read_table
 
-    return read_table(path, reading_options(layout), ForeignLists.read)
+    return read_pairs(path, recipe_of(layout, model), ForeignLists.read)
 
 
 def new_model(

@@ -68,7 +68,7 @@ class Values:
 
     def for_held_out(self) -> "Values":
         """Minimum counts are for training data: a test file has few entries of each user."""
-        return replace(self, min_user_count=None, min_item_count=None)
+        return replace(self, min_user_count=0, min_item_count=0)
 
 
 @dataclass
@@ -81,7 +81,10 @@ class FileLayout:
         None
     )
     skip_missing: Annotated[
-        bool | None, _layout("--skip-missing", help="Leave out rows that lack a user or an item.")
+        bool | None,
+        _layout(
+            "--skip-missing/--no-skip-missing", help="Leave out rows that lack a user or an item."
+        ),
     ] = None
     skip_returns: Annotated[
         bool | None,

@@ -8,12 +8,11 @@ import os
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from oxicuda_py.cli.inputs import STANDARD_STREAM, Log, reading_options
+from oxicuda_py.cli.inputs import STANDARD_STREAM, Log, recipe_of
 from oxicuda_py.cli.messages import note, printable
 from oxicuda_py.cli.options import FileLayout, TableOutput
 from oxicuda_py.cli.process import tidy_on_signal
@@ -78,14 +77,17 @@ def shows_on_terminal(destination: TableOutput) -> bool:
 
 
 def write_frames(
-    frames: Iterable[pd.DataFrame], destination: TableOutput, layout: FileLayout | None = None
+    frames: Iterable[pd.DataFrame],
+    destination: TableOutput,
+    model: Any = None,
+    layout: FileLayout | None = None,
 ) -> None:
     from oxicuda_py.io.writing import csv_chunks, write_table
 
     # The first batch may compile or fail, which should happen before a file is opened.
-    remaining = (
-        iter(frames) if destination.titles is None else _with_titles(frames, destination, layout)
-    )
+    if destination.titles:
+        frames = _with_titles(frames, _read_titles(destination, model, layout), destination.titles)
+    remaining = iter(frames)
     frames = chain([next(remaining)], remaining)
     if path := table_path(destination):
         with tidy_on_signal():
@@ -99,33 +101,51 @@ def write_frames(
     sys.stdout.flush()
 
 
-def _with_titles(
-    frames: Iterable[pd.DataFrame], destination: TableOutput, layout: FileLayout | None
-) -> Iterator[pd.DataFrame]:
-    """The details are those of the neighbor in a table that has one, and otherwise of the item."""
-    from oxicuda_py.io.descriptions import read_titles
+def _read_titles(destination: TableOutput, model: Any, layout: FileLayout | None) -> pd.DataFrame:
+    """The last that each column says of each item, as text, by the item's id as text."""
+    import numpy as np
 
-    options = reading_options(replace(layout or FileLayout(), encoding=destination.titles_encoding))
+    from oxicuda_py.data.ids import IdIndex
+    from oxicuda_py.io import read_item_table
+
+    recipe = recipe_of(layout or FileLayout(), model)
+    if destination.titles_encoding != "utf-8":
+        recipe["encoding"] = destination.titles_encoding
     try:
-        details = read_titles(Path(str(destination.titles)), options)
+        rows = read_item_table(destination.titles, recipe, IdIndex(model.item_ids_))
     except InvalidData as error:  # this file's encoding has a flag of its own
         raise InvalidData(error.template.replace("encoding=", "titles_encoding=")) from None
+    ids = rows.iloc[:, 0].astype(str).to_numpy(object)
+    details = rows.iloc[:, 1:].groupby(ids, sort=False).last()
+
+    def text(cell: Any) -> str:
+        return "|".join(map(str, cell)) if isinstance(cell, list | np.ndarray) else str(cell)
+
+    return details.astype(object).map(text, na_action="ignore").astype("string")
+
+
+def _with_titles(
+    frames: Iterable[pd.DataFrame], details: pd.DataFrame, path: Path
+) -> Iterator[pd.DataFrame]:
+    """In a table with neighbors, theirs come last, and the items' have the prefix item_."""
     n_rows = n_undescribed = 0
     for frame in frames:
-        ids = frame["neighbor" if "neighbor" in frame else "item"].astype("string")
-        rows = details.index.get_indexer(ids.astype(object))
-        n_rows, n_undescribed = n_rows + len(ids), n_undescribed + ((rows < 0) & ids.notna()).sum()
         frame = frame.copy(deep=False)
-        for name, column in details.items():
-            while name in frame or not name:
-                name = f"item_{name}"
-            frame[name] = column.array.take(rows, allow_fill=True)
+        prefixes = {"item": "item_", "neighbor": ""} if "neighbor" in frame else {"item": ""}
+        is_undescribed: Any = False
+        for role, prefix in prefixes.items():
+            ids = frame[role].astype("string")
+            rows = details.index.get_indexer(ids.astype(object))
+            is_undescribed |= (rows < 0) & ids.notna()
+            for title, column in details.items():
+                name = f"{prefix}{title}"
+                while name in frame or not name:
+                    name = f"{role}_{name}"
+                frame[name] = column.array.take(rows, allow_fill=True)
+        n_rows, n_undescribed = n_rows + len(frame), n_undescribed + is_undescribed.sum()
         yield frame
     if n_undescribed:
-        note(
-            f"{destination.titles} does not describe the item of {n_undescribed:,} of {n_rows:,} "
-            "rows."
-        )
+        note(f"{path} does not describe an item in {n_undescribed:,} of {n_rows:,} rows.")
 
 
 def _with_printable_ids(frame: pd.DataFrame) -> pd.DataFrame:

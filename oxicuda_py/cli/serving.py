@@ -15,6 +15,7 @@ from oxicuda_py.cli.inputs import (
     read_histories,
     read_pairs,
     read_users,
+    recipe_of,
     typed_ids,
 )
 from oxicuda_py.cli.messages import counted, note, progress_bar
@@ -59,10 +60,11 @@ class Filters:
     ] = None
     exclude_from: Annotated[Path | None, _id_file()] = None
 
-    def read(self, layout: FileLayout, model: Any) -> dict[str, Any]:
+    def read(self, layout: FileLayout, model: Any, histories: Any = None) -> dict[str, Any]:
+        users = [] if histories is None else histories.user_ids
         return {
-            "candidates": read_filter(self.candidate, self.candidates_from, layout, model),
-            "exclude": read_filter(self.exclude, self.exclude_from, layout, model),
+            "candidates": read_filter(self.candidate, self.candidates_from, layout, model, users),
+            "exclude": read_filter(self.exclude, self.exclude_from, layout, model, users),
         }
 
 
@@ -98,14 +100,14 @@ def recommend(
         destination, model_file, file, users_from, filters.candidates_from, filters.exclude_from
     )
     model = load_model(model_file, machine)
-    eligible = filters.read(layout, model)
     histories = read_histories(file, layout, model) if file else None
+    eligible, recipe = filters.read(layout, model, histories), recipe_of(layout, model)
     counts: Counter[str] = Counter()
     with progress_bar("Recommending", wanted=not shows_on_terminal(destination)) as progress:
         batches = model.recommend_batches(
             histories,
             k,
-            users=None if histories is None else read_users(user, users_from, layout, histories),
+            users=None if histories is None else read_users(user, users_from, recipe, histories),
             items=typed_ids(history, model.item_ids_),
             **eligible,
             unknown_users=unknown_users.value,
@@ -114,10 +116,10 @@ def recommend(
             no_signal=no_signal.value,
             progress=progress,
         )
-        write_frames(_counted_frames(batches, counts), destination, layout)
+        write_frames(_counted_frames(batches, counts), destination, model, layout)
     _report(counts, k, no_signal, destination)
     if histories is not None and 2 * counts["unknown"] > histories.shape[1]:
-        note(f"That is most items of {file}. If the fit had options for its layout, repeat them.")
+        note(f"That is most items of {file}. Name its items with --item-column.")
 
 
 def _require_one_source(file: object, user: object, history: list[str] | None) -> None:
@@ -171,14 +173,21 @@ def score(
     layout: FileLayout,
 ) -> None:
     """Write the score of each given pair, in their order, as user,item,score."""
+    from oxicuda_py.data.ids import IdIndex
     from oxicuda_py.data.requests import given_order
+    from oxicuda_py.data.rule import PAIRS_ONLY
+    from oxicuda_py.data.tables.log import read_log
 
     check_table_output(destination, model_file, file, pairs)
-    model, asked = load_model(model_file), read_pairs(pairs, layout)
+    model = load_model(model_file)
+    rows = read_pairs(pairs, recipe_of(layout, model), read_log)
     histories = read_histories(file, layout, model)
+    asked = rows.unprotected(IdIndex(histories.user_ids), IdIndex(model.item_ids_)).under(
+        PAIRS_ONLY
+    )
     table = asked.to_frame(events=True).iloc[given_order(asked)].reset_index(drop=True)
     table["score"] = model.predict(histories, pairs=asked, unknown_users=unknown_users.value)
-    write_frames([table], destination, layout)
+    write_frames([table], destination, model, layout)
     if n_unknown := int(table["score"].isna().sum()):
         note(
             f"The score is empty for {counted(n_unknown, 'pair')} whose item the model does not "
@@ -205,7 +214,7 @@ def similar(
     items = typed_ids(item, model.item_ids_)
     asked = items[0] if items and len(items) == 1 else items
     neighbors = model.similar_items(asked, k, **filters.read(FileLayout(), model))
-    write_frames([neighbors], destination)
+    write_frames([neighbors], destination, model)
     if neighbors.empty and isinstance(asked, str):
         note(f"{asked!r} raises the score of no other item.")
 
@@ -229,7 +238,7 @@ def explain(
         raise InvalidConfig(f"{file} has {histories.shape[0]:,} users. Pick one with --user.")
     history = typed_ids(history, model.item_ids_)
     parts = model.explain(histories, item, user=user, items=history)
-    write_frames([parts], destination, layout)
+    write_frames([parts], destination, model, layout)
     if history:
         _note_unknown(len(set(history) - set(map(str, model.item_ids_))))
     note(f"The contributions add up to the score of {item!r}: {parts['contribution'].sum():.6g}.")
@@ -243,4 +252,4 @@ def export(model_file: ModelFile, *, destination: TableOutput) -> None:
     check_table_output(destination, model_file)
     model = load_model(model_file)
     with progress_bar("Exporting", wanted=not shows_on_terminal(destination)) as progress:
-        write_frames(model.weight_batches(progress=progress), destination)
+        write_frames(model.weight_batches(progress=progress), destination, model)

@@ -18,7 +18,7 @@ from oxicuda_py.data.interactions import (
 from oxicuda_py.data.matrices import canonical_csr, on_host
 from oxicuda_py.data.rule import ValueRule, for_values
 from oxicuda_py.data.tables.frames import as_frame, read_frame
-from oxicuda_py.data.tables.options import Options
+from oxicuda_py.data.tables.options import Options, Recipe
 from oxicuda_py.errors import DimensionMismatch, InvalidData, argument, warn
 
 
@@ -28,12 +28,15 @@ def as_interactions(X: Any) -> Interactions:
     return from_matrix(X) if data is None else data
 
 
-def with_ids(source: Any, rule: ValueRule, **options: Any) -> Interactions | None:
+def with_ids(
+    source: Any, rule: ValueRule, recipe: Recipe | None = None, **options: Any
+) -> Interactions | None:
     """`source` if it is Interactions, or a table read by the rule. None if it has no ids."""
     if isinstance(source, Interactions):
         return source
-    frame = as_frame(source)
-    return None if frame is None else read_frame(frame, Options.under(rule, **options)).under(rule)
+    if (frame := as_frame(source)) is None:
+        return None
+    return read_frame(frame, Options.for_log(rule, recipe or {}, **options)).under(rule)
 
 
 def as_histories(

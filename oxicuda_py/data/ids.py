@@ -142,11 +142,19 @@ class IdIndex:
         wanted = as_ids(ids, f"{what} ids")
         positions = self.find(wanted)
         if (positions < 0).any():
+            unknown = wanted[positions < 0]
             raise UnknownId(
-                f"Unknown {what}: {listed(wanted[positions < 0])}. Ids must be spelled as in the "
-                f"data, which has {listed(self.ids)}.{remedy}"
+                f"Unknown {what}: {listed(unknown)}. Ids must be spelled as in the data, which "
+                f"has {listed(self._spelled_like(str(unknown[0])))}.{remedy}"
             )
         return positions
+
+    def _spelled_like(self, text: str) -> Ids:
+        """The ids that are this one as an export may have respelled it, or else all of them."""
+        bare = text.strip().removesuffix(".0").lstrip("0")
+        padded = (bare.zfill(width) for width in range(20))
+        found = self.find([f"{bare}.0", text.lower(), text.upper(), text.title(), *padded])
+        return self.ids[np.unique(found[found >= 0])] if found.max() >= 0 else self.ids
 
     def _look_up(self, ids: Ids) -> NDArray[np.int64]:
         if ids.dtype == object:

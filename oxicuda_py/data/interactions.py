@@ -1,5 +1,7 @@
 """A matrix of users × items together with its ids."""
 
+from collections.abc import Mapping
+from copy import copy
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -12,7 +14,7 @@ from oxicuda_py.data.ids import IdIndex, Ids, axis_ids
 from oxicuda_py.data.matrices import canonical_csr, check_shape
 from oxicuda_py.data.rule import ValueRule
 from oxicuda_py.data.tables.times import parse_moment
-from oxicuda_py.errors import InvalidConfig, InvalidData
+from oxicuda_py.errors import InvalidConfig, InvalidData, argument
 from oxicuda_py.host.lazy import cached_property
 from oxicuda_py.sparse.rows import Rows
 
@@ -22,6 +24,8 @@ class Reading(NamedTuple):
 
     columns: tuple[str, ...] = ()  # in words: a role, its column and a sample
     n_skipped: int = 0
+    options: Mapping[str, Any] = {}  # the recipe: those that were given, with columns by name
+    may_count_days: bool = False  # whether its first time could be a spreadsheet's day
 
 
 class Interactions:
@@ -39,7 +43,7 @@ class Interactions:
     Attributes
     ----------
     matrix : scipy.sparse.csr_array of float32
-        Sorted, without duplicates or stored zeros.
+        Sorted, without duplicates or stored zeros. It is read-only, as are `times` and `seen`.
     user_ids, item_ids : ndarray of int64 or of str objects
     times : ndarray of datetime64 or None
         The time, in UTC, of each entry of ``matrix.data``.
@@ -70,7 +74,7 @@ class Interactions:
 
     @property
     def matrix(self) -> sp.csr_array:
-        return self._matrix
+        return _read_only(self._matrix)
 
     @property
     def user_ids(self) -> Ids:
@@ -82,7 +86,7 @@ class Interactions:
 
     @property
     def times(self) -> Times | None:
-        return self._times
+        return None if self._times is None else _locked(self._times)
 
     @property
     def rule(self) -> ValueRule:
@@ -98,7 +102,7 @@ class Interactions:
 
     @cached_property
     def seen(self) -> sp.csr_array:
-        return _as_matrix(self._events.pattern(), self.shape[1])
+        return _read_only(_as_matrix(self._events.pattern(), self.shape[1]))
 
     @cached_property
     def _user_index(self) -> IdIndex:
@@ -131,10 +135,14 @@ class Interactions:
             events, user_ids = events.take_users(rows), user_ids[rows]
         for name, moment, keeps in (("start", start, np.greater_equal), ("end", end, np.less)):
             if moment is not None and events.times is None:
-                raise InvalidData(f"{name} needs times, and the data has none. Name a time_column.")
+                raise InvalidData(
+                    f"{name} needs times, and the data has none. Name a {argument('time_column')}."
+                )
             if moment is not None:
-                events = events.select(keeps(np.asarray(events.times), parse_moment(name, moment)))
-        return from_events(events, user_ids, self.item_ids, self.rule)
+                events = events.select(
+                    keeps(np.asarray(events.times), moment_in(self, name, moment))
+                )
+        return with_events(self, events, user_ids)
 
     def __getitem__(self, _key: Any) -> NoReturn:
         raise InvalidConfig(
@@ -151,6 +159,19 @@ def _as_matrix(rows: Rows, n_items: int) -> sp.csr_array:
     matrix = rows.to_csr(n_items)
     matrix.has_canonical_format = True
     return matrix
+
+
+def _locked(array: Any) -> Any:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def _read_only(matrix: sp.csr_array) -> sp.csr_array:
+    """A new view, since an edit of the matrix would part it from the events."""
+    view = copy(matrix)
+    view.data, view.indices, view.indptr = map(_locked, (view.data, view.indices, view.indptr))
+    return view
 
 
 def from_events(
@@ -174,10 +195,29 @@ def events_of(data: Interactions) -> Events:
     return data._events
 
 
+def matrix_of(data: Interactions) -> sp.csr_array:
+    """For compiled code, which would have to copy read-only arrays. It must not be written to."""
+    return data._matrix
+
+
+def with_events(
+    data: Interactions, events: Events, user_ids: Ids | None = None, item_ids: Ids | None = None
+) -> Interactions:
+    """Other events, which count as read as `data` was."""
+    users = data.user_ids if user_ids is None else user_ids
+    items = data.item_ids if item_ids is None else item_ids
+    return from_events(events, users, items, data.rule, data._reading)
+
+
 def under_rule(data: Interactions, rule: ValueRule) -> Interactions:
-    return (
-        data if rule == data.rule else from_events(data._events, data.user_ids, data.item_ids, rule)
-    )
+    if rule == data.rule:
+        return data
+    return from_events(data._events, data.user_ids, data.item_ids, rule, data._reading)
+
+
+def moment_in(data: Interactions, name: str, value: Any) -> np.datetime64:
+    """The time that an argument means in this data, which has times."""
+    return parse_moment(name, value, np.asarray(data._events.times), data._reading.may_count_days)
 
 
 def reading_of(data: Interactions) -> Reading:

@@ -18,10 +18,13 @@ from oxicuda_py.errors import (
     InvalidNumUsers,
     RecsysError,
 )
+from oxicuda_py.host.memory import require_memory
 
 MAX_USERS = 500_000_000
 MAX_ITEMS = 100_000_000
 MAX_ENTRIES = int(np.iinfo(np.int32).max)
+_CELLS_AT_ONCE = 1 << 22
+_BYTES_PER_ENTRY = 32
 
 _COMPRESSED = {"csr": sp.csr_array, "csc": sp.csc_array, "bsr": sp.bsr_array}
 
@@ -43,7 +46,7 @@ def check_shape(n_users: int, n_items: int, *, may_be_empty: bool = False) -> No
 def check_entry_count(n_entries: int) -> None:
     if n_entries > MAX_ENTRIES:
         raise InvalidData(
-            f"The data has {n_entries:,} interactions, and the limit is {MAX_ENTRIES:,}. "
+            f"The data has at least {n_entries:,} interactions, and the limit is {MAX_ENTRIES:,}. "
             "Train on a sample of the users."
         )
 
@@ -93,7 +96,7 @@ def canonical_csr(
             f"The data must be a 2-D matrix of users × items, not of shape {matrix.shape}."
         )
     check_shape(*matrix.shape, may_be_empty=may_be_empty)
-    rows = _sparse_rows(matrix) if sp.issparse(matrix) else sp.csr_array(_real_numbers(matrix))
+    rows = _sparse_rows(matrix) if sp.issparse(matrix) else _dense_rows(matrix)
     check_entry_count(rows.nnz)
     if not rows.has_canonical_format:
         rows = rows.astype(np.float64, copy=True)  # so that small integer types do not wrap
@@ -108,6 +111,18 @@ def canonical_csr(
         result.eliminate_zeros()
     result.has_canonical_format = True
     return result
+
+
+def _dense_rows(matrix: NDArray[Any]) -> sp.csr_array:
+    """A large array's entries are counted first, since SciPy would take many bytes for each."""
+    if matrix.size > _CELLS_AT_ONCE and matrix.dtype.kind in "biuf":
+        n_entries, step = 0, max(1, _CELLS_AT_ONCE // matrix.shape[1])
+        for first in range(0, len(matrix), step):
+            n_entries += int(np.count_nonzero(matrix[first : first + step] != 0))
+            check_entry_count(n_entries)
+        remedy = "Give a sparse matrix, or a sample of the users."
+        require_memory(_BYTES_PER_ENTRY * n_entries, "Converting the dense array", remedy)
+    return sp.csr_array(_real_numbers(matrix))
 
 
 def _real_numbers(values: NDArray[Any]) -> NDArray[Any]:

@@ -4,8 +4,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from oxicuda_py.data.events import Mask
-from oxicuda_py.data.interactions import Interactions, events_of, from_events, reading_of
+from oxicuda_py.data.interactions import Interactions, events_of, with_events
 from oxicuda_py.errors import InvalidNumUsers, argument
+from oxicuda_py.sparse.keys import entries_of
 
 
 def drop_rare(data: Interactions, min_user_count: int, min_item_count: int) -> Interactions:
@@ -21,9 +22,7 @@ def drop_rare(data: Interactions, min_user_count: int, min_item_count: int) -> I
     positions = np.where(items, np.cumsum(items) - 1, -1)
     events = events_of(data).take_users(np.flatnonzero(users))
     events = events.with_items(positions[events.items], int(items.sum()))
-    return from_events(
-        events, data.user_ids[users], data.item_ids[items], data.rule, reading_of(data)
-    )
+    return with_events(data, events, data.user_ids[users], data.item_ids[items])
 
 
 def _core(matrix: sp.csr_array, min_user_count: int, min_item_count: int) -> tuple[Mask, Mask]:
@@ -32,14 +31,11 @@ def _core(matrix: sp.csr_array, min_user_count: int, min_item_count: int) -> tup
     by_item = matrix.tocsc()
     starts = np.concatenate([matrix.indptr[:-1], by_item.indptr.astype(np.int64) + matrix.nnz])
     neighbours = np.concatenate([matrix.indices + n_users, by_item.indices])
-    degrees = np.diff(starts)
-    surplus = degrees - np.repeat([min_user_count, min_item_count], matrix.shape)
+    surplus = np.diff(starts) - np.repeat([min_user_count, min_item_count], matrix.shape)
     kept = surplus >= 0
     dropped = np.flatnonzero(~kept)
     while len(dropped):
-        lengths = degrees[dropped]
-        shifts = np.repeat(starts[dropped] - (np.cumsum(lengths) - lengths), lengths)
-        touched, losses = np.unique(neighbours[shifts + np.arange(len(shifts))], return_counts=True)
+        touched, losses = np.unique(neighbours[entries_of(starts, dropped)[1]], return_counts=True)
         surplus[touched] -= losses
         dropped = touched[kept[touched] & (surplus[touched] < 0)]
         kept[dropped] = False

@@ -6,15 +6,17 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 from pandas.api.types import is_numeric_dtype
 
-from oxicuda_py.data.convert import with_ids
 from oxicuda_py.data.ids import IdIndex, Ids, as_ids, is_one_id
 from oxicuda_py.data.interactions import Interactions, events_of
 from oxicuda_py.data.rule import PAIRS_ONLY
-from oxicuda_py.data.tables.columns import usual_columns
-from oxicuda_py.data.tables.frames import as_frame, is_frame, names_of
+from oxicuda_py.data.tables.cells import Table
+from oxicuda_py.data.tables.columns import columns_of, is_measure, usual_columns
+from oxicuda_py.data.tables.frames import Frame, as_frame, is_frame, read_frame
+from oxicuda_py.data.tables.id_columns import encode_ids, unprotected
+from oxicuda_py.data.tables.log import read_log
+from oxicuda_py.data.tables.options import Options, Recipe
 from oxicuda_py.errors import InvalidData, RecsysError, warn
 
 
@@ -49,34 +51,53 @@ def by_label(series: pd.Series) -> dict[Any, Any]:
     return series[series.notna() & (series != 0)].to_dict()
 
 
-def ids_or_pairs(source: Any, items: IdIndex) -> Ids | Interactions:
-    """A filter: the items that it names for everyone, or those for each user."""
+def ids_or_pairs(
+    source: Any, items: IdIndex, users: Ids | None, recipe: Recipe
+) -> Ids | Interactions:
+    """A filter: the items that it names for everyone, or those for each of the `users`."""
     if isinstance(source, Interactions):
         return source
-    if isinstance(source, pd.Series) and len(source) and not is_one_id(source.iloc[0]):
-        source = source.to_dict()  # lists by user, as groupby gives them
     if is_labelled_by_item(source, items):
         raise InvalidData(
             "This Series has items as its labels. Give its .index, or a part of that."
         )
+    if isinstance(source, pd.Series) and len(source):
+        source = _of_series(source) if is_one_id(source.iloc[0]) else source.to_dict()
     frame = _frame_of_lists(source) if isinstance(source, Mapping) else as_frame(source)
-    if frame is None:
-        return as_ids(source, "It")
-    names = names_of(frame)
-    item_columns = usual_columns(names, "item") if len(names) > 1 else [0]
-    if not len(frame):
-        return as_ids([])
-    if len(item_columns) == 1 and (len(names) == 1 or not usual_columns(names, "user")):
-        if len(names) > 1 and not isinstance(source, Mapping):
-            warn(f"The filter has no column for the user among {names[:8]}, so it holds for all.")
-        if isinstance(frame, pd.DataFrame):
-            return as_ids(
-                frame.reset_index()[names[item_columns[0]]] if len(names) > 1 else frame.iloc[:, 0],
-                "It",
+    if frame is None or not len(frame):
+        return as_ids(source if frame is None else [], "It")
+    asking = IdIndex([] if users is None else users)
+    return filter_of(Frame(frame), Options.for_pairs(recipe), items, asking)
+
+
+def _of_series(series: pd.Series) -> Any:
+    """The index of a Series of items may hold their users."""
+    labels = [str(name) for name in series.index.names if name is not None]
+    is_plain = series.index.nlevels > 1 or is_numeric_dtype(series.index)
+    if usual_columns(labels, "item") or (is_plain and not labels):
+        return series
+    return (series if labels else series.rename_axis("index")).to_frame("item")
+
+
+def filter_of(table: Table, options: Options, items: IdIndex, users: IdIndex) -> Ids | Interactions:
+    names = table.names or []
+    columns = columns_of(names, "item", options) if len(names) > 1 else [0]
+    if len(columns) != 1 or (len(names) > 1 and columns_of(names, "user", options)):
+        return read_log(table, options).unprotected(users, items).under(PAIRS_ONLY)
+    for name, cells in zip(names, table.sample(), strict=False):
+        may_be_user = name != names[columns[0]] and not is_measure(name)
+        if (
+            may_be_user
+            and (users.find([cell.removesuffix(".0") for cell in cells] + cells) >= 0).any()
+        ):
+            raise InvalidData(
+                f"{name!r} holds ids of users. For each user's own items, name it user. For one "
+                "list for all, give the items alone, and not a table or a Series with labels."
             )
-        return as_ids(pa.table(frame).column(item_columns[0]), "It")
-    pairs: Any = with_ids(frame, PAIRS_ONLY, time_column=False)
-    return pairs
+    if len(names) > 1:
+        warn(f"The filter has no column for the user among {names[:8]}, so it holds for all.")
+    ids = encode_ids(table.load(columns)[0], "item", trim=bool(table.separator)).ids
+    return unprotected(ids, items)
 
 
 def _frame_of_lists(lists: Mapping[Any, Any]) -> pd.DataFrame:
@@ -92,23 +113,22 @@ def _frame_of_lists(lists: Mapping[Any, Any]) -> pd.DataFrame:
     return pd.DataFrame({"user": users, "item": as_ids(chain.from_iterable(own), "Its items")})
 
 
-def as_pairs(source: Any) -> Interactions | None:
+def as_pairs(source: Any, recipe: Recipe) -> Interactions | None:
     """From a table or rows, even of numbers alone. None if there are no rows."""
+    if isinstance(source, Interactions):
+        return source
     if (is_frame(source) or isinstance(source, list | tuple | np.ndarray)) and not len(source):
         return None
     try:
-        pairs = with_ids(source, PAIRS_ONLY, time_column=False)
-        if pairs is None and np.ndim(source) == 2 and np.shape(source)[1] == 2:
-            pairs = with_ids(pd.DataFrame(source), PAIRS_ONLY)
+        if (frame := as_frame(source)) is None and np.shape(source)[1:] == (2,):
+            frame = pd.DataFrame(source)
+        if frame is not None:
+            return read_frame(frame, Options.for_pairs(recipe)).under(PAIRS_ONLY)
     except RecsysError as error:
         raise type(error)(f"pairs: {error.template}") from None
     except ValueError:  # rows of unequal length
-        pairs = None
-    if pairs is None:
-        raise InvalidData(
-            "pairs must be a table with the columns user and item, or rows of the two."
-        )
-    return pairs
+        pass
+    raise InvalidData("pairs must be a table with the columns user and item, or rows of the two.")
 
 
 def given_order(pairs: Interactions) -> Any:

@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 from oxicuda_py.checks import flag, one_of, share, whole_number
 from oxicuda_py.data.convert import as_interactions
 from oxicuda_py.data.events import Events, Mask, Times
-from oxicuda_py.data.interactions import Interactions, events_of, from_events
-from oxicuda_py.data.tables.times import parse_moment
+from oxicuda_py.data.interactions import Interactions, events_of, moment_in, with_events
 from oxicuda_py.errors import InvalidConfig, InvalidData, argument
 from oxicuda_py.sparse.rows import Indices, Offsets
 
@@ -105,6 +104,7 @@ def split(
 
     if method == "time":
         times: Any = events.times
+        at = None if at is None else moment_in(data, "The moment to split at", at)
         is_later = times >= _first_test_moment(times, is_entry, test_fraction, at)
     else:
         # A pair happens when it first does, unless its repeats are to be predicted.
@@ -126,7 +126,7 @@ def split(
 
 
 def _part(data: Interactions, events: Events, keep: Mask) -> Interactions:
-    return from_events(events.select(keep), data.user_ids, data.item_ids, data.rule)
+    return with_events(data, events.select(keep))
 
 
 def _split_users(
@@ -286,7 +286,7 @@ def _first_test_moment(
     ticks = times.view(np.int64)[is_entry]  # NumPy is several times slower on times
     earliest, latest = np.array([ticks.min(), ticks.max()]).view(times.dtype)
     if at is not None:
-        moment = parse_moment("The moment to split at", at)
+        moment = at
     else:
         n_train = min(round(len(ticks) * (1 - test_fraction)), len(ticks) - 1)
         ticks.partition(n_train)

@@ -78,6 +78,8 @@ def evaluate(
     if not isinstance(model, ItemModel):
         result = _judge_without_model(model, train, test, ks, allow_seen)
         return result if details else result.metrics
+    train = with_ids(train, model.rule, model.reading) or train
+    test = with_ids(test, model.rule, model.reading, needs_kinds=False) or test
     held_out = HeldOut.of(IdIndex(model.item_ids), model.rule, train, test)
     held_out.warn_if_mostly_unreachable(allow_seen)
     lists = held_out.lists_of(model, longest(ks), allow_seen, no_signal, progress)

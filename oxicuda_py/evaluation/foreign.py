@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oxicuda_py.data.ids import IdIndex, listed
+from oxicuda_py.data.rule import ValueRule
 from oxicuda_py.data.tables.cells import Table
 from oxicuda_py.data.tables.columns import named_columns
 from oxicuda_py.data.tables.frames import Frame, as_frame
@@ -26,14 +27,16 @@ class ForeignLists(NamedTuple):
 
     @classmethod
     def of(cls, frame: Any) -> "ForeignLists":
-        return cls.read(Frame(as_frame(frame)), Options(time_column=False))
+        return cls.read(Frame(as_frame(frame)), Options.for_pairs({}))
 
     @classmethod
     def read(cls, table: Table, options: Options) -> "ForeignLists":
         orders = [name for name in ("rank", "score") if named_columns(table.names or (), name)]
         if not orders:
             raise InvalidData("Recommendations need the columns user, item, and rank or score.")
-        rows = read_log(table, replace(options, rating_column=orders[0], needs_ratings=True))
+        rows = read_log(
+            table, replace(options, rule=ValueRule(), rating_column=orders[0]), np.float64
+        )
         if len(repeats := np.flatnonzero(~rows.events.opens_pair)[:1]):
             user = listed(rows.user_ids[rows.events.users[repeats]])
             item = listed(rows.item_ids[rows.events.items[repeats]])
@@ -45,10 +48,8 @@ class ForeignLists(NamedTuple):
     def blocks(self, held_out: HeldOut, catalogue: IdIndex, k: int) -> Iterator[Indices]:
         """Each list as it is, in the order of the rows where its ranks or scores tie."""
         users = held_out.user_ids
-        rows, positions = (
-            IdIndex(self.rows.user_ids).find(users),
-            catalogue.find(self.rows.item_ids),
-        )
+        own = self.rows.unprotected(IdIndex(users), catalogue)
+        rows, positions = IdIndex(own.user_ids).find(users), catalogue.find(own.item_ids)
         if n_missing := np.count_nonzero(rows < 0):
             warn(
                 f"{n_missing:,} of {len(users):,} test users have no recommendations, such as "

@@ -1,11 +1,12 @@
 """Reading interactions from files and frames.
 
-`sources` yields a file's text, `layout` works out how it is arranged, and `delimited` or `lists`
-parses it. `files` tells those from `typed`, and hands the table to `data.tables`. Filters and
-descriptions of items go the same way.
+`paths` lists the files, and `sources` yields each one's text. `layout` works out how that is
+arranged, and `delimited` or `lists` parses it. `files` tells those from the `typed` ones, and hands
+them to `data.tables` as one table of `parts`. `filters` and `items` go the same way.
 """
 
 from collections.abc import Mapping
+from dataclasses import asdict, fields
 from typing import Any
 
 import numpy as np
@@ -16,14 +17,15 @@ from oxicuda_py.data.pruning import drop_rare
 from oxicuda_py.data.rule import ValueRule
 from oxicuda_py.data.tables.frames import as_frame, read_frame
 from oxicuda_py.data.tables.log import Parsed
-from oxicuda_py.data.tables.options import Options
+from oxicuda_py.data.tables.options import DEFAULTS, IF_QUANTITIES, Options, Recipe
 from oxicuda_py.errors import InvalidConfig, InvalidData, argument
-from oxicuda_py.io.files import read_files
-from oxicuda_py.io.paths import is_path
+from oxicuda_py.io.files import read_files, read_log_files
+from oxicuda_py.io.items import read_item_table
+from oxicuda_py.io.paths import are_files
 
-__all__ = ["read_interactions"]
+__all__ = ["read_for_model", "read_interactions", "read_item_table"]
 
-
+_COUNTS = ("min_user_count", "min_item_count")
 _LAST_OR_MAX = DefaultText("last")
 
 
@@ -108,49 +110,72 @@ def read_interactions(
     InvalidData
         If the data is malformed or ambiguous.
     """
-    if event_values is not None and duplicates is _LAST_OR_MAX:
-        duplicates = "max"
-    ignore_ratings = rating_column is False and event_values is None
-    kinds: Any = event_values
-    rule = ValueRule(binary, threshold, duplicates, ignore_ratings, kinds, event_column)
-    min_user_count = whole_number("min_user_count", min_user_count, 0)
-    min_item_count = whole_number("min_item_count", min_item_count, 0)
-    options = Options.under(
-        rule,
-        skip_missing=skip_missing,
-        skip_returns=skip_returns,
-        user_column=user_column,
-        item_column=item_column,
-        rating_column=rating_column,
-        time_column=time_column,
-        format=format,
-        separator=separator,
-        header=header,
-        skip_rows=skip_rows,
-        quoting=quoting,
-        decimal=decimal,
-        time_format=time_format,
-        encoding=encoding,
+    return _read(**locals(), recipe={}, for_fit=True)
+
+
+def read_for_model(
+    source: Any, rule: ValueRule, recipe: Recipe, *, for_fit: bool = False, **given: Any
+) -> Interactions:
+    """Read a log as a model's own was read, but for the arguments that are `given`.
+
+    Only data for a fit has minimum counts, and must have something left under the rule.
+    """
+    arguments = asdict(rule) | {
+        name: recipe[name] for name in _COUNTS if for_fit and name in recipe
+    }
+    if arguments.pop("ignore_ratings"):
+        arguments["rating_column"] = False
+    return _read(source, recipe, for_fit, **arguments | given)
+
+
+def _read(source: Any, recipe: Recipe, for_fit: bool, **given: Any) -> Interactions:
+    counts = {name: whole_number(name, given.pop(name, 0), 0) for name in _COUNTS}
+    values = {each.name: given.pop(each.name) for each in fields(ValueRule) if each.name in given}
+    kinds, is_default = values["event_values"], values["duplicates"] is _LAST_OR_MAX
+    values["ignore_ratings"] = given.get("rating_column") is False and kinds is None
+    if is_default and kinds is not None:
+        values["duplicates"] = "max"
+    rule = ValueRule(**values)
+    layout = dict(given)
+    if rule.threshold is not None and given.get("skip_returns", recipe.get("skip_returns")) is None:
+        # A return would be its pair's last rating, and erase the purchases before it.
+        layout["skip_returns"] = IF_QUANTITIES if is_default else False
+    parsed = _parse(source, Options.for_log(rule, recipe, **layout))
+    if given.get("skip_returns") and not parsed.reading.options.get("skip_returns"):
+        raise InvalidConfig(
+            f"{argument('skip_returns', True)} needs a table with one column of quantities. Name "
+            f"it with {argument('rating_column')}."
+        )
+    # An argument at its default counts only where it overrules the recipe.
+    stated = {
+        name: np.asarray(value).item()
+        for name, value in given.items()
+        if name in recipe or value != DEFAULTS[name]
+    }
+    stated |= {name: n for name, n in counts.items() if n or (for_fit and name in recipe)}
+    known = dict(parsed.reading.options)
+    options = (
+        known | {**recipe, **stated}
+        if isinstance(source, Interactions)
+        else {**recipe, **stated} | known
     )
-    data = _parse(source, options).under(rule)
+    data = parsed._replace(reading=parsed.reading._replace(options=options)).under(rule)
     if rule.event_values is not None and not _has_kinds(source, data):
         raise InvalidConfig(
             f"{argument('event_values')} needs a table with a column for the kind of event."
         )
-    if rule.threshold is not None:
+    if rule.threshold is not None and for_fit:
         _check_threshold(data, rule)
-    return drop_rare(data, min_user_count, min_item_count)
+    return drop_rare(data, *counts.values())
 
 
 def _parse(source: Any, options: Options) -> Parsed:
     """The events and ids of any source, before a rule is applied."""
     if (frame := as_frame(source)) is not None:
         return read_frame(frame, options)
-    paths = source if isinstance(source, list | tuple) and source else [source]
-    if all(map(is_path, paths)) or hasattr(source, "read"):
-        return read_files(source, options)
-    data = source if isinstance(source, Interactions) else from_matrix(source)
-    return Parsed(events_of(data), data.user_ids, data.item_ids)
+    if are_files(source):
+        return read_files(source, options, read_log_files)
+    return Parsed.of(source if isinstance(source, Interactions) else from_matrix(source))
 
 
 def _has_kinds(source: Any, data: Interactions) -> bool:

@@ -10,7 +10,6 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from oxicuda_py.data.tables.cells import Column, Table, comment_pattern
-from oxicuda_py.data.tables.options import Options
 from oxicuda_py.errors import InvalidData, argument
 from oxicuda_py.io.dialect import Block
 from oxicuda_py.io.layout import TextLayout, split_rows
@@ -20,20 +19,16 @@ _BYTES_PER_TASK = 1 << 21
 
 
 class TextTable(Table):
-    """With `is_ragged`, a line may lack its last fields, as in a hand-made list of titles."""
-
-    def __init__(
-        self, source: Source, layout: TextLayout, options: Options, *, is_ragged: bool = False
-    ) -> None:
+    def __init__(self, source: Source, layout: TextLayout, encoding: str) -> None:
         self.source, self.layout, self.dialect = source, layout, layout.dialect
         self.names, self.separator = layout.names, layout.dialect.separator
-        self.may_be_lists = not layout.is_certain
-        self.encoding, self.is_ragged = options.encoding, is_ragged
+        self.is_lists, self.may_be_lists = layout.is_lists, not layout.is_certain
+        self.encoding = encoding
         self.width = layout.width if layout.names is None else len(layout.names)
         self.block_ends: list[int] = []  # in rows
 
     def sample(self) -> list[list[str]]:
-        return self.layout.sample(self.width)
+        return self.layout.sample(self.width) or [[]] * self.width
 
     def load(self, columns: list[int]) -> list[Column]:
         if not self.layout.rows:
@@ -41,7 +36,7 @@ class TextTable(Table):
         try:
             parts = [self._parse(block, list(map(str, columns))) for block in self._blocks()]
         except InvalidData:
-            if not self.is_ragged:
+            if not self.layout.is_ragged:
                 raise
             return self._load_padded(columns)
         self.block_ends = list(accumulate(map(len, parts)))
@@ -129,6 +124,8 @@ class TextTable(Table):
 
     def place_of(self, row: int) -> str:
         """This reads the file again, which costs less than keeping every row's line number."""
+        if not self.block_ends:  # Its rows were padded.
+            return super().place_of(row)
         index = int(np.searchsorted(self.block_ends, row, side="right"))
         block = next(islice(self._blocks(), index, None))
         records = self.dialect.records(block.text)

@@ -9,7 +9,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from oxicuda_py.data.tables.cells import SAMPLE_ROWS, comment_pattern
-from oxicuda_py.data.tables.columns import named_columns, names_role, usual_columns
+from oxicuda_py.data.tables.columns import has_column, named_columns, names_role, usual_columns
 from oxicuda_py.data.tables.options import ROLES, Options
 from oxicuda_py.data.tables.samples import (
     hint_of_lists,
@@ -22,7 +22,7 @@ from oxicuda_py.errors import InvalidData, InvalidNumUsers, argument
 from oxicuda_py.io.dialect import SPACES, Dialect
 from oxicuda_py.io.sources import Source
 
-SEPARATORS = ("::", "\t", ";", ",", "|", SPACES)
+SEPARATORS = ("::", "\t", ";", ",", "|")
 SAMPLE_CHARACTERS = 1 << 18
 MAX_TITLE_LINES = 50
 COMMENT_MARKS = ("#", "%", "//")
@@ -30,6 +30,9 @@ COMMENT_MARKS = ("#", "%", "//")
 _WIDEST_PLAIN_TABLE = 4
 _ROWS_OF_A_GLANCE = 20
 _MAX_LINES_SEARCHED = 1 << 21
+_USUAL_DETAILS = re.compile(
+    "(?i)id|name|description|categor(y|ies)|brand|tags|genres?|price|available"
+)
 # An empty row, or a rule drawn under a header.
 _NO_CONTENT = re.compile(r'[\s,;|:"]*+(\+?[-=]{3}[-=+\s,;|:]*+)?')
 
@@ -53,6 +56,12 @@ class TextLayout:
     rows: list[Row]  # the first rows of data
     is_lists: bool = False
     is_certain: bool = True  # if not, users must repeat in a table, and must not in lists
+    is_ragged: bool = False  # A line may lack its last fields, as in a hand-made list of titles.
+
+    def of_next(self, source: Source, options: Options) -> "TextLayout | None":
+        """The layout of another file if it starts with the same header, which a glance shows."""
+        rows = split_rows(*_first_lines(source, options, _ROWS_OF_A_GLANCE), self.dialect)
+        return replace(self, rows=rows[1:]) if rows[1:] and rows[0].cells == self.names else None
 
     @property
     def width(self) -> int:
@@ -75,12 +84,12 @@ class TextLayout:
         return "" if names_values else hint_of_lists(self.first_items)
 
 
-def find_layout(source: Source, options: Options, like: TextLayout | None = None) -> TextLayout:
-    """The layout of a log. A glance shows whether it starts as the file that it is `like`."""
-    if like and like.names:
-        rows = split_rows(*_first_lines(source, options, _ROWS_OF_A_GLANCE), like.dialect)
-        if len(rows) > 1 and rows[0].cells == like.names:
-            return replace(like, rows=rows[1:])
+class NoHeader(Exception):
+    """A filter is no table, and so has an id on each line."""
+
+
+def find_layout(source: Source, options: Options) -> TextLayout:
+    """The layout of a log."""
     readings, layout = _readings(source, options), None
     if options.header is not False and options.format != "lists":
         layout = _below_usual_header(readings, options)
@@ -94,13 +103,15 @@ def find_layout(source: Source, options: Options, like: TextLayout | None = None
     return layout
 
 
-def find_filter_layout(source: Source, options: Options) -> TextLayout | None:
+def find_filter_layout(source: Source, options: Options) -> TextLayout:
     """The table under a header that names the items, and perhaps the users."""
     readings = _readings(source, options)
-    headers = (layout for layout, _ in _headers(readings, options, "item"))
-    return _below_usual_header(readings, options) or next(
-        (layout for layout in headers if layout.dialect.separator != SPACES), None
-    )
+    if layout := _below_usual_header(readings, options):
+        return layout
+    for layout, _ in _headers(readings, options, "item"):
+        if layout.dialect.separator != SPACES:
+            return replace(layout, is_ragged=True)
+    raise NoHeader
 
 
 def find_catalogue_layout(source: Source, options: Options) -> TextLayout:
@@ -110,26 +121,34 @@ def find_catalogue_layout(source: Source, options: Options) -> TextLayout:
         del readings[Dialect(SPACES, options.quoting)]  # titles have spaces in them
     for dialect, rows in readings.items():
         # Only the first row with two cells can be the header, since an item may be called "Book".
-        top = next((index for index, row in enumerate(rows) if len(row.filled) > 1), 0)
-        names = rows[top].cells if rows else []
-        names_id = _has_column(names, "item", options) or "id" in map(str.lower, names)
-        if len(names) > 1 and names_id and not names[0].isdigit():
-            return TextLayout(dialect, names, rows[top + 1 :])
+        top = next((index for index, row in enumerate(rows) if len(row.filled) > 1), None)
+        if top is not None and _heads_items(rows[top].cells, rows[top + 1 :], options):
+            return TextLayout(dialect, rows[top].cells, rows[top + 1 :], is_ragged=True)
     for dialect, rows in readings.items():
         if rows and all(len(row.cells) > 1 for row in rows[:MAX_TITLE_LINES][:-1] or rows):
             more = [f"column_{n}" for n in range(2, len(rows[0].cells))]
-            return TextLayout(dialect, ["item", "title", *more], rows)
+            return TextLayout(dialect, ["item", "title", *more], rows, is_ragged=True)
     raise InvalidData(
         "Each line needs an item's id and then its details. Name what stands between them, as in "
         f"{argument('separator', ';')}."
     )
 
 
+def _heads_items(names: list[str], rows: list[Row], options: Options) -> bool:
+    if names[0].isdigit():
+        return False
+    if has_column(names, "item", options) or any(map(_USUAL_DETAILS.fullmatch, names)):
+        return True
+    ids = (_has_digit(row.cells[0]) for row in rows if len(row.cells) == len(names))
+    return not any(map(_has_digit, names)) and 2 * sum(ids) > len(rows)
+
+
 def _readings(source: Source, options: Options) -> Readings:
     first_line, text = _first_lines(source, options)
-    present = [separator for separator in SEPARATORS if separator in text or separator == SPACES]
+    usual = [*SEPARATORS, options.recipe.get("separator") or SPACES, SPACES]
+    present = [separator for separator in usual if separator in text or separator == SPACES]
     separators = present if options.separator is None else [options.separator]
-    dialects = (Dialect(separator, options.quoting) for separator in separators)
+    dialects = dict.fromkeys(Dialect(separator, options.quoting) for separator in separators)
     return {dialect: split_rows(first_line, text, dialect) for dialect in dialects}
 
 
@@ -160,7 +179,9 @@ def _first_lines(source: Source, options: Options, n_lines: int = SAMPLE_ROWS) -
     if not lines:
         raise InvalidNumUsers("The data has no users: the file has no rows.")
     if re.match(r'\s*(\[\s*)?\{\s*"|%%MatrixMarket|<[?!]', "".join(lines[:3])[:100]):
-        raise InvalidData("It holds JSON, markup or Matrix Market data. Convert it to CSV first.")
+        raise InvalidData(
+            "It holds JSON, markup or Matrix Market data. Convert it to CSV or JSON Lines."
+        )
     if re.match(r"\s*\d+:\s*\n(?!\s*\d+:)\s*\d", "".join(lines[:3])[:100]):
         raise InvalidData(
             f"Line {first + 1}, {lines[0].strip()[:40]!r}, seems to name the item of the lines "
@@ -191,17 +212,8 @@ def _headers(
             names = row.cells
             if dialect.separator == SPACES and names[0] in COMMENT_MARKS:
                 names = names[1:]
-            if len(names) > 1 and all(_has_column(names, role, options) for role in roles):
+            if len(names) > 1 and all(has_column(names, role, options) for role in roles):
                 yield TextLayout(dialect, names, rows[index + 1 :]), rows[:index]
-
-
-def _has_column(names: list[str], role: str, options: Options) -> bool:
-    choice = options.chosen.get(role)
-    if not isinstance(choice, str):
-        return names_role(names, role)
-    return bool(named_columns(names, choice)) or (
-        options.is_second_file and names_role(names, role)
-    )
 
 
 def _below_usual_header(readings: Readings, options: Options) -> TextLayout | None:
@@ -378,8 +390,12 @@ def _could_be_lists(layout: TextLayout) -> bool:
 
 def _starts_with_header(rows: list[Row], dialect: Dialect, options: Options) -> bool:
     first, rest = rows[0].cells, [row.cells for row in rows[1:]]
-    chosen = [choice for choice in options.chosen.values() if isinstance(choice, str)]
-    if any(not options.is_second_file or named_columns(first, name) for name in chosen):
+    named = [
+        name for role in ROLES if isinstance(name := options.recipe.get(f"{role}_column"), str)
+    ]
+    if str in map(type, options.chosen.values()) or any(
+        named_columns(first, name) for name in named
+    ):
         return True
     numbering = [str(column) for column in range(len(first))]
     if dialect.separator == "," and first == numbering and len(first) > 2:

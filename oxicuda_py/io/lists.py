@@ -8,7 +8,8 @@ from oxicuda_py.data.events import Events
 from oxicuda_py.data.interactions import Reading
 from oxicuda_py.data.matrices import check_entry_count, check_shape
 from oxicuda_py.data.tables.cells import comment_pattern, matches
-from oxicuda_py.data.tables.log import Parsed, encode_ids
+from oxicuda_py.data.tables.id_columns import encode_ids
+from oxicuda_py.data.tables.log import Parsed
 from oxicuda_py.data.tables.options import Options
 from oxicuda_py.errors import InvalidData, argument
 from oxicuda_py.io.delimited import TextTable

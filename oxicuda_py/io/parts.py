@@ -40,9 +40,13 @@ class Parts(Table):
         self.names = None if first.names is None else list(first.names)
         for source, table in parts:
             if self.names is not None and table.names is not None:
-                own = [*table.names, *source.keys]
+                own = [*(table.names if table.names != first.names else ()), *source.keys]
                 self.names += [name for name in own if not named_columns(self.names, name)]
-            elif table.names != self.names or len(table.sample()) != len(first.sample()):
+            elif (
+                table is not first
+                and not (table.is_lists or first.is_lists)
+                and (table.names != first.names or len(table.sample()) != len(first.sample()))
+            ):
                 raise InvalidData(
                     f"{source.name}: Its columns cannot be matched with those of "
                     f"{first_source.name}. Give every file a header, or none of them and the same "
@@ -53,6 +57,8 @@ class Parts(Table):
         if self.names is None:
             samples = zip(*(table.sample() for _, table in self.parts[:SAMPLE_ROWS]), strict=True)
             return [list(islice(chain(*cells), SAMPLE_ROWS)) for cells in samples]
+        if self.parts[0][1].names == self.names:
+            return self.parts[0][1].sample()
         cells: dict[str, list[str]] = {}
         for source, table in self.parts:
             own = {name: [str(key)] for name, key in source.keys.items()}

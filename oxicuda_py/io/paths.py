@@ -21,8 +21,10 @@ _HIDDEN = ("_", ".", "~$")
 Keys = dict[str, str | int | None]
 
 
-def is_path(source: Any) -> bool:
-    return isinstance(source, str | os.PathLike)
+def are_files(source: Any) -> bool:
+    """Whether this is an open file, a path, or a list of paths."""
+    paths = source if isinstance(source, list | tuple) and source else [source]
+    return all(isinstance(path, str | os.PathLike) for path in paths) or hasattr(source, "read")
 
 
 def files_of(paths: Iterable[Any]) -> dict[str, Keys]:

@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from oxicuda_py.data.tables.id_columns import FORMULA, PLAIN_NUMBER
 from oxicuda_py.errors import InvalidConfig, argument, warn
 from oxicuda_py.host.files import atomic_write
 
@@ -29,9 +30,6 @@ _WRITE_BYTES = 1 << 18
 _ID_COLUMNS = ("user", "item", "neighbor")
 _PARQUET = (".parquet", ".pq")
 _NOT_WRITTEN = (".xlsx", ".xls", ".ods", ".json", ".jsonl", ".npz", ".npy", ".zip", ".zst", ".lz4")
-# A spreadsheet runs a cell that starts like this, unless it is a plain number.
-_FORMULA = r"^\s*[=+\-@]|^[\t\r]"
-_PLAIN_NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 
 
 def check_table_path(path: str | os.PathLike[str]) -> None:
@@ -120,10 +118,11 @@ def _join(separator: str, *parts: pa.Array | str) -> pa.Array:
 
 
 def _formulas(text: pa.Array) -> pa.Array:
-    suspects = pc.match_substring_regex(text, _FORMULA)
+    """An apostrophe before a formula gets one more, so that reading can undo it."""
+    suspects = pc.match_substring_regex(text, f"^'*{FORMULA}")
     if not pc.any(suspects).as_py():
         return suspects
-    return pc.and_not(suspects, pc.match_substring_regex(text, _PLAIN_NUMBER))
+    return pc.and_not(suspects, pc.match_substring_regex(text, f"^{PLAIN_NUMBER}$"))
 
 
 def _quoted(text: pa.Array) -> pa.Array:

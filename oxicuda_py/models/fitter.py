@@ -8,7 +8,7 @@ import numpy as np
 
 from oxicuda_py.data.events import Events
 from oxicuda_py.data.ids import IdIndex
-from oxicuda_py.data.interactions import Interactions, events_of
+from oxicuda_py.data.interactions import Interactions, events_of, matrix_of, reading_of
 from oxicuda_py.errors import InvalidData, argument
 from oxicuda_py.host.lazy import cached_property
 from oxicuda_py.parameters import SharedParameters, checked, values_of
@@ -39,7 +39,7 @@ class Fitter(ABC):
 
     def __init__(self, model: SharedParameters, data: Interactions | DeviceData) -> None:
         self.data, self._parameters, self._items = data, values_of(model), IdIndex(data.item_ids)
-        self.matrix = data.matrix if isinstance(data, Interactions) else data
+        self.matrix = matrix_of(data) if isinstance(data, Interactions) else data
         self._trends: dict[float, Trend] = {}
 
     def parameters(self, changes: Mapping[str, Any] | None = None) -> Any:
@@ -59,7 +59,7 @@ class Fitter(ABC):
 
     def item_model(self, solved: Solved, changes: Mapping[str, Any] | None = None) -> ItemModel:
         """The weights, with all else that the data and the parameters give a model."""
-        parameters = self.parameters(changes)
+        parameters, data = self.parameters(changes), self.data
         contents = Contents(
             self.kind,
             {**self._parameters, **(changes or {})},
@@ -70,6 +70,7 @@ class Fitter(ABC):
             solved.report,
             self._trend(parameters.half_life),
             self._repeat_rates,
+            reading=dict(reading_of(data).options) if isinstance(data, Interactions) else None,
         )
         return ItemModel(contents)
 

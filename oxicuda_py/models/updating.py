@@ -25,7 +25,7 @@ def updated(model: Contents, X: Any, rows: str) -> tuple[Contents, dict[str, Any
         raise InvalidConfig(
             f"update needs a {argument('half_life')}. Set one, or let tune find it by time."
         )
-    data = with_ids(X, model.rule) or as_interactions(X)
+    data = with_ids(X, model.rule, model.reading) or as_interactions(X)
     require_same_kinds(data, model.rule)
     own_items, times = timed_events(events_of(data), model.rule)
     items = model.items.find(data.item_ids).astype(np.int32)[own_items]

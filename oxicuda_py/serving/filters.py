@@ -1,5 +1,6 @@
 """Which items may be recommended, to everyone or to each user."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,9 +24,16 @@ class Eligible(NamedTuple):
     own_excluded: Rows | None = None
 
     @classmethod
-    def of(cls, items: IdIndex, candidates: Any, exclude: Any, asking: Histories) -> "Eligible":
-        excluded, own_excluded = _read("exclude", exclude, items, asking)
-        pool, own_candidates = _read("candidates", candidates, items, asking)
+    def of(
+        cls,
+        items: IdIndex,
+        candidates: Any,
+        exclude: Any,
+        asking: Histories,
+        reading: Mapping[str, Any],
+    ) -> "Eligible":
+        excluded, own_excluded = _read("exclude", exclude, items, asking, reading)
+        pool, own_candidates = _read("candidates", candidates, items, asking, reading)
         if excluded is None:
             return cls(pool, NO_ITEMS, own_candidates, own_excluded)
         if own_candidates is not None:
@@ -40,13 +48,13 @@ class Eligible(NamedTuple):
 
 
 def _read(
-    name: str, source: Any, items: IdIndex, asking: Histories
+    name: str, source: Any, items: IdIndex, asking: Histories, reading: Mapping[str, Any]
 ) -> tuple[Indices | None, Rows | None]:
     """The items that a filter names: for everyone, or for each user."""
     if source is None:
         return None, None
     try:
-        named = _ids_or_pairs(source, items)
+        named = _ids_or_pairs(source, items, asking.user_ids, reading)
     except RecsysError as error:
         raise type(error)(f"{name}: {error.template}") from None
     if isinstance(named, np.ndarray):
@@ -58,14 +66,16 @@ def _read(
     return (own.indices, None) if asking.single else (None, own)
 
 
-def _ids_or_pairs(source: Any, items: IdIndex) -> Any:
+def _ids_or_pairs(
+    source: Any, items: IdIndex, users: Ids | None, reading: Mapping[str, Any]
+) -> Any:
     is_vector = isinstance(source, np.ndarray) and source.ndim == 1
     is_sequence = is_vector or isinstance(source, list | tuple | set | frozenset | range)
     if isinstance(source, str | int) or (is_sequence and is_one_id(next(iter(source), 0))):
         return as_ids(source, "It")
     from oxicuda_py.data.requests import ids_or_pairs
 
-    return ids_or_pairs(source, items)
+    return ids_or_pairs(source, items, users, reading)
 
 
 def _own_items(name: str, named: Any, items: IdIndex, users: Ids | None) -> Rows:

@@ -22,7 +22,13 @@ _BASKETS = frozenset({list, tuple, set, frozenset})
 
 
 def requested_histories(
-    catalogue: IdIndex, rule: ValueRule, source: Any, users: Any, items: Any, unknown_users: Any
+    catalogue: IdIndex,
+    rule: ValueRule,
+    source: Any,
+    users: Any,
+    items: Any,
+    unknown_users: Any,
+    reading: Mapping[str, Any],
 ) -> Histories:
     """`unknown_users` is ... for a caller that has no such argument."""
     if isinstance(source, Histories):
@@ -44,7 +50,7 @@ def requested_histories(
         elif requests.is_labelled_by_item(items, catalogue):
             items, has_order = requests.by_label(items), False
     if items is None:
-        histories = _histories_of_users(catalogue, rule, source, users, may_be_new)
+        histories = _histories_of_users(catalogue, rule, source, users, may_be_new, reading)
     elif users is None:
         histories = _history_of_items(catalogue, rule, items, has_order)
     else:
@@ -54,11 +60,16 @@ def requested_histories(
 
 
 def _histories_of_users(
-    catalogue: IdIndex, rule: ValueRule, source: Any, users: Any, may_be_new: bool | None
+    catalogue: IdIndex,
+    rule: ValueRule,
+    source: Any,
+    users: Any,
+    may_be_new: bool | None,
+    reading: Mapping[str, Any],
 ) -> Histories:
     from oxicuda_py.data.convert import as_histories, warn_if_counted_from_one, with_ids
 
-    data = with_ids(source, rule)
+    data = with_ids(source, rule, reading)
     histories = as_histories(source if data is None else data, catalogue, rule, users, may_be_new)
     if data is not None:
         warn_if_counted_from_one(data.item_ids, catalogue)

@@ -338,7 +338,9 @@ class ItemModel:
 
     def _histories(self, source: Any, users: Any, items: Any, unknown_users: Any) -> Histories:
         catalogue, rule = self.contents.items, self.rule
-        return requested_histories(catalogue, rule, source, users, items, unknown_users)
+        return requested_histories(
+            catalogue, rule, source, users, items, unknown_users, self.reading
+        )
 
     def _values(self, histories: Histories) -> Rows:
         fade = self._scoring.parameters.fade
@@ -360,7 +362,7 @@ class ItemModel:
         from oxicuda_py.data.interactions import events_of
         from oxicuda_py.data.requests import as_pairs, given_order
 
-        if (asked := as_pairs(pairs)) is None:
+        if (asked := as_pairs(pairs, self.reading)) is None:
             return np.empty(0, np.float32)
         values = self._values(self._histories(histories, asked.user_ids, None, unknown_users))
         scores = inspection.pair_scores(
@@ -389,6 +391,7 @@ class ItemModel:
         if checks.one_of("no_signal", no_signal, NO_SIGNAL) != "keep":
             floor = max(floor, _SMALLEST_POSITIVE)
         values = self._values(histories)
-        filters = Eligible.of(items, candidates, exclude, histories), allow_seen, float(floor)
+        eligible = Eligible.of(items, candidates, exclude, histories, self.reading)
+        filters = eligible, allow_seen, float(floor)
         ranker = SingleRanker(scoring) if histories.single else self._batch_ranker
         return Ranking(scoring, ranker, histories, values, items.ids, width, *filters, no_signal)

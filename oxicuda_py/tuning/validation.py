@@ -7,7 +7,7 @@ import numpy as np
 from oxicuda_py import checks
 from oxicuda_py.data.convert import require_same_kinds, with_ids
 from oxicuda_py.data.ids import IdIndex
-from oxicuda_py.data.interactions import Interactions, events_of
+from oxicuda_py.data.interactions import Interactions, events_of, reading_of
 from oxicuda_py.data.joining import join
 from oxicuda_py.data.splits import METHODS, split
 from oxicuda_py.errors import InvalidConfig, InvalidData, argument
@@ -44,7 +44,7 @@ def hold_out(
             "The validation data is held out already. Leave out the split's options."
         )
     else:
-        given = with_ids(validation, data.rule, needs_kinds=False)
+        given = with_ids(validation, data.rule, reading_of(data).options, needs_kinds=False)
     if not data.matrix.nnz:
         raise InvalidData("The data has no entries to fit on: all its values are zero.")
     held_out = HeldOut.of(

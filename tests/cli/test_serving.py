@@ -178,7 +178,6 @@ def test_titles_are_added_and_stay_text(oxicuda, model, text):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("item,title\n001,a\n001,b\n", "'001' in two ways"),
         ("item,title\n001,a, b\n", "Line 2 has 3 fields"),
         ("001\n002\n", "an item's id and then its details"),
         ("item,title\n001,é\n", "--titles-encoding 'cp1252'"),

@@ -1,9 +1,9 @@
 """A table, and what the converters of its ids, ratings and times share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -23,7 +23,8 @@ class Table(ABC):
 
     names: list[str] | None
     separator: str | None = None  # between the fields, if the table is delimited text
-    may_be_lists = False  # whether a line could instead be a user and all their items
+    is_lists = False  # whether a line is a user and all their items
+    may_be_lists = False  # whether it could be
 
     @abstractmethod
     def sample(self) -> list[list[str]]:
@@ -72,6 +73,19 @@ def as_arrow(column: Column) -> pa.ChunkedArray:
     return column.cast(pa.large_string()) if column.type == pa.string_view() else column
 
 
+def as_flat(column: Column, role: str) -> pa.ChunkedArray:
+    if pa.types.is_nested((column := as_arrow(column)).type):
+        raise holds_lists(role)
+    return column
+
+
+def holds_lists(role: str) -> InvalidData:
+    return InvalidData(
+        f"The {role} column holds lists, not numbers or text. Give each {role} a row of its own, "
+        "as DataFrame.explode does."
+    )
+
+
 def joined(pieces: Sequence[pa.ChunkedArray]) -> pa.ChunkedArray:
     """One column, of a type that holds every piece exactly. Failing all else, that is text."""
     tables = [pa.table({"cells": piece}) for piece in pieces]
@@ -90,6 +104,15 @@ def factorize(column: pa.ChunkedArray) -> tuple[NDArray[np.int32], pa.Array]:
     if not chunks:
         return np.empty(0, np.int32), pa.array([], column.type)
     return np.concatenate([chunk.indices.to_numpy() for chunk in chunks]), chunks[-1].dictionary
+
+
+def by_distinct(column: pa.ChunkedArray, convert: Callable[[pa.Array], NDArray[Any]]) -> Any:
+    """Convert each distinct cell once."""
+    codes, distinct = factorize(column)
+    try:
+        return convert(distinct)[codes]
+    except BadCell as fault:
+        raise BadCell((codes == fault.row).argmax(), str(fault)) from None
 
 
 def matches(text: pa.Array | pa.ChunkedArray, pattern: str) -> NDArray[np.bool_]:

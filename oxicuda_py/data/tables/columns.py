@@ -5,9 +5,10 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
-from oxicuda_py.data.tables.options import Options
+from oxicuda_py.data.tables.options import IF_QUANTITIES, Options
 from oxicuda_py.data.tables.samples import (
     Cells,
     hint_of_lists,
@@ -20,10 +21,11 @@ from oxicuda_py.data.tables.samples import (
 from oxicuda_py.errors import InvalidData, argument
 
 _USERS = "user|customer|visitor|member|reviewer|account|client|buyer|listener|reader|person|profile"
-_ITEMS = (
-    "item|movie|film|product|book|song|track|article|business|anime|game|video|content|recipe|"
-    "place|venue|location|poi|course|app|news|post|show|beer|joke|hotel|restaurant"
-)
+_GOODS = "item|movie|film|product|book|song|track|article|anime|game|video|recipe|course|beer|joke"
+# These are the items of some logs. In others they say where or how an item was bought.
+_SETTINGS = "business|place|venue|location|poi|hotel|restaurant|app|content|news|post|show"
+_ITEMS = f"{_GOODS}|{_SETTINGS}"
+_CODES = "isbn(10|13)?|asin|sku|stockcode"
 _ID = "(id|idx|index|no|nr|num|number|key|code|uuid)"
 # For each role, patterns of simplified names. The first pattern that matches a column decides.
 _USUAL_NAMES = {
@@ -37,7 +39,7 @@ _USUAL_NAMES = {
     "item": (
         f"item{_ID}|iditem|iid",
         "item",
-        f"({_ITEMS}){_ID}|isbn(10|13)?|asin|sku|stockcode",
+        f"({_ITEMS}){_ID}|{_CODES}",
         f"{_ITEMS}|parentasin|i",
         f"({_ITEMS})(name|title)|title|(artist|album)({_ID}|name)?",
     ),
@@ -45,7 +47,7 @@ _USUAL_NAMES = {
         "ratings?",
         f"({_USERS}|{_ITEMS}|star|review)(rating|score)|stars|overall",
         "score|weight|value|(play|listen|view|click|purchase)?counts?|plays|listens|views|clicks|"
-        "quantity|qty|label|rate|r",
+        "(lineitem)?quantity|qty|label|rate|r",
     ),
     "time": (
         "(unix|event)?timestamp(ms|s|utc)?|ts|datetime|unix(review)?time|epoch",
@@ -61,6 +63,7 @@ _MAX_NAMES = 500
 _COLUMNS_SHOWN = 12
 
 
+@lru_cache(4 * _MAX_NAMES)
 def simplified(name: str) -> str:
     """The name without case, punctuation, RecBole's type or a unit in brackets."""
     name = unicodedata.normalize("NFKC", name[:200]).casefold()
@@ -69,11 +72,11 @@ def simplified(name: str) -> str:
 
 def usual_columns(names: Cells, role: str) -> list[int]:
     """The columns with the most usual name for this role."""
-    simple = [simplified(name) for name in names]
-    for pattern in _USUAL_NAMES[role]:
-        if found := [column for column, name in enumerate(simple) if re.fullmatch(pattern, name)]:
-            return found
-    return []
+    return next(filter(None, (_matching(names, pattern) for pattern in _USUAL_NAMES[role])), [])
+
+
+def _matching(names: Cells, pattern: str) -> list[int]:
+    return [column for column, name in enumerate(names) if re.fullmatch(pattern, simplified(name))]
 
 
 def names_role(cells: Cells, role: str) -> bool:
@@ -88,20 +91,61 @@ def named_columns(names: Cells, name: str) -> list[int]:
     return exact or [n for n, other in enumerate(names) if simplified(other) == simplified(name)]
 
 
-def choices_for(names: Cells | None, width: int, options: Options) -> Options:
-    """The options, less any choice of a column that was made for another file and does not fit."""
-    if not options.is_second_file:
-        return options
-    has_positions = all(n < width for n in options.chosen.values() if isinstance(n, int))
-    unfit: dict[str, Any] = {}
-    for role, choice in options.chosen.items():
+def columns_of(names: Cells, role: str, options: Options) -> list[int]:
+    """The columns with the name that the recipe has for this role, or else with a usual one."""
+    name = options.recipe.get(f"{role}_column")
+    return (named_columns(names, name) if isinstance(name, str) else []) or usual_columns(
+        names, role
+    )
+
+
+def has_column(cells: Cells, role: str, options: Options) -> bool:
+    """Whether a row that may be data names the column for this role."""
+    if isinstance(choice := options.chosen.get(role), str):
+        return bool(named_columns(cells, choice))
+    name = options.recipe.get(f"{role}_column")
+    return names_role(cells, role) or (isinstance(name, str) and bool(named_columns(cells, name)))
+
+
+def item_id_columns(names: Cells, options: Options) -> list[int]:
+    """The columns that could hold the ids in a table of items, from the likeliest."""
+    name = options.recipe.get("item_column")
+    patterns = "id", *_USUAL_NAMES["item"][:3], _GOODS
+    found = named_columns(names, name) if isinstance(name, str) else []
+    found += [n for pattern in patterns for n in _matching(names, pattern)]
+    return list(dict.fromkeys([*found, 0, *usual_columns(names, "item")]))
+
+
+def is_quantity(name: str) -> bool:
+    return bool(_matching([name], ".*(quantit(y|ies)|qty|units)(ordered|sold)?|counts?|amount"))
+
+
+def is_measure(name: str) -> bool:
+    """Whether a column of this name holds numbers that are surely no ids."""
+    is_usual = usual_columns([name], "rating") or _matching([name], ".*(price|stock|rank|year)")
+    return bool(is_usual) or is_quantity(name)
+
+
+def _with_recipe(names: Cells | None, width: int, options: Options) -> Options:
+    """The options, with those of the recipe's columns that this table has."""
+    choices = {role: options.unused.get(f"{role}_column") for role in options.open_roles}
+    last = max((n for n in choices.values() if isinstance(n, int)), default=0)
+    has_positions = last < width == options.recipe.get("n_columns", width)
+    fitting: dict[str, Any] = {}
+    for role, choice in choices.items():
         if isinstance(choice, str):
-            fits = bool(named_columns(names or (), choice))
+            fits = (
+                len(named_columns(names or (), choice)) == 1
+                and choice not in options.chosen.values()
+            )
         else:
-            fits = choice is False or (has_positions and not usual_columns(names or (), role))
-        if not fits:
-            unfit[f"{role}_column"] = None
-    return replace(options, **unfit)
+            is_unnamed = names is None or (
+                role in ("user", "item") and not usual_columns(names, role)
+            )
+            fits = choice is False or (has_positions and is_unnamed)
+        if fits and choice is not None:
+            fitting[f"{role}_column"] = choice
+    return replace(options, **fitting) if fitting else options
 
 
 def choose_columns(
@@ -110,8 +154,8 @@ def choose_columns(
     """Each role's position, given the header, if any, and the first cells of each column."""
     if names is not None and list(names) == [str(column) for column in range(len(names))]:
         names = None  # what pandas calls columns that have no names
-    options, listing = choices_for(names, len(sample), options), _listing(names, sample)
-    has_kinds = options.needs_kinds or named_columns(names or (), str(options.event_column))
+    options, listing = _with_recipe(names, len(sample), options), _listing(names, sample)
+    has_kinds = options.needs_kinds or named_columns(names or (), str(options.rule.event_column))
     columns = {
         role: _find_chosen(role, choice, names, len(sample), listing)
         for role, choice in options.chosen.items()
@@ -124,14 +168,24 @@ def choose_columns(
         _assign_by_position(columns, open_roles, sample, options, listing)
     else:
         _assign_by_name(columns, open_roles, names, listing)
-        if "rating" in open_roles and "rating" not in columns and options.needs_ratings:
+        if "rating" in open_roles and "rating" not in columns and options.rule.needs_ratings:
             _refuse_possible_ratings(columns, names, sample)
-    if options.event_values is not None and options.needs_kinds and "event" not in columns:
+    if options.rule.event_values is not None and options.needs_kinds and "event" not in columns:
         raise InvalidData(
             f"No column holds the kinds of event that {argument('event_values')} is for. {listing} "
             f"Choose it with {argument('event_column')}."
         )
-    return columns
+    return columns | _quantity(columns, names or (), options)
+
+
+def _quantity(columns: dict[str, int], names: Cells, options: Options) -> dict[str, int]:
+    """The column that tells returns from purchases, if they are to be left out."""
+    found = [column for column, name in enumerate(names) if is_quantity(name)]
+    rating = [columns["rating"]] if "rating" in columns else []
+    usable = [column for column in rating if column in found]
+    if options.skip_returns != IF_QUANTITIES:
+        usable += found if len(found) == 1 else [] if found else rating
+    return {"quantity": usable[0]} if usable and options.skip_returns else {}
 
 
 def _listing(names: Cells | None, sample: Sequence[Cells]) -> str:
@@ -160,6 +214,10 @@ def _assign_by_name(columns: dict[str, int], roles: list[str], names: Cells, lis
     for role in roles:
         free = ["" if column in columns.values() else name for column, name in enumerate(names)]
         found = usual_columns(free, role)
+        if role == "item" and found and _matching([names[found[0]]], f"({_SETTINGS}).*"):
+            found += _matching(free, f".*({_GOODS}|{_CODES})({_ID}|name|title)?")
+            found += [] if _matching([names[found[0]]], f".*{_ID}") else _matching(free, "title")
+            found = list(dict.fromkeys(found))
         if len(found) == 1:
             columns[role] = found[0]
         elif found:
@@ -217,7 +275,7 @@ def _assign_by_position(
         return
     if len(numbers) == 1 and not texts and not may_be_days(sample[numbers[0]]):
         columns["rating"] = numbers[0]
-    elif (numbers or texts) and (options.needs_ratings or not options.names_columns):
+    elif (numbers or texts) and (options.rule.needs_ratings or not options.names_columns):
         raise InvalidData(
             f"It is unclear which column is the rating. {listing} Choose with "
             f"{argument('rating_column')} and {argument('time_column')}, or pass "

@@ -79,10 +79,6 @@ class Frame(Table):
         return [self._columns[column] for column in columns]
 
 
-def names_of(frame: Any) -> list[str]:
-    return Frame(frame).names
-
-
 def read_frame(frame: Any, options: Options) -> Parsed:
     check_shape(min(len(frame), 1), 1)
     return read_log(Frame(frame), options)

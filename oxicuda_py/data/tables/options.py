@@ -1,33 +1,34 @@
 """The options that say how a source is laid out."""
 
 import io
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
 from numbers import Integral
 from typing import Any
 
 from oxicuda_py.checks import flag, one_of, whole_number
-from oxicuda_py.data.rule import ValueRule
+from oxicuda_py.data.rule import PAIRS_ONLY, ValueRule
 from oxicuda_py.errors import InvalidConfig, argument
 
 ROLES = ("user", "item", "rating", "time", "event")
 FORMATS = ("auto", "table", "lists")
 DATE_ORDERS = ("dmy", "mdy", "ymd")
+IF_QUANTITIES = "if the ratings are quantities"  # a value of skip_returns
 
 ColumnChoice = str | int | bool | None
+Recipe = Mapping[str, Any]  # the options with which another table was read, by name
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """See `read_interactions`."""
+    """See `read_interactions`. The `recipe` holds only where it suits this table."""
 
     user_column: ColumnChoice = None
     item_column: ColumnChoice = None
     rating_column: ColumnChoice = None
     time_column: ColumnChoice = None
-    event_column: ColumnChoice = None
-    event_values: dict[str, float] | None = None
     skip_missing: bool = False
-    skip_returns: bool | None = None
+    skip_returns: bool | str | None = None
     format: str = "auto"
     separator: str | None = None
     header: bool | None = None
@@ -36,37 +37,36 @@ class Options:
     decimal: str | None = None
     time_format: str | None = None
     encoding: str = "utf-8"
-    needs_ratings: bool = True  # False where their values cannot change the matrix
-    needs_kinds: bool = True  # False where a table may lack the column for `event_values`
-    is_second_file: bool = False  # then a chosen column that the file lacks is no error
+    rule: ValueRule = field(default_factory=ValueRule)
+    recipe: Recipe = field(default_factory=dict)
+    needs_kinds: bool = True  # False where a table may lack the column for the rule's kinds
 
     def __post_init__(self) -> None:
         for role, choice in self.chosen.items():
-            may_be_absent = role in ("rating", "time")
-            is_flag = isinstance(choice, bool) and (choice or not may_be_absent)
+            is_flag = isinstance(choice, bool) and (choice or role not in ("rating", "time"))
             if is_flag or not isinstance(choice, str | Integral):
                 raise InvalidConfig(
                     f"{argument(role + '_column')} must be a name or a position, not {choice!r}."
                 )
-        flag("skip_missing", self.skip_missing)
-        if self.event_values is not None and self.rating_column not in (None, False):
+        for name in ("skip_missing", "skip_returns", "header", "quoting"):
+            if getattr(self, name) not in (None, 0, 1, IF_QUANTITIES):
+                flag(name, getattr(self, name))
+        one_of("format", self.format, FORMATS)
+        one_of("decimal", self.decimal or ".", (".", ","))
+        whole_number("skip_rows", self.skip_rows, 0)
+        if self.rule.event_values is not None and self.rating_column not in (None, False):
             raise InvalidConfig(
                 f"{argument('event_values')} gives the ratings, so leave out "
                 f"{argument('rating_column')}."
             )
-        one_of("format", self.format, FORMATS)
-        whole_number("skip_rows", self.skip_rows, 0)
         if self.format == "lists" and self.names_columns:
             raise InvalidConfig(
                 f"{argument('format', 'lists')} has no columns to choose. Leave out one of the two."
             )
-        if self.header not in (None, True, False) or self.quoting not in (True, False):
-            raise InvalidConfig("header and quoting must be True or False.")
-        if self.decimal is not None:
-            one_of("decimal", self.decimal, (".", ","))
-        if self.separator is not None and not _can_separate(self.separator):
+        text = "," if self.separator is None else self.separator
+        if not isinstance(text, str) or not text or set(text) & set('"\r\n'):
             raise InvalidConfig(
-                f"separator must be text without quotes or line ends, not {self.separator!r}."
+                f"{argument('separator')} must be text without quotes or line ends, not {text!r}."
             )
         if self.time_format not in (None, *DATE_ORDERS) and "%" not in str(self.time_format):
             raise InvalidConfig(
@@ -82,43 +82,46 @@ class Options:
             ) from None
 
     @classmethod
-    def under(cls, rule: ValueRule, **layout: Any) -> "Options":
-        """For a table whose values the rule will read."""
-        if rule.ignore_ratings:
-            layout["rating_column"] = False
-        ruled = {"event_column": rule.event_column, "event_values": rule.event_values}
-        arguments: dict[str, Any] = {**ruled, "needs_ratings": rule.needs_ratings, **layout}
-        return cls(**arguments)
+    def for_log(cls, rule: ValueRule, recipe: Recipe, **given: Any) -> "Options":
+        """The rows that the recipe left out are left out of any log."""
+        skipped = {
+            name: recipe[name] for name in ("skip_missing", "skip_returns") if name in recipe
+        }
+        return cls(rule=rule, recipe=recipe, **skipped | given)
 
-    def for_second_file(self) -> "Options":
+    @classmethod
+    def for_pairs(cls, recipe: Recipe) -> "Options":
         """For pairs, lists, filters and titles, which need not be laid out as the log is."""
-        return Options(
-            user_column=self.user_column,
-            item_column=self.item_column,
-            rating_column=False,
-            time_column=False,
-            format="table",
-            encoding=self.encoding,
-            needs_ratings=False,
-            is_second_file=True,
-        )
+        recipe = {name: value for name, value in recipe.items() if name != "n_columns"}
+        return cls(rule=PAIRS_ONLY, recipe=recipe, time_column=False, format="table")
+
+    @property
+    def unused(self) -> dict[str, Any]:
+        """The options of the recipe that nothing here overrules."""
+        return {
+            name: value
+            for name, value in self.recipe.items()
+            if name in DEFAULTS and value != getattr(self, name) == DEFAULTS[name]
+        }
 
     @property
     def open_roles(self) -> list[str]:
         """Those whose columns are still to be found. Kinds of event take the ratings' place."""
-        unused = "event" if self.event_values is None else "rating"
+        unused = "event" if self.rule.event_values is None else "rating"
         return [role for role in ROLES if role not in self.chosen and role != unused]
 
     @property
     def chosen(self) -> dict[str, str | int | bool]:
         """The columns that the user chose, by role."""
-        choices = {role: getattr(self, f"{role}_column") for role in ROLES}
-        return {role: choice for role, choice in choices.items() if choice is not None}
+        rating = False if self.rule.ignore_ratings else self.rating_column
+        choices = self.user_column, self.item_column, rating, self.time_column
+        by_role = zip(ROLES, (*choices, self.rule.event_column), strict=True)
+        return {role: choice for role, choice in by_role if choice is not None}
 
     @property
     def names_columns(self) -> bool:
         return any(choice is not False for choice in self.chosen.values())
 
 
-def _can_separate(separator: object) -> bool:
-    return isinstance(separator, str) and separator != "" and not set(separator) & set('"\r\n')
+# Those that a recipe holds. What shapes the values is in the model's rule.
+DEFAULTS = {each.name: each.default for each in fields(Options)[:-3]}

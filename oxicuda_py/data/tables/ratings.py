@@ -1,11 +1,15 @@
 """Ratings, as people write numbers, or from kinds of event."""
 
+from functools import partial
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from oxicuda_py.data.rule import kind_name
-from oxicuda_py.data.tables.cells import BadCell, factorize, is_text, matches, shown
+from oxicuda_py.data.tables.cells import BadCell, by_distinct, factorize, is_text, matches, shown
 from oxicuda_py.errors import InvalidData, argument
 from oxicuda_py.sparse.rows import Doubles, Floats
 
@@ -18,19 +22,23 @@ _WORDS = {"true": "1", "false": "0", "−": "-"}
 
 
 def parse_ratings(
-    column: pa.ChunkedArray, decimal: str | None, separator: str | None, may_be_empty: bool
-) -> Floats:
-    if is_text(column):
-        codes, distinct = factorize(column)
-        try:
-            ratings = _as_float32(parse_numbers(distinct, decimal, separator))[codes]
-        except BadCell as fault:
-            raise BadCell((codes == fault.row).argmax(), str(fault)) from None
-    else:
-        try:
-            ratings = _as_float32(column.cast(pa.float64(), safe=False).to_numpy())
-        except pa.ArrowException:
-            raise InvalidData(f"The ratings are {column.type}, not numbers. {_REMEDY}") from None
+    column: pa.ChunkedArray,
+    decimal: str | None,
+    separator: str | None,
+    may_be_empty: bool,
+    dtype: Any,
+) -> NDArray[np.floating]:
+    with np.errstate(over="ignore"):
+        if is_text(column):
+            parse = partial(parse_numbers, decimal=decimal, separator=separator)
+            ratings = by_distinct(column, lambda text: parse(text).astype(dtype))
+        else:
+            try:
+                ratings = column.cast(pa.float64(), safe=False).to_numpy().astype(dtype)
+            except pa.ArrowException:
+                raise InvalidData(
+                    f"The ratings are {column.type}, not numbers. {_REMEDY}"
+                ) from None
     finite = np.isfinite(ratings)
     if may_be_empty and not finite.all():
         finite |= column.is_null(nan_is_null=True).to_numpy()
@@ -38,7 +46,9 @@ def parse_ratings(
             finite |= matches(column, _EMPTY)
     if not finite.all():
         row = finite.argmin()
-        complaint = f"the rating is {shown(column, row)}, and must be a finite float32 number."
+        complaint = (
+            f"the rating is {shown(column, row)}, and must be a finite {ratings.dtype} number."
+        )
         raise BadCell(row, f"{complaint} {_REMEDY}")
     return ratings
 
@@ -54,11 +64,6 @@ def ratings_of_kinds(column: pa.ChunkedArray, values: dict[str, float]) -> Float
             "not count.",
         )
     return np.array([values[kind] for kind in kinds], np.float32)[codes]
-
-
-def _as_float32(numbers: Doubles) -> Floats:
-    with np.errstate(over="ignore"):
-        return numbers.astype(np.float32)
 
 
 def parse_numbers(text: pa.Array, decimal: str | None, separator: str | None = None) -> Doubles:

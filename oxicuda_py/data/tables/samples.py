@@ -17,7 +17,7 @@ _SMALLEST_TIME = 1e7
 SPREADSHEET_DAYS = (30_000, 60_000)  # 1982 to 2064
 # Seconds to nanoseconds from 1995 to 2033, or a date such as 20240131.
 _RECENT_NUMBER = re.compile(
-    r"([89]\d{8}|1\d{9})(\d{3}){0,3}(\.\d+)?|(199|20[0-3])\d(0[1-9]|1[0-2])[0-3]\d(\d{6})?"
+    r"([89]\d{8}|1\d{9})(\d{3}){0,3}(\.\d+)?|(199|20[0-3])\d(0[1-9]|1[0-2])[0-3]\d(\d{4}|\d{6})?"
 )
 _YEAR_OR_CLOCK = re.compile(r"(?<!\d)(19|20)\d\d(?!\d)|\d:\d\d|^\d{8}T|^\d\d?([/.])\d\d?\2\d\d$")
 

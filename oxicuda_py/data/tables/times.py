@@ -2,6 +2,7 @@
 
 import warnings
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 from pandas.tseries.api import guess_datetime_format
 
 from oxicuda_py.data.events import Times
-from oxicuda_py.data.tables.cells import BadCell, factorize, is_text, matches, shown
+from oxicuda_py.data.tables.cells import BadCell, by_distinct, is_text, matches, shown
 from oxicuda_py.data.tables.options import DATE_ORDERS
 from oxicuda_py.data.tables.ratings import parse_numbers
 from oxicuda_py.data.tables.samples import SPREADSHEET_DAYS
@@ -26,13 +27,25 @@ _REMEDY = (
 )
 # A Unix time's unit shows in its size: 1e11 is the year 5138 in seconds, and 1973 in milliseconds.
 _MICROSECONDS_FROM_SIZE = ((1e11, 1e3), (1e14, 1.0), (1e17, 1e-3))
-_DIGIT_DATES = {(19_000_101, 21_001_231): "%Y%m%d", (1.9e13, 2.101e13): "%Y%m%d%H%M%S"}
+_DIGIT_DATES = {
+    "%Y%m%d": (19_000_101, 21_001_231),
+    "%Y%m%d%H": (1.99e9, 2.101e9),
+    "%Y%m%d%H%M": (1.9e11, 2.101e11),
+    "%Y%m%d%H%M%S": (1.9e13, 2.101e13),
+}
+# Times before this are a count of steps or of seconds, and no dates.
+_EARLIEST_DATE = np.datetime64(10**8, "s")
 _SPREADSHEET_DAY_OF_1970 = 25_569
+_LATEST_DAY = 2_958_465  # in the year 9999
 _YEAR_LAST = r"^(?P<a>\d\d?)[-/.] ?(?P<b>\d\d?)[-/.] ?(?P<c>\d{4}|\d\d?)(?P<rest>\D.*|)$"
 _HAS_YEAR_FIRST_OR_MONTH_NAME = (
     r"(?i)\d{4}[-/.]?\d\d?[-/.]?\d.*|\d{4}-\d\d|"
     r".*(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec).*\d{4}.*|"
     r".*\d{4}.*(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec).*|\d\d?[- ][a-z]{3}[- ]\d\d\b.*"
+)
+# The offset says all. Go, Java and JavaScript add the zone's name to it.
+_OFFSET_AND_ZONE = (
+    r"(:\d\d(?:\.\d+)?) ?(?:GMT|UTC)?([-+]\d\d:?\d\d)(?: [-+A-Z][\w/]+| ?[(\[].*[)\]])$"
 )
 _MAX_SPELLINGS = 12
 _MAX_IRREGULAR = 20_000
@@ -60,10 +73,19 @@ def parse_times(column: pa.ChunkedArray, time_format: str | None) -> Times:
     return times
 
 
-def parse_moment(name: str, value: Any) -> np.datetime64:
-    """One time given as an argument, in any form that a file could hold."""
+def parse_moment(name: str, value: Any, times: Times, are_days: bool) -> np.datetime64:
+    """One time given as an argument. A number is on the scale of the log that has these times."""
+    text = pa.array([str(value)])
     try:
-        return parse_times(pa.chunked_array([[str(value)]]), None)[0]
+        number = parse_numbers(text, ".")
+        is_count = len(times) and times[0] < _EARLIEST_DATE
+        if are_days and not is_count and abs(number[0]) < _LATEST_DAY:
+            return _from_unix(_seconds_of_days(number))[0]
+        if (is_count or abs(number[0]) <= SPREADSHEET_DAYS[1]) and not np.isnat(
+            moment := _from_unix(number)[0]
+        ):
+            return moment
+        return parse_times(pa.chunked_array([text]), None)[0]
     except BadCell:
         raise InvalidConfig(
             f"{name} must be a Unix time or a date such as '2024-01-31', not {value!r}."
@@ -72,16 +94,28 @@ def parse_moment(name: str, value: Any) -> np.datetime64:
 
 def _from_numbers(numbers: NDArray[Any]) -> Times:
     lowest, highest = numbers.min(), numbers.max()
-    for (first, last), pattern in _DIGIT_DATES.items():
-        if first <= lowest and highest <= last:
-            dates = _by_pattern(pa.chunked_array([numbers.astype(np.int64)]), pattern)
-            if np.isnat(dates).mean() < 0.5:
-                return dates
     if SPREADSHEET_DAYS[0] <= lowest and highest <= SPREADSHEET_DAYS[1]:
-        numbers = np.rint((numbers - _SPREADSHEET_DAY_OF_1970) * 86_400)
+        return _from_unix(_seconds_of_days(numbers))
+    spans = _DIGIT_DATES.values()
+    if all(any(first <= end <= last for first, last in spans) for end in (lowest, highest)):
+        dates = np.full(len(numbers), "NaT", TIME)
+        for pattern, (first, last) in _DIGIT_DATES.items():
+            rows = (first <= numbers) & (numbers <= last)
+            dates[rows] = _by_pattern(pa.chunked_array([numbers[rows].astype(np.int64)]), pattern)
+        if np.isnat(dates).mean() < 0.5:
+            return dates
+    return _from_unix(numbers)
+
+
+def _seconds_of_days(days: NDArray[Any]) -> NDArray[Any]:
+    return np.rint((days - _SPREADSHEET_DAY_OF_1970) * 86_400)
+
+
+def _from_unix(numbers: NDArray[Any]) -> Times:
+    largest = max(numbers.max(), -numbers.min())
     microseconds = numbers * 1e6
     for size, factor in _MICROSECONDS_FROM_SIZE:
-        if not max(highest, -lowest) < size:
+        if not largest < size:
             np.multiply(numbers, factor, out=microseconds, where=np.abs(numbers) >= size)
     unreadable = ~((microseconds < 2.5e17) & (microseconds > -6e16))
     microseconds[unreadable] = 0
@@ -91,9 +125,11 @@ def _from_numbers(numbers: NDArray[Any]) -> Times:
 
 
 def _by_pattern(column: pa.ChunkedArray, pattern: str) -> Times:
-    codes, distinct = factorize(column)
     try:
-        return _to_datetime(pc.utf8_trim_whitespace(distinct.cast(pa.string())), pattern)[codes]
+        return by_distinct(
+            column,
+            lambda cells: _to_datetime(pc.utf8_trim_whitespace(cells.cast(pa.string())), pattern),
+        )
     except ValueError as error:
         raise InvalidConfig(
             f"{argument('time_format', pattern)} is not a valid pattern: {error}."
@@ -106,17 +142,17 @@ def _from_text(column: pa.ChunkedArray, order: str | None) -> Times:
             column.slice(0, 100).cast(kind)  # a cast that fails would still go through every cell
             values = column.cast(kind).to_numpy()
             return values if values.dtype == TIME else _from_numbers(values)
-    codes, distinct = factorize(column)
-    text = pc.utf8_trim_whitespace(distinct).fill_null("")
-    try:
-        numbers = parse_numbers(text, "," if matches(text, r"\d{4,},\d+").any() else ".")
-        is_number = ~np.isnan(numbers)
-        times = _from_dates(_year_first(text, order))
-        if is_number.mean() > 0.5:
-            times[is_number] = _from_numbers(numbers[is_number])
-    except BadCell as fault:
-        raise BadCell((codes == fault.row).argmax(), str(fault)) from None
-    return times[codes]
+    return by_distinct(column, lambda cells: _from_spellings(cells, order))
+
+
+def _from_spellings(cells: pa.Array, order: str | None) -> Times:
+    text = pc.utf8_trim_whitespace(cells).fill_null("")
+    numbers = parse_numbers(text, "," if matches(text, r"\d{4,},\d+").any() else ".")
+    is_number = ~np.isnan(numbers)
+    times = _from_dates(_year_first(text, order))
+    if is_number.mean() > 0.5:
+        times[is_number] = _from_numbers(numbers[is_number])
+    return times
 
 
 def _year_first(text: pa.Array, order: str | None) -> pa.Array:
@@ -157,6 +193,7 @@ def _year_first(text: pa.Array, order: str | None) -> pa.Array:
 def _from_dates(text: pa.Array) -> Times:
     """Parses one spelling at a time, since pandas is fast only when it is given the pattern."""
     text = pc.replace_substring_regex(text, r"(?:\s|\pZ)+", " ")
+    text = pc.replace_substring_regex(text, _OFFSET_AND_ZONE, r"\1 \2")
     text = pc.replace_substring_regex(text, r" ?(?:UTC|GMT)$", "Z")
     times = np.full(len(text), "NaT", TIME)
     # "GMT+2" means the opposite to dateutil, and a time of day alone would get today's date.
@@ -180,14 +217,8 @@ def _guess_pattern(example: str) -> str:
     with warnings.catch_warnings(action="ignore"):
         pattern = guess_datetime_format(example[:100]) or "ISO8601"
     if pattern == "ISO8601":
-        return next(
-            (
-                p
-                for p in _UNGUESSED
-                if not pd.isna(pd.to_datetime(example, format=p, errors="coerce"))
-            ),
-            pattern,
-        )
+        parse = partial(pd.to_datetime, example, errors="coerce")
+        return next((other for other in _UNGUESSED if parse(format=other) is not pd.NaT), pattern)
     return "ISO8601" if pattern[:2] == "%Y" and pattern[3:5] == "%d" else pattern
 
 
