@@ -139,7 +139,7 @@ def _heads_items(names: list[str], rows: list[Row], options: Options) -> bool:
         return False
     if has_column(names, "item", options) or any(map(_USUAL_DETAILS.fullmatch, names)):
         return True
-    ids = (_has_digit(row.cells[0]) for row in rows if len(row.cells) == len(names))
+    ids = (_has_digit(row.cells[0]) for row in rows)
     return not any(map(_has_digit, names)) and 2 * sum(ids) > len(rows)
 
 

@@ -1,5 +1,6 @@
 """recommend, similar, explain and export, and the files that they write."""
 
+import io
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,8 @@ import pandas as pd
 import pytest
 
 import oxicuda_py as ox
+from oxicuda_py.cli.inputs import read_rival
+from oxicuda_py.cli.options import FileLayout
 from oxicuda_py.io.writing import write_table
 
 AWKWARD = [
@@ -207,3 +210,62 @@ def test_scores_of_pairs_and_users_from_files(oxicuda, model, data):
         "zed",
         "u3",
     ]
+
+
+def test_titles_are_the_last_given_and_stand_beside_both_ids(oxicuda, model):
+    rows = "".join(f"{item},old\n{item},new {item}\n{item},\n" for item in model.item_ids_)
+    Path("titles.csv").write_text(f"sku,name\n{rows}")
+    for command in ("export m.npz", "similar m.npz", "explain m.npz --history 002 --item 001"):
+        table = pd.read_csv(io.StringIO(oxicuda(f"{command} --titles titles.csv").out), dtype=str)
+        names = (
+            {"item": "item_name", "neighbor": "name"} if "neighbor" in table else {"item": "name"}
+        )
+        for role, name in names.items():
+            assert table[name].tolist() == [f"new {item}" for item in table[role]] != []
+
+
+def test_every_command_follows_the_recipe_of_the_model(oxicuda):
+    log = pd.read_csv("ratings.csv", dtype=str).set_axis(["Wer", "Was", "Note", "Wann"], axis=1)
+    Path("days").mkdir()
+    for day, rows in log.groupby("Wann"):
+        rows.to_csv(f"days/{day}.csv", index=False, sep="~", encoding="utf-16")
+    log[:2].to_csv("own.csv", index=False)
+    log[["Note", "Was"]].to_csv("titles.csv", index=False)
+    flags = "--user-column Wer --item-column 1 --rating-column Note --time-column Wann"
+    oxicuda(f"fit days -o f.npz {flags} --separator ~ --encoding utf-16 --half-life 2d")
+    expected = oxicuda("recommend f.npz ratings.csv").out
+    for files in (["days"], ["days/*.csv"], sorted(Path("days").iterdir())):
+        assert oxicuda("recommend f.npz", *files).out == expected
+    assert len(oxicuda("score f.npz days --pairs own.csv").rows) == 3
+    own = oxicuda("recommend f.npz days --allow-seen --candidates-from own.csv --titles titles.csv")
+    assert [(row[0], row[4] != "") for row in own.rows[1:]] == [("u0", True)] * 2
+    oxicuda("evaluate f.npz days --test own.csv --allow-seen")
+    oxicuda("update f.npz days")
+    assert "overwrite" in oxicuda("fit days/* -o days/1700000000.csv", status=1).err
+
+
+def test_a_filter_with_users_under_another_name_is_refused(oxicuda, model):
+    Path("own.csv").write_text("query_id,item_id,rating\nu1,001,0.5\nu2,002,0.4\n")
+    refusal = oxicuda("recommend m.npz ratings.csv --exclude-from own.csv", status=1).err
+    assert "'query_id' holds ids of users" in refusal
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("written", ["o.csv", "o.tsv.gz", "o.parquet", "o.csv --raw-ids"])
+def test_lists_are_read_back_as_they_were_written(oxicuda, seed, written):
+    random, ids = np.random.default_rng(seed), [*AWKWARD, "'=1+1", "'plain", "7"]
+    ids.remove("NA")
+    log = pd.DataFrame({name: random.choice(ids, 120) for name in ("user", "item")})
+    log[:90].to_parquet("train.parquet")
+    log[90:].to_parquet("test.parquet")
+    ox.EASE().fit(log[:90]).save("e.npz")
+    both, name = "e.npz train.parquet", written.split()[0]
+    oxicuda(f"recommend {both} -k 3 --no-signal popular -o {written}")
+    lists = oxicuda(f"recommend {both} -k 3 --no-signal popular --raw-ids").rows[1:]
+    pairs = oxicuda(f"score {both} --pairs {name} --raw-ids").rows[1:]
+    assert [row[:2] for row in pairs] == [row[:3:2] for row in lists]
+    again = oxicuda(f"recommend {both} --candidates-from {name} --raw-ids").rows[1:]
+    assert sorted(row[:3:2] for row in again) == sorted(row[:3:2] for row in lists)
+    model, train, test = ox.load("e.npz"), log[:90], log[90:]
+    theirs = ox.evaluate(read_rival(Path(name), FileLayout()), train, test, 3)
+    assert theirs["ndcg"] == ox.evaluate(model, train, test, 3, no_signal="popular")["ndcg"] > 0

@@ -1,9 +1,11 @@
 """Files that could be misread are read as meant, or the doubt is named."""
 
+import numpy as np
 import pandas as pd
 import pytest
 
 import oxicuda_py as ox
+from oxicuda_py.data import matrices
 from oxicuda_py.io import sources
 from tests.data.views import entries, seen
 
@@ -123,3 +125,58 @@ def test_a_model_keeps_its_kinds_of_event(read, tmp_path):
     assert ox.evaluate(model, rows, [("v", "b")], allow_seen=True)["recall"] == 1
     with pytest.raises(ox.InvalidData, match="was not read so"):
         model.predict(read(SHOP))
+
+
+@pytest.mark.parametrize(
+    "names",
+    ["Location,Lineitem sku", "location_id,Product Name", "Location,Book-Title", "Venue,Title"],
+)
+def test_a_place_beside_a_product_is_not_taken_for_the_item(read, names):
+    with pytest.raises(ox.InvalidData, match="Several columns could be the item"):
+        read(f"user,{names}\nu,a,b\n")
+
+
+@pytest.mark.parametrize("names", ["Location,city", "business_id,title", "sku,Location"])
+def test_the_item_beside_other_columns(read, names):
+    assert seen(read(f"user,{names}\nu,a,b\n")) == {("u", "a")}
+
+
+@pytest.mark.parametrize(
+    "scale",
+    [
+        [10_000, 35_000, 45_000, 70_000],
+        [31_000, 35_000, 45_000, 59_000],
+        [35_000, 36_000, 45_000, 10**7],
+    ],
+)
+def test_a_number_as_a_moment_is_on_the_logs_scale(scale):
+    data = ox.read_interactions(pd.DataFrame({"user": 1, "item": range(4), "time": scale}))
+    for end in (5, 40_000, 65_000, 10**6):
+        assert data.select(end=end).matrix.nnz == sum(time < end for time in scale)
+    assert ox.split(data, "time", at=40_000)[0].matrix.nnz == 2
+
+
+@pytest.mark.parametrize(("asked", "spelled"), [(17850, "17850.0"), (42, "0042"), ("ann", "Ann")])
+def test_an_unknown_id_is_shown_as_the_data_spells_it(read, asked, spelled):
+    data = read(f"{NUMBERED}{spelled},p1\nx,p1\n")
+    with pytest.raises(ox.UnknownId, match=f"which has '{spelled}'"):
+        data.select(users=asked)
+
+
+@pytest.mark.filterwarnings("ignore:Changing the sparsity")
+def test_the_matrix_cannot_part_from_the_events(read):
+    data = read("u,a,4,1706711400\nv,b,2,1706711400\n")
+    for array in (data.matrix.data, data.matrix.indices, data.times, data.seen.data):
+        with pytest.raises(ValueError, match="read-only"):
+            array[0] = array[1]
+    for place in ((0, 0), (0, 1)):
+        with pytest.raises(ValueError, match=r"read-only|WRITE"):
+            data.matrix[place] = 9
+    assert entries(data) == {("u", "a"): 4, ("v", "b"): 2}
+
+
+def test_a_dense_array_is_counted_before_it_is_converted(monkeypatch):
+    monkeypatch.setattr(matrices, "MAX_ENTRIES", 10**7)
+    monkeypatch.setattr(matrices, "_real_numbers", None)
+    with pytest.raises(ox.InvalidData, match="the limit is 10,000,000"):
+        ox.Interactions(np.broadcast_to(np.float16(1), (10**5, 10**5)))

@@ -9,7 +9,7 @@ from oxicuda_py.errors import argument
 _NUMBER = re.compile(r"[-+−]?([\d.,]*\d\.?(e[-+]?\d+)?|nan|inf|infinity)", re.IGNORECASE)
 _DATE = re.compile(
     r"\d{1,4}([-/.]) ?\d\d?\1 ?\d{1,4}(\D.*)?|\d{8}T\d{4}.*|"
-    r"(?=.*\d\d).{0,16}\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\b.{2,30}",
+    r"(?=.*\d\d).{0,16}\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\b.{2,40}",
     re.IGNORECASE,
 )
 # Below Unix times since 1970-05 and dates such as 20240131, and above any usual play count.
