@@ -55,25 +55,28 @@ def _fit_every_way() -> None:
     """The loops are compiled apart for each kind of value, weighting and precision."""
     import numpy as np
 
+    from oxicuda_py.training.solvers import SOLVERS
+
     # Best-sellers and rare items each have loops of their own.
     popularity = np.repeat([0.3, 0.002], [64, 300])
     binary = 1.0 * (np.random.default_rng(0).random((2000, len(popularity))) < popularity)
-    for x, beta, tol in product((binary, 2 * binary), (0, 0.5), (1e-2, 1e-6)):
-        for solver in ("gram", "residual"):
-            settings = {"tol": tol, "user_normalization": beta, "solver": solver}
-            ox.SLIM(lambda_l1=1, lambda_l2=100, backend="cpu", **settings).fit(x)
     for x, beta in product((binary, 2 * binary), (0, 0.5)):
         ox.EASE(user_normalization=beta, backend="cpu").fit(x)
+        model = ox.SLIM(lambda_l1=1, lambda_l2=100, user_normalization=beta, backend="cpu")
+        for solver, tol in product(SOLVERS, (1e-2, 1e-6)):
+            model.set_params(solver=solver, tol=tol).fit(x)
 
 
 def _search_and_serve(backend: str) -> None:
     log = _shop_log()
     for model in (
-        ox.SLIM(row_neighbors=3, top_k=3, row_top_k=3, backend=backend),
-        ox.SLIM(max_neighbors=3, backend=backend),
-        ox.EASE(backend=backend),
+        ox.SLIM(row_neighbors=3, top_k=3, row_top_k=3),
+        ox.SLIM(order_window=2, two_hops=1, fade=1, repeats=True, repeat_weight=1),
+        ox.SLIM(max_neighbors=3),
+        ox.EASE(),
     ):
         grid: dict[str, Any] = {"lambda_l2": [10, 20], "user_normalization": [0.5]}
+        model.set_params(backend=backend)
         fitted = ox.tune(model, log, validation="time", k=3, **grid).model
         fitted.recommend(log, k=3)
         fitted.predict(log, pairs=[(0, 0), (1, 1)])

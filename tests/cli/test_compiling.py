@@ -35,7 +35,7 @@ assert main(["compile"]) == 0
 before = loaded()
 warnings.simplefilter("ignore")
 for command in [
-    "tune ratings.csv --split time -o m.npz",
+    "tune ratings.csv --split time --repeats --order-window 5 -o m.npz",
     "tune ratings.csv --binary --row-neighbors 5 -o m.npz",
     "recommend m.npz ratings.csv -o lists.csv",
     "evaluate ratings.csv --model ease",
