@@ -8,39 +8,32 @@ from oxicuda_py.backends.problem import Problem
 from oxicuda_py.backends.protocol import TILE
 from oxicuda_py.native.residual.order import grow_tiles
 from oxicuda_py.sparse.rows import Doubles, Indices, offsets_of
-from oxicuda_py.training.solvers.estimates import Estimate
+from oxicuda_py.training.solvers.residual import IN_STAGES
 
 # A batch should be long beside its overhead, and yet short enough for progress and Ctrl-C.
 WORK_PER_OVERHEAD = 100
 # With fewer, the last batch would leave the other workers idle for long.
 LEAST_BATCHES_PER_WORKER = 16
-# The sizes to which a tile grows, each time by the users of all that it holds so far. In stages
-# its columns have a tenth fewer candidates between them, for four times the work here.
-AT_ONCE, IN_STAGES = (TILE,), (TILE // 8, TILE // 4, TILE // 2, TILE)
 
 
-def tiled_order(problem: Problem, in_stages: bool) -> Indices:
-    """The columns, roughly heaviest first, so that each tile's share many candidates."""
-    stages = np.array(IN_STAGES if in_stages else AT_ONCE)
-    return grow_tiles(problem.by_user, problem.by_item, stages)
-
-
-def column_order(problem: Problem, estimate: Estimate) -> Indices:
-    if estimate.tiled:
-        return tiled_order(problem, estimate.tiled_in_stages)
-    return np.arange(problem.n_items, dtype=np.int32)
+def column_order(problem: Problem, tile_stages: tuple[int, ...]) -> Indices:
+    """Heaviest first. With stages only roughly so, since each tile's should share candidates."""
+    if not tile_stages:
+        return np.arange(problem.n_items, dtype=np.int32)
+    return grow_tiles(problem.by_user, problem.by_item, np.array(tile_stages))
 
 
 def sample_of_columns(problem: Problem, share: float, tile: int) -> Indices:
     """Whole tiles at even steps through the order, so items of every popularity are among them."""
-    places = np.arange(problem.n_items, dtype=np.int32)
-    order, tiles = tiled_order(problem, in_stages=True) if tile > 1 else places, places // tile
+    order = column_order(problem, IN_STAGES if tile > 1 else ())
+    tiles = np.arange(problem.n_items) // tile
     return order[np.floor(tiles * share + 0.5) < np.floor((tiles + 1) * share + 0.5)]
 
 
 def column_shares(problem: Problem) -> Doubles:
-    """Each column's estimated share of the work: part by its reach, and part the same for all."""
-    return 0.7 * (problem.reach + 1) / (problem.reach + 1).sum() + 0.3 / problem.n_items
+    """Each column's estimated share of the work: part by its size, and part the same for all."""
+    sizes = 1 + (problem.reach if problem.linear_term is None else problem.candidate_bounds)
+    return 0.7 * sizes / sizes.sum() + 0.3 / problem.n_items
 
 
 def batch_share(seconds: float, overhead: float, parallelism: int) -> float:

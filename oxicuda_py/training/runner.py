@@ -1,6 +1,7 @@
 """Solving batches of columns in this process."""
 
 import threading
+from functools import partial
 
 import numpy as np
 
@@ -38,9 +39,9 @@ class LocalRunner:
         self.batch_overhead = backend.profile.batch_overhead
         # The device on which W has room to be put together, if there is one.
         self.device = backend.row_algebra if self.plan.device_weights_budget else None
-        self._reused: dict[str, Solver] = {}
+        self._with_gram: Solver | None = None  # an earlier solver, whose G is taken over
         if previous and self.estimate.holds_gram and previous.plan.solver == self.plan.solver:
-            self._reused = {"previous": previous._solver} if previous._solver else previous._reused
+            self._with_gram = previous._solver or previous._with_gram
         self._solver: Solver | None = None
         self._least_safe_penalty = least_safe_penalty(arrangement)
         self._neighbors = NeighborSearch(arrangement)
@@ -103,9 +104,7 @@ class LocalRunner:
                 plan, problem = self.plan, self.arrangement.problem
                 with (algebra := self._backend.row_algebra).active():
                     self._original = algebra.to_device(self.arrangement.original)
-                options = self.estimate.options | self._reused
-                self._solver = self._backend.prepare(
-                    plan.solver, problem, plan.n_workers, **options
-                )
-                self._reused = {}
+                prepare = partial(self._backend.prepare, plan.solver, problem, plan.n_workers)
+                reused = {"previous": self._with_gram} if self._with_gram else {}
+                self._solver, self._with_gram = prepare(**self.estimate.options, **reused), None
             return self._solver

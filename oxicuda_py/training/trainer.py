@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
+from enum import IntEnum
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -34,6 +36,12 @@ from oxicuda_py.training.starts import Start, start_rows
 Made = TypeVar("Made")
 
 
+class _Step(IntEnum):
+    """Of a fit's preparation. Each rests on those before it."""
+
+    ARRANGE, WEIGHT_USERS, CUT_TERM, PLAN, ORDER = range(5)
+
+
 class Fit(NamedTuple):
     """W and each column's report, on the host and in the caller's numbering of the items."""
 
@@ -48,8 +56,8 @@ class Fit(NamedTuple):
 class Trainer:
     """Fits SLIM on one X, any number of times, and keeps what the next fit can use again.
 
-    A fit is prepared in steps: X is arranged, its users are weighted, the linear term is cut, and a
-    runner is planned. Only the steps from the first whose parameters have changed are done again.
+    Only the steps from the first whose parameters have changed are done again. The penalties are
+    in none of them, so a search keeps the plan of its first fit, and G while β holds.
     """
 
     def __init__(
@@ -107,16 +115,15 @@ class Trainer:
             store.add(solved)
 
         arrangement, report = runner.arrangement, progress or (lambda fraction: None)
-        shares = column_shares(arrangement.problem)[arrangement.rank]
+        problem = arrangement.problem
+        shares = column_shares(problem)[arrangement.rank]
         finished = float(shares[store.done].sum())
         report(min(finished, 1.0))
-        if only is None:
-            order = self._step(4, None, lambda: column_order(arrangement.problem, runner.estimate))
-        else:
-            order = arrangement.rank[only]
+        in_order = partial(column_order, problem, runner.estimate.tile_stages)
+        order = self._step(_Step.ORDER, None, in_order) if only is None else arrangement.rank[only]
         order = order[~store.done[arrangement.original[order]]]
         share = batch_share(runner.estimate.seconds, runner.batch_overhead, runner.parallelism)
-        batches = cut_batches(arrangement.problem, order, share, runner.plan.batch_entries)
+        batches = cut_batches(problem, order, share, runner.plan.batch_entries)
         starts = start_rows(start, arrangement, parameters.lambda_l2)
         results = runner.run(batches, parameters, starts, to_host=device is None)
         with closing(folder.record(results) if folder else results) as recorded:
@@ -136,14 +143,14 @@ class Trainer:
             return select_backend("cpu", None, self._machine.n_threads)
         return backend_for(self._machine)
 
-    def _step(self, number: int, key: object, make: Callable[[], Made]) -> Made:
+    def _step(self, step: _Step, key: object, make: Callable[[], Made]) -> Made:
         """What this step made for the key, made again if the key or an earlier step has changed."""
-        if len(self._steps) <= number or self._steps[number][0] != key:
-            del self._steps[number:]
-            if number <= 1:  # Its G is of no more use, and there is room for one at a time.
+        if len(self._steps) <= step or self._steps[step][0] != key:
+            del self._steps[step:]
+            if step <= _Step.WEIGHT_USERS:  # G changes, and there is room for one at a time.
                 self._runner = None
             self._steps.append((key, make()))
-        return self._steps[number][1]
+        return self._steps[step][1]
 
     def _arranged(self, parameters: SlimParameters | None = None) -> Arrangement:
         data, backend, k = self._data, self._backend, (parameters or self._machine).row_neighbors
@@ -154,17 +161,18 @@ class Trainer:
             with (algebra := backend.row_algebra).active():
                 return Arrangement.of_rows(data.take_rows(), len(data.item_ids), algebra, bool(k))
 
-        return self._step(0, bool(k), arrange)
+        return self._step(_Step.ARRANGE, bool(k), arrange)
 
     def _runner_for(
         self, parameters: SlimParameters, term: Rows | None
     ) -> LocalRunner | DaskRunner:
         beta, gamma = parameters.user_normalization, parameters.item_normalization
         plain, backend = self._arranged(parameters), self._backend
-        weighted = self._step(1, beta, lambda: plain.normalized(beta, 0))
+        weighted = self._step(_Step.WEIGHT_USERS, beta, lambda: plain.normalized(beta, 0))
         floor = term_floor(weighted, parameters) if term is None else 0
         key, self._term = (id(term), parameters.row_neighbors, floor), term
-        cut = self._step(2, key, lambda: with_linear_term(weighted, term, parameters, backend))
+        cut_term = partial(with_linear_term, weighted, term, parameters, backend)
+        cut = self._step(_Step.CUT_TERM, key, cut_term)
 
         def plan() -> LocalRunner | DaskRunner:
             arrangement, previous = cut.normalized(0, gamma), self._runner
@@ -173,7 +181,7 @@ class Trainer:
             assert not isinstance(previous, DaskRunner)
             return LocalRunner(arrangement, parameters, backend, previous)
 
-        self._runner = runner = self._step(3, (gamma, parameters.solver), plan)
+        self._runner = runner = self._step(_Step.PLAN, (gamma, parameters.solver), plan)
         with runner.arrangement.algebra.active():
             runner.arrangement.problem.require_penalty_in_range(parameters.lambda_l2)
         return runner

@@ -10,9 +10,11 @@ import pytest
 
 import oxicuda_py as ox
 from oxicuda_py.data.synthetic import catalogue
+from oxicuda_py.parameters import SlimParameters
 from oxicuda_py.training.dask import runner as our_side
+from oxicuda_py.training.trainer import Trainer
 from tests.cluster.clusters import cluster_of, distributed, fit_on, until, workers_that_solved
-from tests.slim_checks import assert_same_bits, each_solver
+from tests.slim_checks import assert_same_bits, each_solver, random_term
 
 X = catalogue(3000)
 SETTINGS = {"lambda_l1": 0.5, "lambda_l2": 10, "backend": "cpu"}
@@ -41,6 +43,17 @@ def test_a_start_neighbors_pruning_and_a_checkpoint_work_there_too(client, tmp_p
     expected = ox.SLIM(**model.get_params()).fit(X, init=old)
     assert_same_bits(model.fit(X, init=old, client=client, checkpoint=tmp_path), expected)
     assert_same_bits(model.fit(X, init=old, checkpoint=tmp_path), expected)
+
+
+@each_solver
+def test_row_neighbors_and_a_given_term_give_the_bits_of_a_local_fit(client, solver):
+    parameters = SlimParameters(**SETTINGS, solver=solver, row_neighbors=8, user_normalization=0.5)
+    x = X[:, :600]
+    for term in (None, random_term(x, density=0.05)):
+        there, here = (Trainer(x, parameters, each) for each in (client, None))
+        found = there.fit(parameters, linear_term=term).weights
+        assert found.nnz
+        assert (found != here.fit(parameters, linear_term=term).weights).nnz == 0
 
 
 def test_a_worker_plans_below_the_level_at_which_dask_spills(client):

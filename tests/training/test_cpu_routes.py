@@ -15,7 +15,8 @@ from oxicuda_py.data.synthetic import catalogue
 from oxicuda_py.native import greedy
 from oxicuda_py.native.gram import matrix
 from oxicuda_py.native.residual import tail
-from oxicuda_py.training.batching import tiled_order
+from oxicuda_py.training.batching import column_order
+from oxicuda_py.training.solvers.residual import AT_ONCE, IN_STAGES
 from tests.cuda.cases import KINDS, interactions
 from tests.slim_checks import assert_optimal, assert_same_bits, each_solver, force_best_sellers
 
@@ -79,12 +80,12 @@ def test_binary_data_is_screened_for_a_whole_tile_at_once(monkeypatch, lambda_l1
     assert (X.T @ X).toarray()[model.weights_.nonzero()].min() > lambda_l1
 
 
-@pytest.mark.parametrize("in_stages", [False, True])
-def test_tiles_hold_every_column_once_and_keep_communities_together(in_stages):
+@pytest.mark.parametrize("stages", [AT_ONCE, IN_STAGES])
+def test_tiles_hold_every_column_once_and_keep_communities_together(stages):
     blocks = list(np.random.default_rng(0).random((5, 40, 32)) < 0.7)
     X = sp.csr_array(sp.block_diag([*blocks, sp.csr_array((1, 7))]), dtype=np.float32)
     mixed = np.append(np.random.default_rng(0).permutation(160), range(160, 167))
-    order = tiled_order(Problem.of(X[:, mixed].sorted_indices()), in_stages)
+    order = column_order(Problem.of(X[:, mixed].sorted_indices()), stages)
     assert_array_equal(np.sort(order), np.arange(167))
     communities = (mixed[order[:160]] // 32).reshape(-1, 16)
     assert (communities == communities[:, :1]).all()

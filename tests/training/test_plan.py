@@ -136,3 +136,11 @@ def test_what_cannot_fit_under_a_ulimit_is_refused_by_name(limit, pytestconfig):
     said = subprocess.check_output(command, cwd=pytestconfig.rootpath, text=True).splitlines()
     for line, name in zip(said, ["The gram solver", "EASE", "Ridge2FoldCV"], strict=True):
         assert line.startswith(name) and "MB is available" in line
+
+
+def test_with_row_neighbors_threads_take_less_memory_and_dense_data_needs_no_gram_matrix():
+    X, few = catalogue(100_000), {"row_neighbors": 100, "n_threads": 16, "memory_limit": "1GB"}
+    exact = ox.SLIM(**ON_CPU | few | {"row_neighbors": None}).plan(X)
+    assert ox.SLIM(**ON_CPU | few).plan(X).n_workers > exact.n_workers
+    dense = shaped_like(3000, 1500, 300_000)
+    assert ox.SLIM(**ON_CPU | few | {"lambda_l2": 500}).plan(dense).solver == "residual"

@@ -29,8 +29,7 @@ class Estimate:
     sizes: dict[str, int] = field(default_factory=dict)  # for `footprint` alone
     detail: str = ""  # for the plan's description
     holds_gram: bool = False
-    tiled: bool = False  # whether columns that share candidates should be next to each other
-    tiled_in_stages: bool = False
+    tile_stages: tuple[int, ...] = ()  # if columns that share candidates should be put in tiles
 
 
 def seconds_for(counts: tuple[float, ...], nanoseconds: tuple[float, ...]) -> float:

@@ -10,5 +10,7 @@ def estimate(bands: Bands, costs: tuple[float, ...], tile: int) -> Estimate:
     n_items, candidates = float(bands.problem.n_items), bands.chances @ bands.sizes
     # A rule of thumb: the support grows with the root of the candidates, and with λ₂ over λ₁.
     growth = (2 + 8 * np.sqrt(bands.shrinkage)) / np.sqrt(1 + bands.sparsity)
+    if bands.problem.linear_term is not None:  # It lists the pairs that are likely to have weights.
+        growth *= 2
     weights = float(np.minimum(candidates, np.sqrt(candidates) * growth) @ bands.sizes)
     return Estimate(seconds_for((n_items**2, weights, weights * n_items), costs), holds_gram=True)

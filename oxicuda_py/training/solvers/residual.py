@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from oxicuda_py.backends.protocol import TILE
 from oxicuda_py.sparse.rows import Doubles
 from oxicuda_py.training.solvers.estimates import Bands, Estimate, seconds_for
 
@@ -12,6 +13,9 @@ HEAD_SIZES = (0, 16, 64, 256, 1024, 2048, 4096)
 LEAST_SAVING = 0.1
 # An entry of binary data costs less where a tile's Xw stays in a core's own cache.
 CACHED_USERS, CACHED_COST = 8192, 0.55
+# The sizes to which a tile grows, each time by the users of all that it holds so far. In stages
+# its columns have a tenth fewer candidates between them, and take four times as long to group.
+AT_ONCE, IN_STAGES = (TILE,), (TILE // 8, TILE // 4, TILE // 2, TILE)
 
 
 class ResidualWork(NamedTuple):
@@ -27,14 +31,14 @@ class ResidualWork(NamedTuple):
 
 def estimate(bands: Bands, costs: tuple[float, ...], tile: int) -> Estimate:
     n_head = best_head(bands, costs, tile)
+    # Tiles matter most where one common user is enough to make a candidate.
+    stages = IN_STAGES if bands.sparsity < 1 else AT_ONCE
     return Estimate(
         seconds_for(_work(bands, n_head, tile), costs),
         options={"n_head": n_head},
         sizes={"head_entries": bands.problem.head_entry_bound(n_head, bands.algebra)},
         detail=f", with Gram rows for {n_head:,} best-sellers" if n_head else "",
-        tiled=tile > 1,
-        # Tiles matter most where one common user is enough to make a candidate.
-        tiled_in_stages=bands.sparsity < 1,
+        tile_stages=stages if tile > 1 else (),
     )
 
 
