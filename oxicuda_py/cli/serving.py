@@ -175,16 +175,14 @@ def score(
     """Write the score of each given pair, in their order, as user,item,score."""
     from oxicuda_py.data.ids import IdIndex
     from oxicuda_py.data.requests import given_order
-    from oxicuda_py.data.rule import PAIRS_ONLY
+    from oxicuda_py.data.tables.id_columns import unprotected_pairs
     from oxicuda_py.data.tables.log import read_log
 
     check_table_output(destination, model_file, file, pairs)
     model = load_model(model_file)
     rows = read_pairs(pairs, recipe_of(layout, model), read_log)
     histories = read_histories(file, layout, model)
-    asked = rows.unprotected(IdIndex(histories.user_ids), IdIndex(model.item_ids_)).under(
-        PAIRS_ONLY
-    )
+    asked = unprotected_pairs(rows, IdIndex(histories.user_ids), IdIndex(model.item_ids_))
     table = asked.to_frame(events=True).iloc[given_order(asked)].reset_index(drop=True)
     table["score"] = model.predict(histories, pairs=asked, unknown_users=unknown_users.value)
     write_frames([table], destination, model, layout)

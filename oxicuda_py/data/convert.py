@@ -36,7 +36,7 @@ def with_ids(
         return source
     if (frame := as_frame(source)) is None:
         return None
-    return read_frame(frame, Options.for_log(rule, recipe or {}, **options)).under(rule)
+    return read_frame(frame, Options.for_log(rule, recipe or {}, **options))
 
 
 def as_histories(

@@ -55,26 +55,23 @@ class Interactions:
         The rows that `skip_missing` left out when it was read.
     """
 
-    _reading = Reading()
+    _rule, _reading = ValueRule(), Reading()
     __iter__ = None
 
     def __init__(self, matrix: Any, user_ids: Any = None, item_ids: Any = None) -> None:
-        values = canonical_csr(matrix).copy()
-        self._fill(
-            Events.of_matrix(values),
-            axis_ids(user_ids, values.shape[0], "user_ids"),
-            axis_ids(item_ids, values.shape[1], "item_ids"),
-            ValueRule(),
-        )
+        self._events = Events.of_matrix(canonical_csr(matrix).copy())
+        self._user_ids = axis_ids(user_ids, self.shape[0], "user_ids")
+        self._item_ids = axis_ids(item_ids, self.shape[1], "item_ids")
 
-    def _fill(self, events: Events, user_ids: Ids, item_ids: Ids, rule: ValueRule) -> None:
-        entries = events.under(rule)
-        self._events, self._user_ids, self._item_ids, self._rule = events, user_ids, item_ids, rule
-        self._matrix, self._times = _as_matrix(entries.to_rows(), events.n_items), entries.times
+    @cached_property
+    def _entries(self) -> tuple[sp.csr_array, Times | None]:
+        """The matrix and its times. A log that only gives histories never needs them."""
+        entries = self._events.under(self.rule)
+        return _as_matrix(entries.to_rows(), entries.n_items), entries.times
 
     @property
     def matrix(self) -> sp.csr_array:
-        return _read_only(self._matrix)
+        return _read_only(self._entries[0])
 
     @property
     def user_ids(self) -> Ids:
@@ -86,7 +83,7 @@ class Interactions:
 
     @property
     def times(self) -> Times | None:
-        return None if self._times is None else _locked(self._times)
+        return None if self._events.times is None else _locked(self._entries[1])
 
     @property
     def rule(self) -> ValueRule:
@@ -134,14 +131,9 @@ class Interactions:
             check_shape(len(rows), self.shape[1])
             events, user_ids = events.take_users(rows), user_ids[rows]
         for name, moment, keeps in (("start", start, np.greater_equal), ("end", end, np.less)):
-            if moment is not None and events.times is None:
-                raise InvalidData(
-                    f"{name} needs times, and the data has none. Name a {argument('time_column')}."
-                )
             if moment is not None:
-                events = events.select(
-                    keeps(np.asarray(events.times), moment_in(self, name, moment))
-                )
+                cut = moment_in(self, name, moment)
+                events = events.select(keeps(np.asarray(events.times), cut))
         return with_events(self, events, user_ids)
 
     def __getitem__(self, _key: Any) -> NoReturn:
@@ -175,12 +167,12 @@ def _read_only(matrix: sp.csr_array) -> sp.csr_array:
 
 
 def from_events(
-    events: Events, user_ids: Ids, item_ids: Ids, rule: ValueRule, reading: Reading | None = None
+    events: Events, user_ids: Ids, item_ids: Ids, rule: ValueRule, reading: Reading
 ) -> Interactions:
     """Interactions from parts that are already checked."""
     data = Interactions.__new__(Interactions)
-    data._fill(events, user_ids, item_ids, rule)
-    data._reading = reading or Reading()
+    data._events, data._user_ids, data._item_ids = events, user_ids, item_ids
+    data._rule, data._reading = rule, reading
     return data
 
 
@@ -188,7 +180,7 @@ def from_matrix(source: Any) -> Interactions:
     """Interactions with the ids 0…n−1, which may share arrays with `source`."""
     matrix = canonical_csr(source)
     user_ids, item_ids = (np.arange(length, dtype=np.int64) for length in matrix.shape)
-    return from_events(Events.of_matrix(matrix), user_ids, item_ids, ValueRule())
+    return from_events(Events.of_matrix(matrix), user_ids, item_ids, ValueRule(), Reading())
 
 
 def events_of(data: Interactions) -> Events:
@@ -197,7 +189,7 @@ def events_of(data: Interactions) -> Events:
 
 def matrix_of(data: Interactions) -> sp.csr_array:
     """For compiled code, which would have to copy read-only arrays. It must not be written to."""
-    return data._matrix
+    return data._entries[0]
 
 
 def with_events(
@@ -216,8 +208,12 @@ def under_rule(data: Interactions, rule: ValueRule) -> Interactions:
 
 
 def moment_in(data: Interactions, name: str, value: Any) -> np.datetime64:
-    """The time that an argument means in this data, which has times."""
-    return parse_moment(name, value, np.asarray(data._events.times), data._reading.may_count_days)
+    """The time that an argument means in this data."""
+    if (times := data._events.times) is None:
+        raise InvalidData(
+            f"{name} needs times, and the data has none. Name a {argument('time_column')}."
+        )
+    return parse_moment(name, value, times, data._reading.may_count_days)
 
 
 def reading_of(data: Interactions) -> Reading:

@@ -10,11 +10,10 @@ from pandas.api.types import is_numeric_dtype
 
 from oxicuda_py.data.ids import IdIndex, Ids, as_ids, is_one_id
 from oxicuda_py.data.interactions import Interactions, events_of
-from oxicuda_py.data.rule import PAIRS_ONLY
 from oxicuda_py.data.tables.cells import Table
 from oxicuda_py.data.tables.columns import columns_of, is_measure, usual_columns
 from oxicuda_py.data.tables.frames import Frame, as_frame, is_frame, read_frame
-from oxicuda_py.data.tables.id_columns import encode_ids, unprotected
+from oxicuda_py.data.tables.id_columns import encode_ids, unprotected, unprotected_pairs
 from oxicuda_py.data.tables.log import read_log
 from oxicuda_py.data.tables.options import Options, Recipe
 from oxicuda_py.errors import InvalidData, RecsysError, warn
@@ -83,7 +82,7 @@ def filter_of(table: Table, options: Options, items: IdIndex, users: IdIndex) ->
     names = table.names or []
     columns = columns_of(names, "item", options) if len(names) > 1 else [0]
     if len(columns) != 1 or (len(names) > 1 and columns_of(names, "user", options)):
-        return read_log(table, options).unprotected(users, items).under(PAIRS_ONLY)
+        return unprotected_pairs(read_log(table, options), users, items)
     for name, cells in zip(names, table.sample(), strict=False):
         may_be_user = name != names[columns[0]] and not is_measure(name)
         if (
@@ -123,7 +122,7 @@ def as_pairs(source: Any, recipe: Recipe) -> Interactions | None:
         if (frame := as_frame(source)) is None and np.shape(source)[1:] == (2,):
             frame = pd.DataFrame(source)
         if frame is not None:
-            return read_frame(frame, Options.for_pairs(recipe)).under(PAIRS_ONLY)
+            return read_frame(frame, Options.for_pairs(recipe))
     except RecsysError as error:
         raise type(error)(f"pairs: {error.template}") from None
     except ValueError:  # rows of unequal length

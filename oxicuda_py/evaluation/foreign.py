@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oxicuda_py.data.ids import IdIndex, listed
+from oxicuda_py.data.interactions import Interactions, events_of
 from oxicuda_py.data.rule import ValueRule
 from oxicuda_py.data.tables.cells import Table
 from oxicuda_py.data.tables.columns import named_columns
 from oxicuda_py.data.tables.frames import Frame, as_frame
-from oxicuda_py.data.tables.log import Parsed, read_log
+from oxicuda_py.data.tables.id_columns import unprotected_pairs
+from oxicuda_py.data.tables.log import read_log
 from oxicuda_py.data.tables.options import Options
 from oxicuda_py.errors import InvalidData, warn
 from oxicuda_py.evaluation.held_out import HeldOut
@@ -22,7 +24,7 @@ _RESULTS_PER_BLOCK = 1 << 20
 
 
 class ForeignLists(NamedTuple):
-    rows: Parsed
+    rows: Interactions
     order: str  # the column that its ratings came from
 
     @classmethod
@@ -37,9 +39,9 @@ class ForeignLists(NamedTuple):
         rows = read_log(
             table, replace(options, rule=ValueRule(), rating_column=orders[0]), np.float64
         )
-        if len(repeats := np.flatnonzero(~rows.events.opens_pair)[:1]):
-            user = listed(rows.user_ids[rows.events.users[repeats]])
-            item = listed(rows.item_ids[rows.events.items[repeats]])
+        if len(repeats := np.flatnonzero(~events_of(rows).opens_pair)[:1]):
+            user = listed(rows.user_ids[events_of(rows).users[repeats]])
+            item = listed(rows.item_ids[events_of(rows).items[repeats]])
             raise InvalidData(
                 f"The recommendations list {item} twice for {user}. Give one list for each user."
             )
@@ -48,7 +50,7 @@ class ForeignLists(NamedTuple):
     def blocks(self, held_out: HeldOut, catalogue: IdIndex, k: int) -> Iterator[Indices]:
         """Each list as it is, in the order of the rows where its ranks or scores tie."""
         users = held_out.user_ids
-        own = self.rows.unprotected(IdIndex(users), catalogue)
+        own = unprotected_pairs(self.rows, IdIndex(users), catalogue)
         rows, positions = IdIndex(own.user_ids).find(users), catalogue.find(own.item_ids)
         if n_missing := np.count_nonzero(rows < 0):
             warn(
@@ -61,10 +63,10 @@ class ForeignLists(NamedTuple):
                 f"The data has no item of the recommendations, such as "
                 f"{listed(self.rows.item_ids[:1])}. Its own are like {listed(catalogue.ids[:1])}."
             )
-        width = min(k, int(np.diff(self.rows.events.indptr).max()))
+        width = min(k, int(np.diff(events_of(self.rows).indptr).max()))
         step = max(1, _RESULTS_PER_BLOCK // width)
         for first in range(0, len(rows), step):
-            events: Any = self.rows.events.take_users(rows[first : first + step])
+            events: Any = events_of(self.rows).take_users(rows[first : first + step])
             keys = events.ratings if self.order == "rank" else -events.ratings
             owners, places = events.users, places_in_rows(np.diff(events.indptr))
             fits = places < width

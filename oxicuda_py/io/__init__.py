@@ -12,11 +12,16 @@ from typing import Any
 import numpy as np
 
 from oxicuda_py.checks import DefaultText, whole_number
-from oxicuda_py.data.interactions import Interactions, events_of, from_matrix, reading_of
+from oxicuda_py.data.interactions import (
+    Interactions,
+    events_of,
+    from_events,
+    from_matrix,
+    reading_of,
+)
 from oxicuda_py.data.pruning import drop_rare
 from oxicuda_py.data.rule import ValueRule
 from oxicuda_py.data.tables.frames import as_frame, read_frame
-from oxicuda_py.data.tables.log import Parsed
 from oxicuda_py.data.tables.options import DEFAULTS, IF_QUANTITIES, Options, Recipe
 from oxicuda_py.errors import InvalidConfig, InvalidData, argument
 from oxicuda_py.io.files import read_files, read_log_files
@@ -120,79 +125,67 @@ def read_for_model(
 
     Only data for a fit has minimum counts, and must have something left under the rule.
     """
-    arguments = asdict(rule) | {
-        name: recipe[name] for name in _COUNTS if for_fit and name in recipe
-    }
+    arguments = asdict(rule) | {name: recipe.get(name, 0) for name in _COUNTS if for_fit}
     if arguments.pop("ignore_ratings"):
         arguments["rating_column"] = False
     return _read(source, recipe, for_fit, **arguments | given)
 
 
 def _read(source: Any, recipe: Recipe, for_fit: bool, **given: Any) -> Interactions:
-    counts = {name: whole_number(name, given.pop(name, 0), 0) for name in _COUNTS}
     values = {each.name: given.pop(each.name) for each in fields(ValueRule) if each.name in given}
     kinds, is_default = values["event_values"], values["duplicates"] is _LAST_OR_MAX
-    values["ignore_ratings"] = given.get("rating_column") is False and kinds is None
     if is_default and kinds is not None:
         values["duplicates"] = "max"
-    rule = ValueRule(**values)
-    layout = dict(given)
-    if rule.threshold is not None and given.get("skip_returns", recipe.get("skip_returns")) is None:
+    rule = ValueRule(**values, ignore_ratings=given.get("rating_column") is False and kinds is None)
+    counts = [whole_number(name, given.get(name, 0), 0) for name in _COUNTS]
+    layout = {name: value for name, value in given.items() if name not in _COUNTS}
+    if rule.threshold is not None and {**recipe, **given}.get("skip_returns") is None:
         # A return would be its pair's last rating, and erase the purchases before it.
         layout["skip_returns"] = IF_QUANTITIES if is_default else False
-    parsed = _parse(source, Options.for_log(rule, recipe, **layout))
-    if given.get("skip_returns") and not parsed.reading.options.get("skip_returns"):
+    data = _parse(source, Options.for_log(rule, recipe, **layout))
+    reading = reading_of(data)
+    if given.get("skip_returns") and not reading.options.get("skip_returns"):
         raise InvalidConfig(
             f"{argument('skip_returns', True)} needs a table with one column of quantities. Name "
             f"it with {argument('rating_column')}."
         )
-    # An argument at its default counts only where it overrules the recipe.
-    stated = {
-        name: np.asarray(value).item()
-        for name, value in given.items()
-        if name in recipe or value != DEFAULTS[name]
-    }
-    stated |= {name: n for name, n in counts.items() if n or (for_fit and name in recipe)}
-    known = dict(parsed.reading.options)
-    options = (
-        known | {**recipe, **stated}
-        if isinstance(source, Interactions)
-        else {**recipe, **stated} | known
-    )
-    data = parsed._replace(reading=parsed.reading._replace(options=options)).under(rule)
-    if rule.event_values is not None and not _has_kinds(source, data):
+    has_kinds = any(column.startswith("event") for column in reading.columns)
+    if kinds is not None and not (has_kinds and data.rule.event_values == rule.event_values):
         raise InvalidConfig(
             f"{argument('event_values')} needs a table with a column for the kind of event."
         )
-    if rule.threshold is not None and for_fit:
-        _check_threshold(data, rule)
-    return drop_rare(data, *counts.values())
+    # An argument at its default is recorded only where it overrules a recipe.
+    options = {**recipe, **reading.options}
+    for name, value in given.items():
+        is_resolved = name.endswith("_column") and name in reading.options
+        if not is_resolved and (name in recipe or value != DEFAULTS.get(name, 0)):
+            options[name] = np.asarray(value).item()
+    reading = reading._replace(options=options)
+    data = from_events(events_of(data), data.user_ids, data.item_ids, rule, reading)
+    if for_fit:
+        _check_values(data, rule)
+    return drop_rare(data, *counts)
 
 
-def _parse(source: Any, options: Options) -> Parsed:
-    """The events and ids of any source, before a rule is applied."""
+def _parse(source: Any, options: Options) -> Interactions:
     if (frame := as_frame(source)) is not None:
         return read_frame(frame, options)
     if are_files(source):
         return read_files(source, options, read_log_files)
-    return Parsed.of(source if isinstance(source, Interactions) else from_matrix(source))
+    return source if isinstance(source, Interactions) else from_matrix(source)
 
 
-def _has_kinds(source: Any, data: Interactions) -> bool:
-    if isinstance(source, Interactions):
-        return source.rule.event_values == data.rule.event_values
-    return any(column.startswith("event") for column in reading_of(data).columns)
-
-
-def _check_threshold(data: Interactions, rule: ValueRule) -> None:
-    ratings = events_of(data).read_by(rule).merged(rule.duplicates).ratings
-    if ratings is None:
+def _check_values(data: Interactions, rule: ValueRule) -> None:
+    n_entries = data.matrix.nnz
+    if rule.threshold is None:
+        return
+    if (ratings := events_of(data).read_by(rule).merged(rule.duplicates).ratings) is None:
         raise InvalidConfig(
             f"{argument('threshold', rule.threshold)} needs ratings, and the data has none. Name "
             f"them with {argument('rating_column')}, or count repeats with "
             f"{argument('duplicates', 'sum')}."
         )
-    if not data.matrix.nnz:
+    if not n_entries:
         highest = np.max(ratings, initial=0)
         raise InvalidData(
             f"{argument('threshold', rule.threshold)} leaves nothing, since no rating is above "

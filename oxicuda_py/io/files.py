@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 
 import scipy.sparse as sp
 
-from oxicuda_py.data.interactions import from_matrix
+from oxicuda_py.data.interactions import Interactions, from_matrix
 from oxicuda_py.data.tables.cells import Table
-from oxicuda_py.data.tables.log import Parsed, read_log
+from oxicuda_py.data.tables.log import read_log
 from oxicuda_py.data.tables.options import Options
 from oxicuda_py.errors import InvalidData, InvalidNumUsers, RecsysError, argument
 from oxicuda_py.io.delimited import TextTable
@@ -60,7 +60,7 @@ def read_files(
                 options = replace(options, **asked)
 
 
-def read_log_files(sources: list[Source], options: Options) -> Parsed:
+def read_log_files(sources: list[Source], options: Options) -> Interactions:
     try:
         return _read_log_files(sources, options)
     except InvalidData:
@@ -71,7 +71,7 @@ def read_log_files(sources: list[Source], options: Options) -> Parsed:
         raise
 
 
-def _read_log_files(sources: list[Source], options: Options) -> Parsed:
+def _read_log_files(sources: list[Source], options: Options) -> Interactions:
     if len(sources) == 1 and sources[0].suffixes[-1:] == [".npz"]:
         return _read_npz(sources[0])
     table = open_table(sources, options)
@@ -116,7 +116,7 @@ def _typed_table(source: Source, options: Options) -> Table | None:
     return None
 
 
-def _read_npz(source: Source) -> Parsed:
+def _read_npz(source: Source) -> Interactions:
     try:
         with source.open() as file:
             require_room(sum(member.file_size for member in zipfile.ZipFile(file).infolist()))
@@ -129,4 +129,4 @@ def _read_npz(source: Source) -> Parsed:
             "It is not a whole sparse matrix as scipy.sparse.save_npz writes one. "
             "If it is a model, give the file of interactions in its place."
         ) from None
-    return Parsed.of(from_matrix(matrix))
+    return from_matrix(matrix)

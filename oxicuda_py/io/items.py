@@ -14,7 +14,7 @@ from oxicuda_py.data.tables.columns import item_id_columns
 from oxicuda_py.data.tables.frames import Frame, is_frame
 from oxicuda_py.data.tables.id_columns import encode_ids, unprotected, warn_of_respelled_ids
 from oxicuda_py.data.tables.options import Options, Recipe
-from oxicuda_py.errors import InvalidData, warn
+from oxicuda_py.errors import InvalidData, InvalidNumUsers, warn
 from oxicuda_py.io.files import open_table, read_files
 from oxicuda_py.io.layout import find_catalogue_layout
 from oxicuda_py.io.paths import are_files
@@ -36,7 +36,10 @@ def read_item_table(
             f"A table of items must be a DataFrame or a file, not a {type(source).__name__}."
         )
     open_items = partial(open_table, find=find_catalogue_layout)
-    return read_files(source, options, lambda *how: _items_of(open_items(*how), options, known))
+    try:
+        return read_files(source, options, lambda *how: _items_of(open_items(*how), options, known))
+    except InvalidNumUsers:
+        raise InvalidData(f"{source}: The table of items is empty. Export it again.") from None
 
 
 def _items_of(table: Table, options: Options, known: IdIndex | None) -> pd.DataFrame:
@@ -60,7 +63,9 @@ def _items_of(table: Table, options: Options, known: IdIndex | None) -> pd.DataF
     details = details[codes >= 0].reset_index(drop=True)
     ids = ids if known is None else unprotected(ids, known)
     details.insert(0, 0, pd.Series(ids[codes[codes >= 0]], dtype=ids.dtype))
-    return details.set_axis([names[n] for n in order], axis=1)
+    details = details.set_axis([names[n] for n in order], axis=1)
+    # A separator at the end of each line leaves a column with no name and no cells.
+    return details.loc[:, details.notna().any().to_numpy() | (details.columns != "")]
 
 
 def _plain(column: Column) -> Any:

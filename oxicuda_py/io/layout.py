@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import dropwhile, islice
 from typing import NamedTuple
 
 from oxicuda_py.data.tables.cells import SAMPLE_ROWS, comment_pattern
@@ -121,9 +121,11 @@ def find_catalogue_layout(source: Source, options: Options) -> TextLayout:
         del readings[Dialect(SPACES, options.quoting)]  # titles have spaces in them
     for dialect, rows in readings.items():
         # Only the first row with two cells can be the header, since an item may be called "Book".
-        top = next((index for index, row in enumerate(rows) if len(row.filled) > 1), None)
-        if top is not None and _heads_items(rows[top].cells, rows[top + 1 :], options):
-            return TextLayout(dialect, rows[top].cells, rows[top + 1 :], is_ragged=True)
+        rows = list(dropwhile(lambda row: len(row.filled) < 2, rows))
+        if rows[1:] and "" in rows[0].cells[1:-1] and _heads_items(rows[1], [], options):
+            rows = rows[1:]  # The first only groups the columns.
+        if rows and _heads_items(rows[0], rows[1:], options):
+            return TextLayout(dialect, rows[0].cells, rows[1:], is_ragged=True)
     for dialect, rows in readings.items():
         if rows and all(len(row.cells) > 1 for row in rows[:MAX_TITLE_LINES][:-1] or rows):
             more = [f"column_{n}" for n in range(2, len(rows[0].cells))]
@@ -134,13 +136,13 @@ def find_catalogue_layout(source: Source, options: Options) -> TextLayout:
     )
 
 
-def _heads_items(names: list[str], rows: list[Row], options: Options) -> bool:
-    if names[0].isdigit():
+def _heads_items(top: Row, rows: list[Row], options: Options) -> bool:
+    if (names := top.cells)[0].isdigit():
         return False
     if has_column(names, "item", options) or any(map(_USUAL_DETAILS.fullmatch, names)):
         return True
     ids = (_has_digit(row.cells[0]) for row in rows)
-    return not any(map(_has_digit, names)) and 2 * sum(ids) > len(rows)
+    return not any(map(_has_digit, names)) and 2 * sum(ids) > len(rows) > 0
 
 
 def _readings(source: Source, options: Options) -> Readings:
@@ -390,12 +392,8 @@ def _could_be_lists(layout: TextLayout) -> bool:
 
 def _starts_with_header(rows: list[Row], dialect: Dialect, options: Options) -> bool:
     first, rest = rows[0].cells, [row.cells for row in rows[1:]]
-    named = [
-        name for role in ROLES if isinstance(name := options.recipe.get(f"{role}_column"), str)
-    ]
-    if str in map(type, options.chosen.values()) or any(
-        named_columns(first, name) for name in named
-    ):
+    is_named = any(named_columns(first, options.name_of(role)) for role in ROLES)
+    if is_named or str in map(type, options.chosen.values()):
         return True
     numbering = [str(column) for column in range(len(first))]
     if dialect.separator == "," and first == numbering and len(first) > 2:

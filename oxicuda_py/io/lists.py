@@ -5,11 +5,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from oxicuda_py.data.events import Events
-from oxicuda_py.data.interactions import Reading
+from oxicuda_py.data.interactions import Interactions, Reading, from_events
 from oxicuda_py.data.matrices import check_entry_count, check_shape
 from oxicuda_py.data.tables.cells import comment_pattern, matches
 from oxicuda_py.data.tables.id_columns import encode_ids
-from oxicuda_py.data.tables.log import Parsed
 from oxicuda_py.data.tables.options import Options
 from oxicuda_py.errors import InvalidData, argument
 from oxicuda_py.io.delimited import TextTable
@@ -18,7 +17,7 @@ from oxicuda_py.io.layout import TextLayout
 from oxicuda_py.io.parts import naming
 
 
-def read_lists(files: list[TextTable], options: Options) -> Parsed:
+def read_lists(files: list[TextTable], options: Options) -> Interactions:
     blocks = []
     for file in files:
         dialect, layout = file.dialect, file.layout
@@ -43,7 +42,7 @@ def read_lists(files: list[TextTable], options: Options) -> Parsed:
     events = Events.collect(np.repeat(user_codes, np.concatenate(counts)), item_codes, shape)
     user, item = user_ids[user_codes[0]], item_ids[item_codes[0]]
     taken = f"user: each line's first field ({user[:40]!r})", f"items: the rest ({item[:40]!r})"
-    return Parsed(events, user_ids, item_ids, Reading(taken))
+    return from_events(events, user_ids, item_ids, options.rule, Reading(taken))
 
 
 def _items_are_spaced(layout: TextLayout) -> bool:

@@ -133,6 +133,7 @@ def _only_member(archive: zipfile.ZipFile) -> IO[bytes]:
 
 def _undecodable(encoding: str) -> InvalidData:
     return InvalidData(
-        f"It is not {encoding.removesuffix('-sig')} text. Name its encoding: files from Windows "
-        f"usually need {argument('encoding', 'cp1252')} or {argument('encoding', 'utf-16')}."
+        f"It is not {encoding.removesuffix('-sig')} text, or has a NUL byte. Name its encoding: "
+        f"files from Windows usually need {argument('encoding', 'cp1252')} or "
+        f"{argument('encoding', 'utf-16')}."
     )

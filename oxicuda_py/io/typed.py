@@ -91,5 +91,11 @@ def _records(first_line: int, lines: list[str]) -> list[dict[str, Any]]:
 
 
 def _table(records: list[dict[str, Any]], names: list[str]) -> pa.Table:
-    cells = (pd.Series([record.get(name) for record in records], dtype=object) for name in names)
-    return pa.table(list(map(as_arrow, cells)), names)
+    def cell(value: Any) -> Any:
+        """Text that was cut short may end in half a character, which Arrow cannot hold."""
+        return value.encode(errors="replace").decode() if isinstance(value, str) else value
+
+    columns = (
+        pd.Series([cell(each.get(name)) for each in records], dtype=object) for name in names
+    )
+    return pa.table(list(map(as_arrow, columns)), names)

@@ -30,6 +30,7 @@ def test_the_ids_come_first_and_lists_are_kept(tmp_path):
         ("Nummer,Farbe\n01,Tea\n2\n", {}, None, ["Nummer", "Farbe"]),
         ("Farbe,Ware\nTea,01\n,2\n", {"item_column": "Ware"}, None, ["Ware", "Farbe"]),
         ("id,sku\nTea,01\n,2\n", {}, IdIndex(["01"]), ["sku", "id"]),
+        ("Keys,,Words\nsku,,name\n01,,Tea\n2,,\n", {}, None, ["sku", "name"]),
         ("01::Tea\n2::\n", {}, None, ["item", "title"]),
     ],
 )

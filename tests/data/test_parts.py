@@ -129,7 +129,10 @@ def test_a_key_that_the_files_hold_too_keeps_its_type(tmp_path):
 def test_json_lines_keep_ids_as_they_are_written(read, monkeypatch, block):
     monkeypatch.setattr(sources, "BLOCK_CHARACTERS", block)
     rows = [("A", "0104", 5), ("A", "2024-01-31", 4.5), ("B", 104, "3"), ("B", 2**70, 1)]
-    records = [{"reviewerID": u, "asin": i, "overall": r, "more": [i, {}]} for u, i, r in rows]
+    records = [
+        {"reviewerID": u, "asin": i, "overall": r, "more": [i, {}], "text": "\ud83d"}
+        for u, i, r in rows
+    ]
     text = "".join(f"{json.dumps(record)}\n\n" for record in records)
     for name in ("reviews.json", "reviews"):
         assert entries(read(text, name)) == {(u, str(i)): float(r) for u, i, r in rows}

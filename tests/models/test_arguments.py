@@ -125,8 +125,10 @@ def test_lists_by_user_and_a_table_of_items(model):
     for form in (banned.groupby("user")["item"].agg(list), banned.to_dict("list")):
         assert lists(model.recommend(LOG, exclude=form)) == expected
     assert lists(model.recommend(items=["tea"], candidates=banned[["item"]])) == ["scone", "jam"]
-    with pytest.warns(ox.RecsysWarning, match="holds for all"):
+    with pytest.raises(ox.InvalidData, match="'shopper' holds ids of users"):
         model.recommend(LOG, exclude=banned.rename(columns={"user": "shopper"}))
+    with pytest.warns(ox.RecsysWarning, match="holds for all"):
+        model.recommend(LOG, exclude=banned[["item"]].assign(reason="sold out"))
 
 
 @pytest.mark.parametrize(

@@ -85,34 +85,32 @@ def names_role(cells: Cells, role: str) -> bool:
     return bool(usual_columns(words, role))
 
 
-def named_columns(names: Cells, name: str) -> list[int]:
+def named_columns(names: Cells, name: str | None) -> list[int]:
     """The columns with exactly this name, or else with one that is spelled like it."""
+    if name is None:
+        return []
     exact = [column for column, other in enumerate(names) if other == name]
     return exact or [n for n, other in enumerate(names) if simplified(other) == simplified(name)]
 
 
 def columns_of(names: Cells, role: str, options: Options) -> list[int]:
     """The columns with the name that the recipe has for this role, or else with a usual one."""
-    name = options.recipe.get(f"{role}_column")
-    return (named_columns(names, name) if isinstance(name, str) else []) or usual_columns(
-        names, role
-    )
+    return named_columns(names, options.name_of(role)) or usual_columns(names, role)
 
 
 def has_column(cells: Cells, role: str, options: Options) -> bool:
     """Whether a row that may be data names the column for this role."""
-    if isinstance(choice := options.chosen.get(role), str):
-        return bool(named_columns(cells, choice))
-    name = options.recipe.get(f"{role}_column")
-    return names_role(cells, role) or (isinstance(name, str) and bool(named_columns(cells, name)))
+    may_be_usual = not isinstance(options.chosen.get(role), str)
+    return bool(named_columns(cells, options.name_of(role))) or (
+        may_be_usual and names_role(cells, role)
+    )
 
 
 def item_id_columns(names: Cells, options: Options) -> list[int]:
     """The columns that could hold the ids in a table of items, from the likeliest."""
-    name = options.recipe.get("item_column")
-    patterns = "id", *_USUAL_NAMES["item"][:3], _GOODS
-    found = named_columns(names, name) if isinstance(name, str) else []
-    found += [n for pattern in patterns for n in _matching(names, pattern)]
+    found = named_columns(names, options.name_of("item"))
+    for pattern in ("id", *_USUAL_NAMES["item"][:3], _GOODS):
+        found += _matching(names, pattern)
     return list(dict.fromkeys([*found, 0, *usual_columns(names, "item")]))
 
 

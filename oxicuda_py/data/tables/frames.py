@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from oxicuda_py.data.interactions import Interactions
 from oxicuda_py.data.matrices import check_shape
 from oxicuda_py.data.tables.cells import SAMPLE_ROWS, Column, Table
 from oxicuda_py.data.tables.columns import names_role
-from oxicuda_py.data.tables.log import Parsed, read_log
+from oxicuda_py.data.tables.log import read_log
 from oxicuda_py.data.tables.options import Options
 from oxicuda_py.errors import InvalidData
 
@@ -79,6 +80,6 @@ class Frame(Table):
         return [self._columns[column] for column in columns]
 
 
-def read_frame(frame: Any, options: Options) -> Parsed:
+def read_frame(frame: Any, options: Options) -> Interactions:
     check_shape(min(len(frame), 1), 1)
     return read_log(Frame(frame), options)

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from oxicuda_py.data.events import Mask
 from oxicuda_py.data.ids import IdIndex, Ids, as_ids, listed
+from oxicuda_py.data.interactions import Interactions, events_of, with_events
 from oxicuda_py.data.tables.cells import Column, as_flat, factorize, holds_lists, is_text, matches
 from oxicuda_py.errors import argument, warn
 from oxicuda_py.sparse.rows import Indices
@@ -103,6 +104,11 @@ def unprotected(ids: Ids, known: IdIndex) -> Ids:
     restored = ids.copy()
     restored[is_protected] = bare
     return restored if len(set(restored)) == len(set(ids)) else ids
+
+
+def unprotected_pairs(pairs: Interactions, users: IdIndex, items: IdIndex) -> Interactions:
+    user_ids, item_ids = unprotected(pairs.user_ids, users), unprotected(pairs.item_ids, items)
+    return with_events(pairs, events_of(pairs), user_ids, item_ids)
 
 
 def warn_of_missing_id(encoded: Encoded, role: str) -> None:

@@ -1,17 +1,15 @@
 """From columns of cells to events and ids."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from oxicuda_py.data.events import Events, Mask
-from oxicuda_py.data.ids import IdIndex, Ids
-from oxicuda_py.data.interactions import Interactions, Reading, events_of, from_events, reading_of
+from oxicuda_py.data.interactions import Interactions, Reading, from_events
 from oxicuda_py.data.matrices import check_entry_count, check_shape
-from oxicuda_py.data.rule import ValueRule
 from oxicuda_py.data.tables import id_columns
 from oxicuda_py.data.tables.cells import (
     BadCell,
@@ -23,7 +21,7 @@ from oxicuda_py.data.tables.cells import (
     shown,
 )
 from oxicuda_py.data.tables.columns import choose_columns, is_quantity
-from oxicuda_py.data.tables.id_columns import MISSING, Encoded, encode_ids, unprotected
+from oxicuda_py.data.tables.id_columns import MISSING, Encoded, encode_ids
 from oxicuda_py.data.tables.options import Options
 from oxicuda_py.data.tables.ratings import parse_ratings, ratings_of_kinds
 from oxicuda_py.data.tables.samples import may_be_days
@@ -32,26 +30,7 @@ from oxicuda_py.errors import InvalidData, argument, warn
 from oxicuda_py.host.threads import as_finished
 
 
-class Parsed(NamedTuple):
-    events: Events
-    user_ids: Ids
-    item_ids: Ids
-    reading: Reading
-
-    @classmethod
-    def of(cls, data: Interactions) -> "Parsed":
-        return cls(events_of(data), data.user_ids, data.item_ids, reading_of(data))
-
-    def under(self, rule: ValueRule) -> Interactions:
-        return from_events(self.events, self.user_ids, self.item_ids, rule, self.reading)
-
-    def unprotected(self, users: IdIndex, items: IdIndex) -> "Parsed":
-        """For a table that may have been written here, with apostrophes before some ids."""
-        user_ids, item_ids = unprotected(self.user_ids, users), unprotected(self.item_ids, items)
-        return self._replace(user_ids=user_ids, item_ids=item_ids)
-
-
-def read_log(table: Table, options: Options, dtype: Any = np.float32) -> Parsed:
+def read_log(table: Table, options: Options, dtype: Any = np.float32) -> Interactions:
     """The events of a table, with ratings of this type. Cells are freed once they are converted."""
     sample = table.sample()
     columns = choose_columns(table.names, sample, options)
@@ -119,7 +98,8 @@ def read_log(table: Table, options: Options, dtype: Any = np.float32) -> Parsed:
     taken = tuple(f"{role}: {labels[role]} ({cell})" for role, cell in samples.items())
     recipe = _resolved(table.names, len(sample), columns, options)
     events = Events.collect(users.codes, items.codes, shape, ratings, times)
-    return Parsed(events, users.ids, items.ids, Reading(taken, n_skipped, recipe, are_days))
+    reading = Reading(taken, n_skipped, recipe, are_days)
+    return from_events(events, users.ids, items.ids, options.rule, reading)
 
 
 def _empty_rows(users: Encoded, items: Encoded, values: dict[str, pa.ChunkedArray]) -> Mask:

@@ -118,6 +118,11 @@ class Options:
         by_role = zip(ROLES, (*choices, self.rule.event_column), strict=True)
         return {role: choice for role, choice in by_role if choice is not None}
 
+    def name_of(self, role: str) -> str | None:
+        """The name that was chosen for a role's column, or else the recipe's."""
+        choice = self.chosen.get(role, self.recipe.get(f"{role}_column"))
+        return choice if isinstance(choice, str) else None
+
     @property
     def names_columns(self) -> bool:
         return any(choice is not False for choice in self.chosen.values())
