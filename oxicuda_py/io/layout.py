@@ -315,6 +315,11 @@ def _without_usual_header(dialect: Dialect, rows: list[Row], options: Options) -
     rows = _below_title(rows, dialect, options)
     if options.format == "lists":
         has_header = _names_lists(rows[0]) if options.header is None else options.header
+        if has_header and any(names_role(rows[0].cells, role) for role in ("rating", "time")):
+            raise InvalidData(
+                "Its header names a rating or a time, so its lines are not lists of items. Pass "
+                f"{argument('format', 'table')}."
+            )
         return TextLayout(dialect, None, rows[1:] if has_header else rows, is_lists=True)
     may_be_lists = options.format == "auto" and not options.names_columns
     if may_be_lists and dialect.separator != "::":

@@ -133,3 +133,11 @@ def test_returns_are_kept_in_silence_only_when_asked():
     assert entries(net)["ann", "tea"] == 11
     with pytest.raises(ox.InvalidConfig, match="column of quantities"):
         ox.read_interactions([("u", "a")], skip_returns=True)
+
+
+def test_a_recipe_for_lists_does_not_hide_a_fault_in_a_table(read, follow):
+    lists = "1 10 5\n2 20 3\n"
+    data = read(lists, format="lists")
+    assert entries(follow(data, lists)) == entries(data)
+    with pytest.raises(ox.InvalidData, match="Line 6 has 2 fields"):
+        follow(data, CLEAN + "u4,b\n")

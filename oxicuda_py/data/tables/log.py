@@ -22,7 +22,7 @@ from oxicuda_py.data.tables.cells import (
 )
 from oxicuda_py.data.tables.columns import choose_columns, is_quantity
 from oxicuda_py.data.tables.id_columns import MISSING, Encoded, encode_ids
-from oxicuda_py.data.tables.options import Options
+from oxicuda_py.data.tables.options import ROLES, Options
 from oxicuda_py.data.tables.ratings import parse_ratings, ratings_of_kinds
 from oxicuda_py.data.tables.samples import may_be_days
 from oxicuda_py.data.tables.times import parse_times
@@ -63,7 +63,7 @@ def read_log(table: Table, options: Options, dtype: Any = np.float32) -> Interac
         users, items = users.select(is_data), items.select(is_data)
         values = {role: column.filter(is_data) for role, column in values.items()}
     check_shape(min(len(users.codes), 1), 1)
-    samples = {role: shown(column, 0) for role, column in values.items() if role != "quantity"}
+    samples = {role: shown(values[role], 0) for role in ROLES if role in values}
     are_days = "time" in values and may_be_days([str(values["time"][0])] * 2)
     try:
         for role, codes in (("user", users.codes), ("item", items.codes)):
