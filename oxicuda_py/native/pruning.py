@@ -1,15 +1,16 @@
-"""Keeping the largest entries of each row."""
+"""Keeping the largest entries of each row.
 
-from typing import Any
+A value's key is the bits of its magnitude, since those are in the same order as integers. The cut
+is found by bisection: each step only counts keys, which compiles to vector code with no branch.
+"""
 
 import numpy as np
 
 from oxicuda_py.native.jit import entry_point, inlined, routine
 from oxicuda_py.native.rearrange import allocate_rows
-from oxicuda_py.sparse.rows import Indices, Offsets, Rows
+from oxicuda_py.sparse.rows import Floats, Indices, Rows
 
-LOWEST_KEY = np.iinfo(np.int64).min
-MAGNITUDE_BITS = 0x7FFFFFFF
+LARGEST_KEY = 0x7FFFFFFF
 
 
 def keep_largest(rows: Rows, k: int, tie_order: Indices | None = None) -> Rows:
@@ -23,50 +24,66 @@ def keep_largest(rows: Rows, k: int, tie_order: Indices | None = None) -> Rows:
         return rows
     result = allocate_rows(np.minimum(lengths, k))
     ties = rows.indices if tie_order is None else tie_order[rows.indices]
-    _keep_largest(rows, rows.values.view(np.int32), ties, result, np.empty((2, longest), np.int64))
+    _keep_largest(rows, ties, k, result, np.empty(longest, np.int32))
     return result
 
 
 @entry_point
-def _keep_largest(rows: Rows, bits: Indices, ties: Indices, result: Rows, scratch: Offsets) -> None:
-    keys, shuffled = scratch[0], scratch[1]
+def _keep_largest(rows: Rows, ties: Indices, k: int, result: Rows, keys: Indices) -> None:
     for row in range(len(rows.indptr) - 1):
-        first, length = rows.indptr[row], rows.indptr[row + 1] - rows.indptr[row]
-        place, n_kept = result.indptr[row], result.indptr[row + 1] - result.indptr[row]
-        for k in range(length):
-            keys[k] = shuffled[k] = ranking_key(bits[first + k] & MAGNITUDE_BITS, ties[first + k])
-        cut = nth_largest(shuffled[:length], n_kept) if n_kept < length else LOWEST_KEY
-        for k in range(length):
-            if keys[k] >= cut:
-                result.indices[place] = rows.indices[first + k]
-                result.values[place] = rows.values[first + k]
-                place += 1
-
-
-@inlined
-def ranking_key(float_bits: int, index: int) -> Any:
-    """An integer that is larger for a larger float32 and, among equals, for a lower index."""
-    magnitude = np.int64(float_bits) & MAGNITUDE_BITS
-    return (magnitude if float_bits >= 0 else -magnitude) * 2**32 + (0x7FFFFFFF - index)
+        part = slice(rows.indptr[row], rows.indptr[row + 1])
+        append_largest(rows.indices[part], rows.values[part], ties[part], k, 0, keys, result, row)
 
 
 @routine
-def nth_largest(keys: Offsets, n: int) -> int:
-    """Quickselect among distinct keys, which it reorders. The largest has n = 1."""
-    low, high = 0, len(keys) - 1
+def append_largest(
+    indices: Indices,
+    values: Floats,
+    ties: Indices,
+    k: int,
+    least_key: int,
+    scratch: Indices,
+    result: Rows,
+    row: int,
+) -> None:
+    """Make the k largest entries, of those with at least this key, the next row of `result`."""
+    keys, cut = scratch[: len(values)], np.int64(least_key)
+    for p in range(len(keys)):
+        keys[p] = np.float32(values[p]).view(np.int32) & LARGEST_KEY
+    if _count_from(keys, cut) > k:
+        cut = _bisect(keys, k, cut)
+        if _count_from(keys, cut) > k:  # Ties at the cut get new keys, from their order.
+            level, last_tie = np.int32(cut), np.int32(0)
+            for p in range(len(keys)):
+                last_tie = max(last_tie, ties[p])
+                tied = np.int32(LARGEST_KEY - 1 - ties[p]) * (keys[p] == level)
+                keys[p] = LARGEST_KEY if keys[p] > level else tied
+            cut = _bisect(keys, k, LARGEST_KEY - 1 - last_tie)
+    end = result.indptr[row]
+    for p in range(len(keys)):
+        if keys[p] >= cut:
+            result.indices[np.uintp(end)], result.values[np.uintp(end)] = indices[p], values[p]
+            end += 1
+    result.indptr[row + 1] = end
+
+
+@routine
+def _bisect(keys: Indices, k: int, low: int) -> int:
+    """A level that exactly k keys reach or, if ties allow none, the k-th largest key."""
+    largest = np.int32(0)
+    for p in range(len(keys)):
+        largest = max(largest, keys[p])
+    high = np.int64(largest)
     while low < high:
-        middle = (low + high) // 2
-        pivot = keys[middle]
-        keys[middle] = keys[high]
-        split = low
-        for k in range(low, high):
-            key = keys[k]
-            keys[k] = keys[split]
-            keys[split] = key
-            split += key > pivot
-        keys[high] = keys[split]
-        keys[split] = pivot
-        if split == n - 1:
-            break
-        low, high = (split + 1, high) if split < n - 1 else (low, split - 1)
-    return keys[n - 1]
+        middle = (low + high + 1) // 2
+        count = _count_from(keys, middle)
+        low, high = middle if count >= k else low, high if count > k else middle - (count < k)
+    return low
+
+
+@inlined
+def _count_from(keys: Indices, level: int) -> int:
+    count = np.int32(0)  # With 32 bits throughout, a vector holds twice as many.
+    for p in range(len(keys)):
+        count = np.int32(count + (keys[p] >= np.int32(level)))
+    return count

@@ -1,11 +1,13 @@
-"""A user's k best items so far: a heap of ranking keys with the worst on top."""
+"""A user's k best items so far: a heap with the worst on top.
+
+Its keys are integers that are larger for a higher score and, among equals, for a lower item.
+"""
 
 from typing import Any
 
 import numpy as np
 
 from oxicuda_py.native.jit import inlined, routine
-from oxicuda_py.native.pruning import ranking_key
 from oxicuda_py.sparse.rows import Floats, Indices, Offsets
 
 # The key of the score −inf at the index −1, which is how short results are padded.
@@ -21,7 +23,8 @@ def reset(heap: Offsets) -> None:
 @inlined
 def offer(heap: Offsets, score: Any, item: Any) -> None:
     """Keep the item if it beats the worst. A score of −inf never does."""
-    key = ranking_key(np.float32(score).view(np.int32), np.int64(item))
+    bits = np.int64(np.float32(score).view(np.int32))
+    key = (bits if bits >= 0 else -(bits & 0x7FFFFFFF)) * 2**32 + (0x7FFFFFFF - np.int64(item))
     if key > heap[0]:
         _replace_worst(heap, len(heap), key)
 
