@@ -63,7 +63,7 @@ def find_entry(rows: Rows, row: Any, index: Any) -> Any:
 @inlined
 def prefetch_range(array: Any, begin: int, end: int) -> None:
     """Start fetching these 4-byte elements. The processor follows a longer range by itself."""
-    for index in range(begin, min(end, begin + LINES_PREFETCHED * LANES), LANES):
+    for index in range(begin, min(end + LANES - 1, begin + LINES_PREFETCHED * LANES), LANES):
         prefetch(array, index)
 
 

@@ -14,9 +14,9 @@ UNTOUCHED_BITS = np.iinfo(np.int64).min
 
 
 class GramRow(NamedTuple):
-    sums: Doubles  # by item, between `fill_gram_row` and `drain_gram_row`
+    sums: Doubles  # by item, between `fill_gram_row` and `take_gram_row`
     items: Indices
-    values: Doubles  # beside `items`, after `drain_gram_row`
+    values: Doubles  # beside `items`, after `take_gram_row`
 
     @classmethod
     def allocate(cls, n_items: int) -> "GramRow":
@@ -39,7 +39,7 @@ def fill_gram_row(by_user: Rows, by_item: Rows, item: int, row: GramRow) -> int:
 
 
 @routine
-def drain_gram_row(row: GramRow, count: int, floor: float) -> int:
+def take_gram_row(row: GramRow, count: int, floor: float) -> int:
     """Keep the listed items whose entry exceeds `floor`, return their number, and reset `sums`."""
     n_kept = 0
     for position in range(count):
@@ -58,7 +58,7 @@ def fill_cosines(
     """Append a row for each column, of its positive cosines with the other items."""
     end = 0
     for k, column in enumerate(columns):
-        count = drain_gram_row(row, fill_gram_row(by_user, by_item, column, row), 0.0)
+        count = take_gram_row(row, fill_gram_row(by_user, by_item, column, row), 0.0)
         for position in range(count):
             item = row.items[position]
             if item != column:

@@ -15,7 +15,7 @@ from oxicuda_py.native import simd
 from oxicuda_py.native.access import aligned_zeros, append_bits, index_at, padded
 from oxicuda_py.native.jit import ROUTINE_OPTIONS, inlined, routine
 from oxicuda_py.native.simd import LANES, lanes_above, largest_lane, load, maximum, splat, store
-from oxicuda_py.native.structures import ACCEPT, AIM, ColumnBatch, ProblemArrays, Settings
+from oxicuda_py.native.structures import ACCEPT, AIM, Batch, ProblemArrays, Settings
 from oxicuda_py.sparse.rows import Doubles, Floats, Indices
 
 WORKING_SET_CAPACITY = 4096
@@ -78,7 +78,7 @@ def scratch_bytes(most_candidates: int) -> int:
 
 
 def compute_gradient(
-    source: Any, batch: ColumnBatch, row: int, candidates: Candidates, count: int, n_support: int
+    source: Any, batch: Batch, row: int, candidates: Candidates, count: int, n_support: int
 ) -> None:
     """Set `candidates.gradient`, free of the drift of the descent. Each source implements this."""
 
@@ -108,12 +108,7 @@ def ridge_of(candidates: Candidates, item: Any, settings: Settings) -> Any:
 
 @routine
 def solve_column(
-    source: Any,
-    batch: ColumnBatch,
-    row: int,
-    candidates: Candidates,
-    count: int,
-    working: WorkingSet,
+    source: Any, batch: Batch, row: int, candidates: Candidates, count: int, working: WorkingSet
 ) -> None:
     """Descend from `candidates.weights`, and append the result as this row of the solution.
 

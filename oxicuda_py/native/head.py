@@ -3,7 +3,7 @@
 import numpy as np
 
 from oxicuda_py.host.threads import ScratchPool, even_ranges, run_all
-from oxicuda_py.native.cooccurrence import GramRow, drain_gram_row, fill_gram_row
+from oxicuda_py.native.cooccurrence import GramRow, fill_gram_row, take_gram_row
 from oxicuda_py.native.jit import entry_point
 from oxicuda_py.native.rearrange import join_rows, transpose
 from oxicuda_py.sparse.rows import Floats, Indices, Offsets, Rows
@@ -38,7 +38,7 @@ def _fill_head_rows(
 ) -> None:
     end = 0
     for k, head in enumerate(heads):
-        count = drain_gram_row(row, fill_gram_row(by_user, by_item, head, row), -np.inf)
+        count = take_gram_row(row, fill_gram_row(by_user, by_item, head, row), -np.inf)
         for position in range(count):
             item, value = row.items[position], row.values[position]
             if item < len(among_head):

@@ -57,7 +57,7 @@ class ProblemArrays(NamedTuple):
     nonnegative: bool
 
 
-class ColumnBatch(NamedTuple):
+class Batch(NamedTuple):
     """Columns to solve. `start` and `allowed` have a row for each, which may be empty."""
 
     columns: Indices

@@ -46,14 +46,3 @@ def weighted_squares(rows: Rows, factors: Doubles) -> Doubles:
                 factors[index_at(rows.indices, entry)] * np.float64(rows.values[entry]) ** 2
             )
     return sums
-
-
-@entry_point
-def largest_ratio(rows: Rows, divisors: Doubles) -> float:
-    """The largest value / divisors[index] in all rows, or 0."""
-    largest = 0.0
-    for entry, value in enumerate(rows.values):
-        divisor = divisors[index_at(rows.indices, entry)]
-        if value > largest * divisor:
-            largest = value / divisor
-    return largest

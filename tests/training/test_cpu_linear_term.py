@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from oxicuda_py.backends.problem import Problem
 from oxicuda_py.backends.selection import select_backend
+from oxicuda_py.native.residual import tail
 from oxicuda_py.parameters import SlimParameters
 from oxicuda_py.training.trainer import Trainer
 from tests.cuda.cases import interactions
@@ -24,6 +25,7 @@ def fit(X, parameters, term, **options):
 @pytest.mark.parametrize(("n_users", "density", "share"), [(90, 0.2, 0.4), (4000, 0.003, 0.03)])
 def test_a_given_term_is_solved(monkeypatch, solver, n_head, kind, beta, n_users, density, share):
     force_best_sellers(monkeypatch, n_head)
+    monkeypatch.setattr(tail, "FEWEST_USERS_COPIED", 1000)
     X = scrambled(interactions(kind, n_users, 150, density))
     weighting = {"user_normalization": beta, "item_normalization": beta}
     parameters = SlimParameters(

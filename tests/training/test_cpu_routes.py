@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import oxicuda_py as ox
 from bench.objective import relative_steps
-from oxicuda_py.backends.cpu.solvers import CpuResidualLoops
+from oxicuda_py.backends.cpu.solvers import CpuResidualSolver
 from oxicuda_py.backends.problem import Problem
 from oxicuda_py.backends.protocol import Settings
 from oxicuda_py.backends.selection import select_backend
@@ -114,7 +114,7 @@ def test_items_far_apart_in_a_large_catalogue_of_empty_ones():
     places = np.sort(np.random.default_rng(0).choice(20_000, 40, replace=False))
     X = sp.csr_array((small.data, (small.row, places[small.col])), (60, 20_000))
     problem, settings = Problem.of(X), Settings(0.5, 3.0, 1e-5, 10**9)
-    loops = CpuResidualLoops(problem, 1, n_head=0)
+    loops = CpuResidualSolver(problem, 1, n_head=0)
     by_column = loops.solve(places.astype(np.int32), settings, None, None).weights.to_csr(20_000)
     expected = ox.SLIM(lambda_l1=0.5, lambda_l2=3, tol=1e-7, backend="numpy").fit(small).weights_
     assert by_column.nnz == by_column[:, places].nnz
@@ -131,7 +131,7 @@ def test_a_best_seller_keeps_the_small_terms_of_very_many_candidates():
     popular = np.random.default_rng(0).random((n_rare, 2)) < [0.9, 0.8]
     X = sp.csr_array(sp.hstack([popular, sp.eye_array(n_rare)]), dtype=np.float32)
     problem = Problem.of(X)
-    loops = CpuResidualLoops(problem, 1, n_head=2)
+    loops = CpuResidualSolver(problem, 1, n_head=2)
     solution = loops.solve(np.int32([0]), Settings(0.0, 10.0, 1e-4, 10**9), None, None)
     W = solution.weights.to_csr(X.shape[1]).T
     assert max(solution.max_step[0], relative_steps(X, W, 0, 10, [0])[0]) < 1e-4

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from oxicuda_py.backends.algebra import Algebra, HostAlgebra
-from oxicuda_py.backends.cpu.solvers import CpuGramLoops, CpuResidualLoops, arrays_of
+from oxicuda_py.backends.cpu.solvers import CpuGramSolver, CpuResidualSolver, arrays_of
 from oxicuda_py.backends.problem import Problem
 from oxicuda_py.backends.profiles import CPU
 from oxicuda_py.backends.protocol import Footprint, Solver
@@ -17,7 +17,7 @@ from oxicuda_py.native.ranking.ranker import CpuRanker
 from oxicuda_py.native.strongest import strongest_gram_rows
 from oxicuda_py.sparse.rows import Floats, Rows
 
-_LOOPS: dict[str, Any] = {"gram": CpuGramLoops, "residual": CpuResidualLoops}
+_SOLVERS: dict[str, Any] = {"gram": CpuGramSolver, "residual": CpuResidualSolver}
 
 
 class CpuBackend:
@@ -40,11 +40,11 @@ class CpuBackend:
         return free_host_memory()
 
     def footprint(self, solver: str, problem: Problem, **sizes: int) -> Footprint:
-        shared, per_thread = _LOOPS[solver].memory(problem, **sizes)
+        shared, per_thread = _SOLVERS[solver].memory(problem, **sizes)
         return Footprint(shared, per_thread, self.n_threads)
 
     def prepare(self, solver: str, problem: Problem, n_workers: int, **options: Any) -> Solver:
-        return _LOOPS[solver](problem, n_workers, **options)
+        return _SOLVERS[solver](problem, n_workers, **options)
 
     def gram(self, problem: Problem) -> Floats:
         return matrix.build_gram(arrays_of(problem), np.float32, problem.n_items, self.n_threads)

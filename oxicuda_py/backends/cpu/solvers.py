@@ -12,11 +12,11 @@ from oxicuda_py.native.access import padded
 from oxicuda_py.native.gram import matrix
 from oxicuda_py.native.gram.solver import DenseGram, solve_columns
 from oxicuda_py.native.head import head_rows
+from oxicuda_py.native.products import scaled_values
 from oxicuda_py.native.rearrange import take_rows
 from oxicuda_py.native.residual.solver import ResidualScratch, solve_tiles
 from oxicuda_py.native.simd import LANES
-from oxicuda_py.native.structures import ColumnBatch, HeadRows, ProblemArrays, Settings, Solution
-from oxicuda_py.native.summaries import largest_ratio
+from oxicuda_py.native.structures import Batch, HeadRows, ProblemArrays, Settings, Solution
 from oxicuda_py.sparse.keys import pair_keys
 from oxicuda_py.sparse.rows import Indices, Rows
 
@@ -25,7 +25,7 @@ def arrays_of(problem: Problem) -> ProblemArrays:
     return ProblemArrays(*(getattr(problem, name) for name in ProblemArrays._fields))
 
 
-class _CpuLoops(ABC):
+class _CpuSolver(ABC):
     def __init__(self, problem: Problem) -> None:
         self._problem, self._arrays = problem, arrays_of(problem)
         self._largest_steps: dict[float, float] = {}
@@ -41,26 +41,25 @@ class _CpuLoops(ABC):
             allowed = _allowed_part(take_rows(term, columns), allowed, self._problem.n_items)
         flags = allowed is not None, term is not None, self._float32_suffices(settings)
         empty = Rows.empty(n_columns)
-        self._solve(
-            ColumnBatch(columns, settings, start or empty, allowed or empty, *flags, solution)
-        )
+        self._solve(Batch(columns, settings, start or empty, allowed or empty, *flags, solution))
         return solution._replace(weights=weights.trimmed())
 
     def _float32_suffices(self, settings: Settings) -> bool:
         """Sums give a step to about 1e-6 × b_i / (G_ii + λ₂). Flat data has G_ij ≤ G_ii."""
         problem, l2 = self._problem, settings.lambda_l2
         if problem.flat and problem.linear_term is not None and l2 not in self._largest_steps:
-            curvatures = problem.norms + l2 * problem.ridge_scales
-            self._largest_steps[l2] = largest_ratio(problem.linear_term, curvatures)
+            inverses = (1 / (problem.norms + l2 * problem.ridge_scales)).astype(np.float32)
+            steps = scaled_values(problem.linear_term, np.ones_like(inverses), inverses)
+            self._largest_steps[l2] = float(steps.max(initial=0))
         return problem.flat and settings.tol >= 2e-5 * max(1, self._largest_steps.get(l2, 1))
 
     @abstractmethod
-    def _solve(self, batch: ColumnBatch) -> None: ...
+    def _solve(self, batch: Batch) -> None: ...
 
 
-class CpuGramLoops(_CpuLoops):
+class CpuGramSolver(_CpuSolver):
     def __init__(self, problem: Problem, n_threads: int, previous: Self | None = None) -> None:
-        """`previous` are the loops for another linear term on the same X, whose G is reused."""
+        """`previous` is the solver for another linear term on the same X, whose G is reused."""
         super().__init__(problem)
         arrays = self._arrays
         dtype, width = matrix.compact_dtype(arrays), padded(problem.n_items)
@@ -77,13 +76,13 @@ class CpuGramLoops(_CpuLoops):
         shared, per_thread = matrix.scratch_bytes(arrays)
         return gram + shared, greedy.scratch_bytes(n_items) + per_thread
 
-    def _solve(self, batch: ColumnBatch) -> None:
+    def _solve(self, batch: Batch) -> None:
         source = DenseGram.around(self._gram, np.float32 if batch.float32_suffices else np.float64)
         with self._scratch.borrow() as scratch:
             solve_columns(self._arrays, source, scratch, batch)
 
 
-class CpuResidualLoops(_CpuLoops):
+class CpuResidualSolver(_CpuSolver):
     def __init__(self, problem: Problem, n_threads: int, n_head: int) -> None:
         super().__init__(problem)
         arrays, widest = self._arrays, _widest_tile(problem)
@@ -98,7 +97,7 @@ class CpuResidualLoops(_CpuLoops):
         scratch = ResidualScratch.nbytes(problem.n_users, problem.n_items, _widest_tile(problem))
         return head, scratch + 8 * (LANES * n_head + head_entries)
 
-    def _solve(self, batch: ColumnBatch) -> None:
+    def _solve(self, batch: Batch) -> None:
         with self._scratch.borrow() as scratch:
             solve_tiles(self._arrays, scratch, batch)
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from oxicuda_py.host.threads import ScratchPool, even_ranges, run_all
 from oxicuda_py.native.access import aligned_zeros, index_at, span
-from oxicuda_py.native.cooccurrence import GramRow, drain_gram_row, fill_gram_row
+from oxicuda_py.native.cooccurrence import GramRow, fill_gram_row, take_gram_row
 from oxicuda_py.native.jit import entry_point, routine
 from oxicuda_py.native.simd import LANES, load, multiply_add, splat, store
 from oxicuda_py.native.structures import MOST_USERS_SUMMED, ProblemArrays
@@ -152,6 +152,6 @@ def _fill_sparse_rows(
     gram: Any, by_user: Rows, by_item: Rows, first: int, last: int, row: GramRow
 ) -> None:
     for item in range(first, last):
-        count = drain_gram_row(row, fill_gram_row(by_user, by_item, item, row), -np.inf)
+        count = take_gram_row(row, fill_gram_row(by_user, by_item, item, row), -np.inf)
         for position in range(count):
             gram[item, index_at(row.items, position)] = row.values[position]

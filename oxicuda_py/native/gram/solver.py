@@ -11,7 +11,7 @@ from oxicuda_py.native.access import aligned_zeros, append_bits, index_at, row_l
 from oxicuda_py.native.greedy import Candidates, WorkingSet, implements, solve_column
 from oxicuda_py.native.jit import ROUTINE_OPTIONS, entry_point, inlined, routine
 from oxicuda_py.native.simd import LANES, lanes_above, load, multiply_add, splat, store
-from oxicuda_py.native.structures import ColumnBatch, ProblemArrays
+from oxicuda_py.native.structures import Batch, ProblemArrays
 from oxicuda_py.sparse.rows import Floats, Indices
 
 # Picking an entry out of a row of G costs about as much as streaming this many.
@@ -35,36 +35,33 @@ class DenseGram(NamedTuple):
 
 @entry_point
 def solve_columns(
-    problem: ProblemArrays,
-    source: DenseGram,
-    scratch: tuple[Candidates, WorkingSet],
-    batch: ColumnBatch,
+    problem: ProblemArrays, source: DenseGram, scratch: tuple[Candidates, WorkingSet], batch: Batch
 ) -> None:
     candidates, working = scratch
     settings, start, allowed = batch.settings, batch.start, batch.allowed
-    least_correlation = settings.lambda_l1 if problem.nonnegative else -np.inf
+    floor = settings.lambda_l1 if problem.nonnegative else -np.inf
     start_weights = np.zeros(len(source.gram), np.float32)
     inverse_curvature = np.empty(len(source.gram), np.float32)
     for item, norm in enumerate(problem.norms):
         inverse_curvature[item] = 1 / (norm + greedy.ridge_of(candidates, item, settings))
-    correlations = np.empty(source.gram.shape[1], np.float32)
+    b = np.empty(source.gram.shape[1], np.float32)
     for row, column in enumerate(batch.columns):
-        _fill_linear_term(source.gram, batch, row, correlations)
+        _fill_linear_term(source.gram, batch, row, b)
         if batch.restricted and not batch.has_term:
             count = row_length(allowed, row)
             for position in range(count):
                 candidates.items[position] = allowed.indices[allowed.indptr[row] + position]
         else:
-            count = _screen(correlations, len(source.gram), least_correlation, candidates.items)
+            count = _screen(b, len(source.gram), floor, candidates.items)
 
         for entry in span(start, row):
             start_weights[start.indices[entry]] = start.values[entry]
         for position in range(count):
             item = index_at(candidates.items, position)
-            may_move = (correlations[item] > least_correlation) & (item != column)
+            may_move = (b[item] > floor) & (item != column)
             candidates.weights[position] = start_weights[item] * may_move
             candidates.inverse_curvature[position] = inverse_curvature[item] * may_move
-            source.sums[position], source.applied[position] = correlations[item], 0
+            source.sums[position], source.applied[position] = b[item], 0
         source.applied[count : count + LANES] = 0
         for entry in span(start, row):
             start_weights[start.indices[entry]] = 0
@@ -72,41 +69,36 @@ def solve_columns(
 
 
 @routine
-def _fill_linear_term(gram: Any, batch: ColumnBatch, row: int, correlations: Floats) -> None:
+def _fill_linear_term(gram: Any, batch: Batch, row: int, b: Floats) -> None:
     of_gram = gram[batch.columns[row]]
-    for first in range(0, len(correlations), LANES):
-        store(correlations, first, splat(0) if batch.has_term else load(of_gram, first))
+    for first in range(0, len(b), LANES):
+        store(b, first, splat(0) if batch.has_term else load(of_gram, first))
     if batch.has_term:
         for entry in span(batch.allowed, row):
-            correlations[index_at(batch.allowed.indices, entry)] = batch.allowed.values[entry]
+            b[index_at(batch.allowed.indices, entry)] = batch.allowed.values[entry]
 
 
 @routine
-def _screen(correlations: Floats, n_items: int, least_correlation: float, items: Indices) -> int:
+def _screen(b: Floats, n_items: int, floor: float, items: Indices) -> int:
     """List the items that may have a weight, or all items where picking them out would not pay."""
     # Rounded down, since the caller repeats the test exactly.
-    level = splat(least_correlation * (1 - 1e-6))
+    level = splat(floor * (1 - 1e-6))
     count = 0
     for first in range(0, n_items, LANES):
-        count += simd.count_bits(lanes_above(load(correlations, first), level))
+        count += simd.count_bits(lanes_above(load(b, first), level))
     if count * GATHER_COST >= n_items:
         for item in range(n_items):
             items[item] = item
         return n_items
     count = 0
     for first in range(0, n_items, LANES):
-        count = append_bits(lanes_above(load(correlations, first), level), first, items, count)
+        count = append_bits(lanes_above(load(b, first), level), first, items, count)
     return count
 
 
 @implements(greedy.compute_gradient, DenseGram)
 def _compute_gradient(
-    source: DenseGram,
-    batch: ColumnBatch,
-    row: int,
-    candidates: Candidates,
-    count: int,
-    n_support: int,
+    source: DenseGram, batch: Batch, row: int, candidates: Candidates, count: int, n_support: int
 ) -> None:
     # Only the rows of the weights that moved are read. Each adds one term a round to `sums`,
     # however often it was updated, so rounding errors do not build up as they do in the descent.

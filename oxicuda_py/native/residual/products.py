@@ -26,11 +26,11 @@ def free_step(tile: Tile, tail: Tail, position: Any, weights: Any) -> Any:
     else:
         begin, end = bounds_of(tail, position)
         if end - begin > LONGEST_SUM:
-            product = _gather_in_parts(tail, begin, end, tile.fitted)
+            product = _gather_in_parts(tail, begin, end, tile.xw)
         elif tail.flat:
-            product = _gather(tail.users, tail.values, ONES, begin, end, tile.fitted)
+            product = _gather(tail.users, tail.values, ONES, begin, end, tile.xw)
         else:
-            product = _gather(tail.users, tail.values, VALUES, begin, end, tile.fitted)
+            product = _gather(tail.users, tail.values, VALUES, begin, end, tile.xw)
         if tail.first:
             indptr, heads, values = tile.with_heads
             begin, end = indptr[position], indptr[position + 1]
@@ -41,23 +41,23 @@ def free_step(tile: Tile, tail: Tail, position: Any, weights: Any) -> Any:
 
 
 @inlined
-def spread(tile: Tile, tail: Tail, position: Any, change: Any) -> None:
+def apply_change(tile: Tile, tail: Tail, position: Any, change: Any) -> None:
     """Carry a change that was made to the candidate's weights into the products."""
     if tail.first:
-        _spread_to_heads(tile, tail, position, change)
+        _apply_to_heads(tile, tail, position, change)
     if position < tail.first:
         return
     begin, end = bounds_of(tail, position)
     if tail.binary:
-        _scatter(tail.users, tail.values, ONES, begin, end, change, tile.fitted)
+        _scatter(tail.users, tail.values, ONES, begin, end, change, tile.xw)
     elif tail.flat:  # scattering applies both factors √c, so that gathering reads no values
-        _scatter(tail.users, tail.values, SQUARES, begin, end, change, tile.fitted)
+        _scatter(tail.users, tail.values, SQUARES, begin, end, change, tile.xw)
     else:
-        _scatter(tail.users, tail.values, VALUES, begin, end, change, tile.fitted)
+        _scatter(tail.users, tail.values, VALUES, begin, end, change, tile.xw)
 
 
 @inlined
-def _spread_to_heads(tile: Tile, tail: Tail, position: Any, change: Any) -> None:
+def _apply_to_heads(tile: Tile, tail: Tail, position: Any, change: Any) -> None:
     if position < tail.first:
         row = tile.head.among_head[index_at(tile.items, position)]
         for head in range(tail.first):
@@ -70,7 +70,7 @@ def _spread_to_heads(tile: Tile, tail: Tail, position: Any, change: Any) -> None
 
 
 @inlined
-def look_ahead(tile: Tile, tail: Tail, order: Indices, k: int) -> None:
+def prefetch_next(tile: Tile, tail: Tail, order: Indices, k: int) -> None:
     """Prefetch for the candidates to come. Past the end, `order` holds old but valid positions."""
     far = index_at(order, k + FAR_AHEAD)
     prefetch(tile.weights, far)
@@ -92,7 +92,7 @@ def rebuild_products(tile: Tile, tail: Tail, count: int) -> bool:
     for position in range(count):
         weights = load(tile.weights, position)
         if lanes_above(weights, splat(0)):
-            spread(tile, tail, np.uint32(position), weights)
+            apply_change(tile, tail, np.uint32(position), weights)
             found = True
     return found
 
@@ -106,7 +106,7 @@ def resum_head_products(tile: Tile, tail: Tail, count: int) -> None:
         store(totals, head, splat(0))
     for first in range(0, count, CANDIDATES_PER_PART):
         for position in range(first, min(first + CANDIDATES_PER_PART, count)):
-            _spread_to_heads(tile, tail, np.uint32(position), load(tile.weights, position))
+            _apply_to_heads(tile, tail, np.uint32(position), load(tile.weights, position))
         for head in range(tail.first):
             store(totals, head, load(totals, head) + load(products, head))
             store(products, head, splat(0))
@@ -119,23 +119,23 @@ def clear_products(tile: Tile, tail: Tail, count: int) -> None:
     """Zero Xw: for the users of the candidates, or for all users if that is less work."""
     if tail.n_entries >= tail.n_users:
         for user in range(tail.n_users):
-            store(tile.fitted, user, splat(0))
+            store(tile.xw, user, splat(0))
         return
     for position in range(tail.first, count):
         begin, end = bounds_of(tail, position)
         for entry in range(begin, end):
-            store(tile.fitted, index_at(tail.users, entry), splat(0))
+            store(tile.xw, index_at(tail.users, entry), splat(0))
 
 
 @routine
-def _gather_in_parts(tail: Tail, begin: int, end: int, fitted: Floats) -> Any:
+def _gather_in_parts(tail: Tail, begin: int, end: int, xw: Floats) -> Any:
     total = splat(0)
     for first in range(begin, end, LONGEST_SUM):
         last = min(first + LONGEST_SUM, end)
         if tail.flat:
-            total = total + _gather(tail.users, tail.values, ONES, first, last, fitted)
+            total = total + _gather(tail.users, tail.values, ONES, first, last, xw)
         else:
-            total = total + _gather(tail.users, tail.values, VALUES, first, last, fitted)
+            total = total + _gather(tail.users, tail.values, VALUES, first, last, xw)
     return total
 
 

@@ -9,19 +9,19 @@ from typing import Any
 import numpy as np
 
 from oxicuda_py.native.access import index_at, prefetch_range, row_length, span
-from oxicuda_py.native.cooccurrence import drain_gram_row, fill_gram_row
+from oxicuda_py.native.cooccurrence import fill_gram_row, take_gram_row
 from oxicuda_py.native.jit import inlined, routine
-from oxicuda_py.native.residual.tables import begin_numbering, drain, include, number_of
+from oxicuda_py.native.residual.tables import begin_numbering, include, number_of, take_in_order
 from oxicuda_py.native.residual.tile import EXCLUDED, NEAR_AHEAD, Tile
 from oxicuda_py.native.simd import LANES, lanes_above, load, prefetch, splat, store, where_above
-from oxicuda_py.native.structures import MOST_USERS_SUMMED, ColumnBatch, ProblemArrays
+from oxicuda_py.native.structures import MOST_USERS_SUMMED, Batch, ProblemArrays
 from oxicuda_py.sparse.rows import Indices, Rows
 
 LARGEST_EXACT_COUNT = 2**24  # in float32
 
 
 @routine
-def enter_candidates(problem: ProblemArrays, tile: Tile, batch: ColumnBatch, first_row: int) -> int:
+def find_candidates(problem: ProblemArrays, tile: Tile, batch: Batch, first_row: int) -> int:
     """Give each column a lane of an empty tile. Returns the number of candidates."""
     columns, lambda_l1 = batch.columns[first_row : first_row + LANES], batch.settings.lambda_l1
     if batch.has_term:
@@ -49,7 +49,7 @@ def _enter_term(tile: Tile, term: Rows, first_row: int, n_rows: int, lambda_l1: 
     for entry in range(term.indptr[first_row], term.indptr[first_row + n_rows]):
         if term.values[entry] > lambda_l1:
             include(tile.entered, term.indices[entry])
-    count = drain(tile.entered, tile.items)
+    count = take_in_order(tile.entered, tile.items)
     for position in range(count):
         tile.position_of[index_at(tile.items, position)] = position
         store(tile.targets, position, splat(EXCLUDED))
@@ -70,7 +70,7 @@ def _sum_in_lanes(problem: ProblemArrays, tile: Tile, columns: Indices) -> int:
         n_lookups += problem.reach[column]
         for entry in span(by_item, column):
             user = index_at(by_item.indices, entry)
-            tile.fitted[user, lane] = by_item.values[entry] * by_item.values[entry]
+            tile.xw[user, lane] = by_item.values[entry] * by_item.values[entry]
             prefetch(by_user.indptr, user)
     n_seen, n_slots = 0, begin_numbering(tile.seen, n_lookups)
     for column in columns:
@@ -78,9 +78,9 @@ def _sum_in_lanes(problem: ProblemArrays, tile: Tile, columns: Indices) -> int:
         for k in range(len(users)):
             user, ahead = index_at(users, k), index_at(users, min(k + NEAR_AHEAD, len(users) - 1))
             prefetch_range(by_user.indices, by_user.indptr[ahead], by_user.indptr[ahead + 1])
-            terms = load(tile.fitted, user)
+            terms = load(tile.xw, user)
             if lanes_above(terms, splat(0)):
-                store(tile.fitted, user, splat(0))
+                store(tile.xw, user, splat(0))
                 for entry in span(by_user, user):
                     tile.items[np.uintp(n_seen)] = item = index_at(by_user.indices, entry)
                     place, n_seen = number_of(tile.seen, n_slots, item, n_seen)
@@ -108,7 +108,7 @@ def _keep_candidates(problem: ProblemArrays, tile: Tile, n_seen: int, lambda_l1:
 
 @routine
 def _put_in_order(tile: Tile) -> int:
-    count = drain(tile.entered, tile.items)
+    count = take_in_order(tile.entered, tile.items)
     for position in range(count):
         item = index_at(tile.items, position)
         place = index_at(tile.position_of, item)
@@ -119,9 +119,7 @@ def _put_in_order(tile: Tile) -> int:
 
 
 @routine
-def _add_column(
-    problem: ProblemArrays, tile: Tile, count: int, batch: ColumnBatch, number: int
-) -> int:
+def _add_column(problem: ProblemArrays, tile: Tile, count: int, batch: Batch, number: int) -> int:
     """Enter the candidates of one of the batch's columns. Returns how many the tile now has."""
     column, lane, lambda_l1 = batch.columns[number], number % LANES, batch.settings.lambda_l1
     allowed = batch.allowed.indices[batch.allowed.indptr[number] : batch.allowed.indptr[number + 1]]
@@ -133,9 +131,9 @@ def _add_column(
             item = allowed[k] if restricted else k
             if row.sums[item] > least_correlation and item != column:
                 count = _enter(tile, count, lane, np.uint32(item), row.sums[item] - lambda_l1)
-        drain_gram_row(row, n_listed, np.inf)
+        take_gram_row(row, n_listed, np.inf)
     else:
-        for k in range(drain_gram_row(row, n_listed, least_correlation)):
+        for k in range(take_gram_row(row, n_listed, least_correlation)):
             if row.items[k] != column:
                 count = _enter(tile, count, lane, index_at(row.items, k), row.values[k] - lambda_l1)
     return count

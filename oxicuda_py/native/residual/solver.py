@@ -10,13 +10,13 @@ from oxicuda_py.native.greedy import Candidates, WorkingSet, solve_column
 from oxicuda_py.native.jit import entry_point, routine
 from oxicuda_py.native.residual import tail
 from oxicuda_py.native.residual import tile as tiles
-from oxicuda_py.native.residual.screening import enter_candidates
+from oxicuda_py.native.residual.screening import find_candidates
 from oxicuda_py.native.residual.sparse_source import SparseSource
 from oxicuda_py.native.residual.sweeps import solve_tile
 from oxicuda_py.native.residual.tail import TailScratch
 from oxicuda_py.native.residual.tile import EXCLUDED, INVERSE, Tile
 from oxicuda_py.native.simd import LANES, lane
-from oxicuda_py.native.structures import ColumnBatch, HeadRows, ProblemArrays
+from oxicuda_py.native.structures import Batch, HeadRows, ProblemArrays
 from oxicuda_py.sparse.rows import Rows
 
 
@@ -36,9 +36,9 @@ class ResidualScratch(NamedTuple):
         n_head, room = len(head.among_head), widest or n_items
         source = SparseSource(problem, head, *map(np.zeros, (n_users, n_head, n_head, n_items)))
         tile = Tile.allocate(n_users, n_items, head, widest)
-        return cls(
-            tile, TailScratch.allocate(n_users, room), source, *greedy.allocate(problem, room)
-        )
+        copies = widest is None or n_users >= tail.FEWEST_USERS_COPIED
+        tail_scratch = TailScratch.allocate(n_users if copies else 0, room)
+        return cls(tile, tail_scratch, source, *greedy.allocate(problem, room))
 
     @staticmethod
     def nbytes(n_users: int, n_items: int, widest: int | None) -> int:
@@ -50,11 +50,11 @@ class ResidualScratch(NamedTuple):
 
 
 @entry_point
-def solve_tiles(problem: ProblemArrays, scratch: ResidualScratch, batch: ColumnBatch) -> None:
+def solve_tiles(problem: ProblemArrays, scratch: ResidualScratch, batch: Batch) -> None:
     tile, candidates, solution = scratch.tile, scratch.candidates, batch.solution
     for first in range(0, len(batch.columns), LANES):
         rows = range(first, min(first + LANES, len(batch.columns)))
-        count = enter_candidates(problem, tile, batch, first)
+        count = find_candidates(problem, tile, batch, first)
         for row in rows:
             tiles.set_start(tile, row - first, batch.start, row)
         tiles.set_curvatures(problem, tile, count, batch.settings.lambda_l2)

@@ -8,7 +8,7 @@ from oxicuda_py.native import greedy
 from oxicuda_py.native.access import find_entry, index_at, span
 from oxicuda_py.native.greedy import Candidates, implements
 from oxicuda_py.native.jit import inlined, routine
-from oxicuda_py.native.structures import ColumnBatch, HeadRows, ProblemArrays
+from oxicuda_py.native.structures import Batch, HeadRows, ProblemArrays
 from oxicuda_py.sparse.rows import Doubles, Floats, Indices
 
 
@@ -25,12 +25,7 @@ class SparseSource(NamedTuple):
 
 @implements(greedy.compute_gradient, SparseSource)
 def _compute_gradient(
-    source: SparseSource,
-    batch: ColumnBatch,
-    row: int,
-    candidates: Candidates,
-    count: int,
-    n_support: int,
+    source: SparseSource, batch: Batch, row: int, candidates: Candidates, count: int, n_support: int
 ) -> None:
     problem, column, settings = source.problem, batch.columns[row], batch.settings
     n_head = len(source.head.among_head)

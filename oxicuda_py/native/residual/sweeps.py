@@ -8,16 +8,16 @@ from oxicuda_py.native import simd
 from oxicuda_py.native.access import append_if, index_at
 from oxicuda_py.native.jit import inlined, routine
 from oxicuda_py.native.residual import products
-from oxicuda_py.native.residual.products import free_step, look_ahead, spread
+from oxicuda_py.native.residual.products import apply_change, free_step, prefetch_next
 from oxicuda_py.native.residual.tail import Tail, TailScratch, list_users
 from oxicuda_py.native.residual.tile import EXCLUDED, INVERSE, Tile, link_heads
 from oxicuda_py.native.simd import lanes_above, largest_lane, load, maximum, splat, store
-from oxicuda_py.native.structures import MAX_SWEEPS, ColumnBatch, ProblemArrays
+from oxicuda_py.native.structures import MAX_SWEEPS, Batch, ProblemArrays
 from oxicuda_py.sparse.rows import Indices
 
 # These are multiples of the threshold, tol × max(1, max w).
 NEGLIGIBLE = 0.27  # a smaller step is not worth a pass over the item's users
-SETTLED = 2.4  # after a sweep with no larger step, the check is likely to pass
+WORTH_CHECKING = 2.4  # after a sweep with no larger step, the check is likely to pass
 CONVERGED = 0.9  # the check asks this much, and the rest is left for float32's rounding
 LEAST_REVISITED = 0.5
 # A gradient is an entry of G less a sum of about that size. Its error is this share of the entry.
@@ -37,12 +37,7 @@ LONGEST_RUN, FEWEST_RUNS = 16, 128
 
 @routine
 def solve_tile(
-    problem: ProblemArrays,
-    tile: Tile,
-    scratch: TailScratch,
-    count: int,
-    batch: ColumnBatch,
-    first: int,
+    problem: ProblemArrays, tile: Tile, scratch: TailScratch, count: int, batch: Batch, first: int
 ) -> tuple[Any, Any, int]:
     """Sweep until converged or out of sweeps. Xw is zero before and after.
 
@@ -67,7 +62,7 @@ def solve_tile(
                 tile, tail, tile.active, n_active, damping, threshold, floor
             )
             damping, floor, n_updates = 1.0, splat(RETIRE_BELOW) * largest, n_updates + moves
-            if lanes_above(largest, splat(SETTLED) * threshold):
+            if lanes_above(largest, splat(WORTH_CHECKING) * threshold):
                 random, n_updates = _revisit(
                     tile, tail, n_active, largest, threshold, random, n_updates
                 )
@@ -125,19 +120,19 @@ def _sweep(
     largest = moves = splat(0)
     n_kept = 0
     for k in range(count):
-        look_ahead(tile, tail, order, k)
+        prefetch_next(tile, tail, order, k)
         position = index_at(order, k)
         weights = load(tile.weights, position)
         step = free_step(tile, tail, position, weights)
         size = abs(maximum(step, -weights))
         tile.step_sizes[position] = largest_lane(size * per_threshold)
         largest = maximum(largest, size)
-        n_kept = append_if(_is_near(weights, step, floor), position, order, n_kept)
+        n_kept = append_if(_stays_active(weights, step, floor), position, order, n_kept)
         if lanes_above(size, negligible):
             moved = maximum(simd.multiply_add(splat(damping), step, weights), splat(0))
             store(tile.weights, position, moved)
             moves = moves + simd.where_above(size, splat(0), splat(1), splat(0))
-            spread(tile, tail, position, moved - weights)
+            apply_change(tile, tail, position, moved - weights)
     return n_kept, largest, moves
 
 
@@ -148,16 +143,16 @@ def _check(tile: Tile, tail: Tail, count: int, threshold: Any) -> tuple[int, Any
     largest = splat(0)
     n_kept = 0
     for k in range(count):
-        look_ahead(tile, tail, tile.active, k)
+        prefetch_next(tile, tail, tile.active, k)
         weights = load(tile.weights, k)
         step = free_step(tile, tail, np.uint32(k), weights)
         largest = maximum(largest, abs(maximum(step, -weights)))
-        n_kept = append_if(_is_near(weights, step, -threshold), k, tile.active, n_kept)
+        n_kept = append_if(_stays_active(weights, step, -threshold), k, tile.active, n_kept)
     return n_kept, largest
 
 
 @inlined
-def _is_near(weights: Any, step: Any, floor: Any) -> bool:
+def _stays_active(weights: Any, step: Any, floor: Any) -> bool:
     """Whether any lane has a weight, or a free step above the floor."""
     return lanes_above(maximum(weights, step - floor), splat(0)) != 0
 

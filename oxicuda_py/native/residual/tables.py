@@ -73,7 +73,7 @@ def include(items: ItemSet, item: Any) -> None:
 
 
 @routine
-def drain(items: ItemSet, ascending: Indices) -> int:
+def take_in_order(items: ItemSet, ascending: Indices) -> int:
     """Empty the set into the array, and return the number of items."""
     count = 0
     for group, words in enumerate(items.summary):

@@ -14,6 +14,8 @@ from oxicuda_py.sparse.rows import Floats, Indices, Offsets
 # A tile is copied if its candidates have fewer entries than this for each user of X. Most of its
 # users then have one candidate only, and the copy leaves them out.
 ENTRIES_PER_USER_COPIED = 0.5
+# With a given linear term, a copy pays only where Xw is too large for the cache.
+FEWEST_USERS_COPIED = 2**17
 
 
 class Tail(NamedTuple):
@@ -36,6 +38,7 @@ class TailScratch(NamedTuple):
 
     @classmethod
     def allocate(cls, n_users: int, most_candidates: int) -> "TailScratch":
+        """With `n_users` at 0, no tile is copied."""
         n_uses, users = np.zeros((2, int(ENTRIES_PER_USER_COPIED * n_users) + 1), np.int32)
         bounds, values = np.zeros(2 * most_candidates, np.int64), np.zeros(len(users), np.float32)
         return cls(bounds, NumberTable.allocate(n_users), n_uses, users, values)
@@ -51,7 +54,7 @@ def bounds_of(tail: Any, position: Any) -> tuple[Any, Any]:
 def list_users(
     problem: ProblemArrays, tile: Tile, first: int, count: int, scratch: TailScratch
 ) -> Tail:
-    lists, n_users, n_entries = problem.by_item, len(tile.fitted), 0
+    lists, n_users, n_entries = problem.by_item, len(tile.xw), 0
     for position in range(first, count):
         item = index_at(tile.items, position)
         begin, end = lists.indptr[item], lists.indptr[item + 1]
@@ -60,7 +63,7 @@ def list_users(
     users, values = lists.indices, lists.values
     if n_entries < len(scratch.users):
         n_users = _renumber_users(problem, first, count, n_entries, scratch)
-        n_entries = _drop_lone_users(problem, tile, first, count, scratch)
+        n_entries = _drop_unshared_users(problem, tile, first, count, scratch)
         for number in range(n_users):
             scratch.n_uses[number] = 0
         users, values = scratch.users, scratch.values
@@ -89,7 +92,7 @@ def _renumber_users(
 
 
 @routine
-def _drop_lone_users(
+def _drop_unshared_users(
     problem: ProblemArrays, tile: Tile, first: int, count: int, scratch: TailScratch
 ) -> int:
     """Drop the users who have one candidate only, and return the number of entries that stay.
@@ -98,14 +101,14 @@ def _drop_lone_users(
     """
     lists, n_read, n_kept = problem.by_item, 0, 0
     for position in range(first, count):
-        scratch.bounds[2 * position], lone_squares = n_kept, 0.0
+        scratch.bounds[2 * position], own_squares = n_kept, 0.0
         for entry in span(lists, tile.items[position]):
             user = index_at(scratch.users, n_read)
             value = np.float32(1) if problem.binary else lists.values[entry]
             is_shared = scratch.n_uses[user] > 1
             scratch.users[np.uintp(n_kept)], scratch.values[np.uintp(n_kept)] = user, value
-            lone_squares += np.float64(value) ** 2 * (1 - is_shared)
+            own_squares += np.float64(value) ** 2 * (1 - is_shared)
             n_read, n_kept = n_read + 1, n_kept + is_shared
         scratch.bounds[2 * position + 1] = n_kept
-        tile.curvatures[2 * position + RIDGE] += lone_squares
+        tile.curvatures[2 * position + RIDGE] += own_squares
     return n_kept

@@ -33,7 +33,7 @@ class Tile(NamedTuple):
     weights: Floats  # zero between tiles
     step_sizes: Floats  # the largest of the lanes' last steps, as a multiple of the threshold
     curvatures: Floats  # in pairs: what is added to G_ii of the products, and 1 / (G_ii + λ₂)
-    fitted: Floats  # by user: Xw over the tail, times √c if flat; zero between tiles
+    xw: Floats  # by user: Xw over the tail, times √c if flat; zero between tiles
     head_products: Floats  # Gw, for the head's positions
     head_totals: Floats  # room to sum those again from zero
     with_heads: Rows  # G between each tail candidate and the head's positions
@@ -55,7 +55,7 @@ class Tile(NamedTuple):
             weights=aligned_zeros((room + 1, LANES)),
             step_sizes=np.zeros(room, np.float32),
             curvatures=aligned_zeros(2 * room),
-            fitted=aligned_zeros((n_users, LANES)),
+            xw=aligned_zeros((n_users, LANES)),
             head_products=aligned_zeros((len(head.among_head), LANES)),
             head_totals=aligned_zeros((len(head.among_head), LANES)),
             with_heads=Rows.with_room(room, len(head.with_tail.indices) + 1),
