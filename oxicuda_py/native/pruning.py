@@ -4,6 +4,8 @@ A value's key is the bits of its magnitude, since those are in the same order as
 is found by bisection: each step only counts keys, which compiles to vector code with no branch.
 """
 
+from typing import Any
+
 import numpy as np
 
 from oxicuda_py.native.jit import entry_point, inlined, routine
@@ -73,7 +75,7 @@ def _bisect(keys: Indices, k: int, low: int) -> int:
     largest = np.int32(0)
     for p in range(len(keys)):
         largest = max(largest, keys[p])
-    high = np.int64(largest)
+    high: Any = np.int64(largest)
     while low < high:
         middle = (low + high + 1) // 2
         count = _count_from(keys, middle)
@@ -82,7 +84,7 @@ def _bisect(keys: Indices, k: int, low: int) -> int:
 
 
 @inlined
-def _count_from(keys: Indices, level: int) -> int:
+def _count_from(keys: Indices, level: int) -> Any:
     count = np.int32(0)  # With 32 bits throughout, a vector holds twice as many.
     for p in range(len(keys)):
         count = np.int32(count + (keys[p] >= np.int32(level)))

@@ -1,9 +1,11 @@
-"""The largest entries of each row of G, for nonnegative X, found without storing G."""
+"""The largest entries of each row of G, for nonnegative X, found a row at a time."""
 
 import numpy as np
 
 from oxicuda_py.host.threads import ScratchPool, even_ranges, run_all
 from oxicuda_py.native.access import aligned_zeros, index_at, prefetch_range, span
+from oxicuda_py.native.gram.matrix import build_gram, panels_are_exact
+from oxicuda_py.native.greedy import WORKING_SET_CAPACITY
 from oxicuda_py.native.jit import entry_point, routine
 from oxicuda_py.native.pruning import append_largest
 from oxicuda_py.native.rearrange import join_rows
@@ -16,6 +18,9 @@ WORK_PER_TASK = 2e7
 LISTING_COST = 4
 # A user's items are prefetched this many users ahead, and their place twice as many.
 USERS_AHEAD = 6
+# With this many terms for each entry, the whole G is faster to build by panels. That is done only
+# where it is no larger than the working set that a solver's thread needs anyway.
+DENSE_REACH = 8
 
 
 def strongest_gram_rows(problem: ProblemArrays, k: int, floor: float, n_threads: int) -> Rows:
@@ -24,11 +29,16 @@ def strongest_gram_rows(problem: ProblemArrays, k: int, floor: float, n_threads:
     kinds = np.float64, np.int32, np.float32, np.int32
     scratch = ScratchPool(lambda: [aligned_zeros(n_items, kind) for kind in kinds])
 
+    is_dense = n_items <= WORKING_SET_CAPACITY and problem.reach.sum() > DENSE_REACH * n_items**2
+    gram = np.empty((0, 0), np.float32)
+    if is_dense and panels_are_exact(problem):
+        gram = build_gram(problem, np.float32, n_items, n_threads)
+
     def compute(bounds: tuple[int, int]) -> None:
         items = np.arange(*bounds, dtype=np.int32)
         rows = Rows.with_room(len(items), int(np.minimum(problem.reach[items], k).sum()))
         with scratch.borrow() as arrays:
-            _fill_rows(problem, items, k, least_key, rows, *arrays)
+            _fill_rows(problem, gram, items, k, least_key, rows, *arrays)
         parts.append((items, rows.trimmed()))
 
     n_tasks = 8 * n_threads + int(problem.reach.sum() / WORK_PER_TASK)
@@ -39,6 +49,7 @@ def strongest_gram_rows(problem: ProblemArrays, k: int, floor: float, n_threads:
 @entry_point
 def _fill_rows(
     problem: ProblemArrays,
+    gram: Floats,
     items: Indices,
     k: int,
     least_key: int,
@@ -50,8 +61,12 @@ def _fill_rows(
 ) -> None:
     for row, item in enumerate(items):
         count = problem.reach[item]
-        is_listed = LISTING_COST * count < len(sums)
-        _add_users(problem, item, sums, others, is_listed)
+        is_listed = LISTING_COST * count < len(sums) and not len(gram)
+        if len(gram):
+            for p in range(len(sums)):
+                sums[p] = gram[item, p]
+        else:
+            _add_users(problem, item, sums, others, is_listed)
         sums[item] = 0
         if is_listed:  # An item that is listed again reads zero, and so is not kept twice.
             for p in range(count):

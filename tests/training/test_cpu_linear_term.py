@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from oxicuda_py.backends.problem import Problem
 from oxicuda_py.backends.selection import select_backend
+from oxicuda_py.native import strongest
 from oxicuda_py.native.residual import tail
 from oxicuda_py.parameters import SlimParameters
 from oxicuda_py.training.trainer import Trainer
@@ -68,8 +69,12 @@ def test_items_that_are_nearly_alike_converge(solver):
 
 @pytest.mark.parametrize(("kind", "beta"), [("binary", 0), ("binary", 0.5), ("fractions", 0)])
 @pytest.mark.parametrize(("k", "floor"), [(1, 0), (5, 0), (5, 2), (40, 1), (1000, 0)])
-@pytest.mark.parametrize(("n_users", "density"), [(60, 0.02), (400, 0.2)])
-def test_each_row_of_the_gram_matrix_keeps_its_largest(kind, beta, k, floor, n_users, density):
+@pytest.mark.parametrize(("n_users", "density"), [(60, 0.02), (400, 0.3)])
+@pytest.mark.parametrize("dense_reach", [0, np.inf])
+def test_each_row_of_the_gram_matrix_keeps_its_largest(
+    monkeypatch, kind, beta, k, floor, n_users, density, dense_reach
+):
+    monkeypatch.setattr(strongest, "DENSE_REACH", dense_reach)
     problem = Problem.of(scrambled(interactions(kind, n_users, 300, density))).normalized(beta, 0)
     x = problem.by_user.to_csr(300).astype(np.float64)
     gram = (x.T @ x).toarray().astype(np.float32)

@@ -75,11 +75,15 @@ def _panel_dtype(problem: ProblemArrays) -> np.dtype:
     return np.dtype(np.uint8 if problem.flat else np.float32)
 
 
-def _count_panel_items(problem: ProblemArrays) -> int:
-    # Panels sum in float32, which is exact for whole and half ratings up to this size.
+def panels_are_exact(problem: ProblemArrays) -> bool:
+    """Panels sum in float32, which is exact for whole and half ratings up to this size."""
     halves = problem.binary or not np.any(np.modf(2 * problem.by_item.values)[0])
-    is_exact = halves and 4 * problem.norms.max() <= 2**24
-    if not (is_exact or (problem.flat and problem.by_user.n_rows < MOST_USERS_SUMMED)):
+    return halves and 4 * problem.norms.max() <= 2**24
+
+
+def _count_panel_items(problem: ProblemArrays) -> int:
+    is_close = problem.flat and problem.by_user.n_rows < MOST_USERS_SUMMED
+    if not (is_close or panels_are_exact(problem)):
         return 0
     n_items = problem.by_item.n_rows
     firsts = np.arange(0, n_items, PANEL)
