@@ -11,13 +11,17 @@ import oxicuda_py as ox
 from oxicuda_py.backends.selection import backend_for
 from oxicuda_py.parameters import checked
 from oxicuda_py.sparse.rows import Rows
-from oxicuda_py.training import batching, checkpoint, neighbors
+from oxicuda_py.training import arrangement, batching, checkpoint, neighbors
+from oxicuda_py.training.arrangement import sorting_bytes
 from oxicuda_py.training.trainer import Trainer
 from tests.cuda.cases import interactions
+from tests.emulator import standin
+from tests.emulator.array import memory
 from tests.slim_checks import (
     assert_same_bits,
     assert_solves,
     dense_problem,
+    each_solver,
     random_term,
     scrambled,
 )
@@ -148,6 +152,22 @@ def test_tied_neighbors_depend_on_neither_names_nor_threads_nor_the_backend(slim
     assert_array_equal(renamed.weights_.toarray(), W[np.ix_(order, order)])
     reference = ox.SLIM(row_neighbors=4, lambda_l2=20, backend="numpy").fit(x)
     assert_allclose(W, reference.weights_.toarray(), atol=5e-4)
+
+
+@pytest.mark.emulator
+@each_solver
+def test_row_neighbors_on_a_device_keeps_to_its_plan_and_to_its_bits(
+    emulated_cuda, solver, monkeypatch
+):
+    x = interactions("binary", 150, 40, density=0.5)
+    model = ox.SLIM(lambda_l2=500, row_neighbors=9, backend="cuda", solver=solver)
+    plan, expected = model.plan(x), ox.SLIM(**model.get_params()).fit(x)
+    before = memory.peak = memory.used
+    model.fit(x)
+    assert memory.peak - before <= max(plan.memory_needed, sorting_bytes(x.shape, x.nnz))
+    assert_same_bits(model.fit(standin.asarray(x.toarray())), expected)
+    monkeypatch.setattr(arrangement, "sorting_bytes", lambda *_: 2**60)  # The host sorts instead.
+    assert_same_bits(model.fit(x), expected)
 
 
 def test_signed_data_is_refused_with_the_remedy(slim):

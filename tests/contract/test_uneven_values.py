@@ -5,10 +5,14 @@ import warnings
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from numpy.testing import assert_allclose
 from scipy.optimize import nnls
 
 import oxicuda_py as ox
+from oxicuda_py.parameters import checked
+from oxicuda_py.sparse.rows import Rows
 from oxicuda_py.training import optimality
+from oxicuda_py.training.trainer import Trainer
 from tests.cuda.cases import interactions
 from tests.slim_checks import assert_same_bits, dense_problem
 
@@ -112,6 +116,25 @@ def test_row_neighbors_are_solved_on_the_exact_gram_matrix(slim):
     ranks = np.argsort(np.argsort(-dense_problem(X, model)[1], axis=1), axis=1)
     assert model.converged_.all()
     assert excess(model, X, ranks < 6).max() < 0.003
+
+
+@pytest.mark.parametrize("max_neighbors", [None, 5])
+def test_a_given_term_is_solved_beside_a_heavy_user(slim, max_neighbors):
+    X = uneven(heavy_user, 1000)
+    x = sp.csr_array(X, dtype=np.float32)
+    parameters = checked(slim(lambda_l1=0, lambda_l2=5, max_iter=100, max_neighbors=max_neighbors))
+    B = (X.T @ X + np.random.default_rng(0).integers(0, 9, (14, 14))) * (1 - np.eye(14))
+    term = Rows.of(sp.csr_array(B.T))
+    found = Trainer(x, parameters).fit(parameters, linear_term=term)
+    assert found.converged.all()
+    A, unit = dense_problem(X, parameters)[0], X / np.linalg.norm(X, axis=0)
+    cosines = (unit.T @ unit + np.eye(14)).astype(np.float32)
+    for j, w in enumerate(found.weights.toarray().T):
+        items = np.argsort(-cosines[j], kind="stable")[1:][:max_neighbors]
+        upper = np.linalg.cholesky(A[np.ix_(items, items)]).T
+        best = np.zeros(14)
+        best[items] = nnls(upper, np.linalg.solve(upper.T, B[items, j]))[0]
+        assert_allclose(w, best, atol=1e-3)
 
 
 @pytest.mark.parametrize("limit", ["ENTRIES_PER_ITERATION", "MOST_WEIGHTS"])

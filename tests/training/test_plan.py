@@ -70,6 +70,13 @@ def test_a_fit_allocates_no_more_than_its_limit_and_a_plan_next_to_nothing(solve
     assert_optimal(model, X, range(0, 8000, 199))
 
 
+def test_a_fit_with_row_neighbors_allocates_no_more_than_its_limit():
+    X = catalogue(8000)
+    model = ox.SLIM(**ON_CPU | {"n_threads": 8, "lambda_l1": 0}, row_neighbors=50).fit(X)
+    limit = 0.6 * model.plan(X).memory_needed
+    assert allocated_by(lambda: model.set_params(memory_limit=limit).fit(X)) < limit
+
+
 def test_weights_that_outgrow_the_budget_stop_the_fit_and_top_k_is_the_remedy():
     X = sp.block_diag([np.ones((2, 300), np.float32)] * 20, format="csr")
     model = ox.SLIM(lambda_l1=0, lambda_l2=500, backend="cpu", memory_limit="95MB")
