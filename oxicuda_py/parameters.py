@@ -36,6 +36,7 @@ class Need(Enum):
     TIMES = auto()  # which follow all that is fitted on
     ORDER = auto()  # in which each user's held-out events follow their others
     REPEATS = auto()  # that may be recommended
+    MANY_ITEMS = auto()  # so that solving for fewer weights saves time
 
 
 class Declaration(NamedTuple):
@@ -130,7 +131,7 @@ class ScoringParameters(MachineParameters):
         1e30,
         Stage.SCORES,
         "What an item in a history adds to its own score.",
-        search=(0, 0.01, 0.02, 0.03, 0.05, 0.07, 0.1, 0.15, 0.2, 0.3, 0.5, 0.7, 1, 2, 5),
+        search=(0, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 1, 2, 5, 20),
         needs=Need.REPEATS,
     )
     fill_popular: bool = declare(
@@ -193,7 +194,7 @@ class SlimParameters(SharedParameters):
         1e6,
         Stage.FINISH,
         "SLIM: add this times W², to reach the neighbors of neighbors.",
-        search=(0, 0.5, 1, 2, 3, 5, 10),
+        search=(0, 0.5, 1, 2, 5, 10, 20, 50),
         needs=Need.ORDER,
     )
     max_iter: int = declare(
@@ -213,6 +214,8 @@ class SlimParameters(SharedParameters):
         checks.optional_whole_number,
         Stage.WEIGHTS,
         "SLIM: solve for only each history item's strongest pairs. It is faster on sparse data.",
+        search=(50, 100, 200, 400, 800, None),
+        needs=Need.MANY_ITEMS,
     )
     solver: str = _choice(("auto", "gram", "residual"), Stage.SPEED, "SLIM: the solver.")
 

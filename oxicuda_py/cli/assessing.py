@@ -35,7 +35,7 @@ from oxicuda_py.cli.options import (
 from oxicuda_py.cli.outputs import check_table_output, write_frames
 from oxicuda_py.cli.report import print_report
 from oxicuda_py.cli.training import name_of, timed_fit
-from oxicuda_py.errors import InvalidConfig, InvalidModelFile
+from oxicuda_py.errors import InvalidConfig, InvalidModelFile, warn
 
 _split = partial(option, panel="Split (without --test)")
 
@@ -46,7 +46,8 @@ class SplitOptions:
         Method | None,
         _split(
             "--split",
-            help="At random (the default), each user's last, by time, by order, or whole users.",
+            help="At random, each user's last, by time, by order, or whole users. Default: at "
+            "random, or by time to predict repeats or next items.",
         ),
     ] = None
     test_fraction: Annotated[float | None, _split(help="The share held out. Default: 0.2.")] = None
@@ -93,11 +94,13 @@ def evaluate(
     layout: FileLayout,
     machine: Machine,
 ) -> None:
-    """Measure a model's accuracy beside that of recommending what is popular.
+    """Measure a model's accuracy beside that of the simple rules that apply.
 
     With MODEL and --test, the model is judged as it is, with FILE as the histories. Otherwise a
     model is fitted on the training part: with the settings of MODEL, if that is given.
     """
+    from oxicuda_py.data.splits import usual_method
+
     *saved, file = files
     if len(saved) > 1:
         raise InvalidConfig(
@@ -106,6 +109,8 @@ def evaluate(
         )
     if test and given(split):
         raise InvalidConfig("--test is held out already. Leave out the options of the split.")
+    if against and (judging.next_item or judging.together):
+        raise InvalidConfig("--against has one list for each user. Leave out --next-item.")
     per_user_table = TableOutput(per_user)
     check_table_output(per_user_table, *files, test, against)
     origin = _load(saved[0], machine) if saved else None
@@ -133,13 +138,22 @@ def evaluate(
         if test:
             held_out = read_and_show(test, layout, values.for_held_out(), origin)
         else:
-            parts = ox.split(train, **given(split), keep_repeats=judging.allow_seen)
+            keeps_repeats = judging.allow_seen or model.repeats
+            looks_ahead = keeps_repeats or judging.next_item
+            method: dict[str, Any] = {"method": usual_method(train)} if looks_ahead else {}
+            parts = ox.split(train, **method | given(split), keep_repeats=keeps_repeats)
+            if not keeps_repeats:
+                _note_repeats(train)
             train, histories, held_out = parts[0], parts[-2], parts[-1]
             note(f"Held out {held_out.matrix.nnz:,} entries.")
         if saved:
             note(f"{saved[0]} may have seen them, so a model with its settings is fitted anew.")
+            if origin is not None and origin.item_model_.tuning:
+                note("If those settings were tuned on the held-out entries too, they flatter it.")
         del origin
         note(f"Fitted {timed_fit(model, train)}.")
+    if model.item_model_.tuning.get("allow_seen") and not (judging.allow_seen or model.repeats):
+        warn("The model was tuned with --allow-seen, and is judged without it. Pass it here too.")
     lengths = k[0] if len(k) == 1 else k
     with progress_bar("Evaluating") as progress:
         result = ox.evaluate(
@@ -147,7 +161,7 @@ def evaluate(
             histories,
             held_out,
             lengths,
-            **given(judging),
+            **judging.arguments(),
             baselines=train,
             progress=progress,
         )
@@ -162,6 +176,18 @@ def evaluate(
     print_report(type(model).__name__, result, rival, as_json)
     if not saved and not given(tunables):
         note("These are the default penalties, which overfit. Judge a model from `oxicuda tune`.")
+
+
+def _note_repeats(data: "ox.Interactions") -> None:
+    from oxicuda_py.data.interactions import events_of
+    from oxicuda_py.evaluation.evaluate import MANY_REPEATS
+
+    n_events = len(events_of(data))
+    if (n_repeats := n_events - data.seen.nnz) >= MANY_REPEATS * n_events:
+        note(
+            f"{n_repeats:,} of {n_events:,} events are repeats, which this test leaves out. To "
+            "predict them too, pass --repeats."
+        )
 
 
 def _load(path: Path, machine: Machine) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 
 import oxicuda_py as ox
 from oxicuda_py.cli.inputs import describe, new_model, read_data
-from oxicuda_py.cli.messages import note, printable
+from oxicuda_py.cli.messages import printable
 from oxicuda_py.cli.options import (
     FileLayout,
     Machine,
@@ -40,7 +40,6 @@ def demo(
     print(printable(f"Data: {file or 'a generated catalogue'}, {describe(data)}"))
     train, test = ox.split(data)
     print(f"Split: {test.matrix.nnz:,} entries held out at random", flush=True)
-    note("The first run after an install also compiles the solver, which later runs reuse.")
     print(f"Fit: {timed_fit(model, train)}\n\nAccuracy on the held-out entries", flush=True)
     print_report("SLIM", ox.evaluate(model, train, test, LIST_LENGTH, baselines=True))
     print("\nRecommendations")

@@ -175,6 +175,17 @@ class Judging:
     no_signal: Annotated[
         NoSignal, option(help="What takes the places for which the model has no positive score.")
     ] = NoSignal["popular"]
+    next_item: Annotated[
+        bool, option("--next-item", help="Predict each event from its user's earlier ones.")
+    ] = False
+    together: Annotated[
+        bool, option("--together", help="Predict each item of a basket from the others.")
+    ] = False
+
+    def arguments(self) -> dict[str, Any]:
+        """Without --allow-seen, the model decides."""
+        given = vars(self) | {"no_signal": self.no_signal.value}
+        return {name: value for name, value in given.items() if value}
 
 
 @dataclass

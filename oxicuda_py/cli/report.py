@@ -5,53 +5,69 @@ from typing import Any
 from oxicuda_py.cli.messages import counted, note
 from oxicuda_py.cli.outputs import print_json, print_table
 
-_TITLES = {"popularity": "Popularity", "recent": "Popular recently", "against": "The other lists"}
+_TITLES = {
+    "popularity": "Popularity",
+    "recent": "Popular recently",
+    "again": "Own items again",
+    "next": "What came next",
+    "against": "The other lists",
+}
+_PROTOCOLS = {
+    "next item": "Each event was predicted from its user's earlier ones.",
+    "together": "Each item of a basket was predicted from the others.",
+}
 
 
 def print_report(name: str, result: Any, against: Any = None, as_json: bool = False) -> None:
     """`result` is an `Evaluation` with its baselines, and `against` that of other lists."""
-    rivals = {"popularity" if key == "popular" else key: r for key, r in result.baselines.items()}
+    rivals = {_key(baseline): each for baseline, each in result.baselines.items()}
     rivals |= {} if against is None else {"against": against}
-    _note_counts(result.counts)
+    judged, strongest = {"model": result, **rivals}, _key(result.strongest)
+    _note_counts(result)
     if as_json:
-        metrics = {key: each.metrics for key, each in {"model": result, **rivals}.items()}
-        intervals = result.intervals().to_dict("index")
-        leads = {key: result.compare(each).to_dict("index") for key, each in rivals.items()}
-        print_json(
-            {
-                "k": result.k,
-                **metrics,
-                "test": result.counts,
-                "intervals": intervals,
-                "leads": leads,
-            }
-        )
+        report = {"k": result.k, **{key: each.metrics for key, each in judged.items()}}
+        report |= {"test": result.counts, "intervals": result.intervals().to_dict("index")}
+        report["leads"] = {key: result.compare(r).to_dict("index") for key, r in rivals.items()}
+        report["parts"] = {
+            part: {key: each.parts[part].metrics for key, each in judged.items() if each.parts}
+            for part in result.parts
+        }
+        print_json(report | {"protocol": result.protocol, "strongest": strongest})
         return
     suffix = f"@{result.k}" if isinstance(result.k, int) else ""
     rows = [["", name, *map(_TITLES.get, rivals)]]
     for metric in result.metrics:
-        values = (each.metrics[metric] for each in (result, *rivals.values()))
-        rows.append([metric + suffix, *(f"{value:.4f}" for value in values)])
+        rows.append([metric + suffix, *(f"{each.metrics[metric]:.4f}" for each in judged.values())])
+    recall = "recall" if suffix else f"recall@{max(result.k)}"
+    for part in result.parts:
+        cells = (f"{e.parts[part].metrics[recall]:.4f}" if e.parts else "" for e in judged.values())
+        rows.append([f"{recall + suffix} of {part}", *cells])
     print_table(rows)
-    metric = "ndcg" if suffix else f"ndcg@{max(result.k)}"
-    for key, rival in rivals.items():
-        lead = result.compare(rival).loc[metric]
-        verdict = "a lead" if lead["difference"] > 0 else "a loss"
-        note(
-            f"Against {_TITLES[key].lower()}, {metric + suffix} is {lead['difference']:+.4f} "
-            f"(95%: {lead['low']:+.4f} to {lead['high']:+.4f}): "
-            f"{verdict + ' beyond noise' if lead['beyond_noise'] else 'within noise'}."
-        )
-
-
-def _note_counts(counts: dict[str, int]) -> None:
+    title = _TITLES[strongest].lower()
     note(
-        f"{counts['new_users']:,} of {counted(counts['users'], 'test user')} are new, with no "
+        result.verdict(
+            rivals[strongest], title + " (the strongest baseline)" * (len(result.baselines) > 1)
+        )
+    )
+    if against is not None:
+        note(result.verdict(against, "the other lists"))
+
+
+def _key(baseline: str) -> str:
+    return "popularity" if baseline == "popular" else baseline
+
+
+def _note_counts(result: Any) -> None:
+    counts, pairs = result.counts, counted(result.counts["pairs"], "test pair")
+    note(
+        _PROTOCOLS.get(result.protocol)
+        or f"{counts['new_users']:,} of {counted(counts['users'], 'test user')} are new, with no "
         "history."
     )
     unreachable, untrained = counts["unreachable_pairs"], counts["untrained_pairs"]
     note(
-        f"{unreachable:,} of {counted(counts['pairs'], 'test pair')} are out of any model's reach: "
-        f"{untrained:,} of items with no training entry, and {unreachable - untrained:,} that the "
-        "user has seen."
+        f"{unreachable:,} of {pairs} are out of any model's reach: {untrained:,} of items with no "
+        f"training entry, and {unreachable - untrained:,} that the user has seen."
     )
+    if result.parts:
+        note(f"{counts['repeat_pairs']:,} of {pairs} are repeats, so those are also shown apart.")

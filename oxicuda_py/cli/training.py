@@ -193,7 +193,13 @@ def tune(
     if validation:
         held_out["validation"] = read_and_show(validation, layout, values.for_held_out())
     search: dict[str, Any] = {name: values for name, values in given(listed).items() if values}
-    search |= {"metric": metric.value, **held_out, "k": k, "seed": seed, "at": at} | given(judging)
+    search |= {
+        "metric": metric.value,
+        **held_out,
+        "k": k,
+        "seed": seed,
+        "at": at,
+    } | judging.arguments()
     search |= {"validation_fraction": validation_fraction, "include_validation": include_validation}
     started = time.perf_counter()
     with progress_bar("Tuning") as progress:
@@ -204,6 +210,9 @@ def tune(
         f"validation {result.metric}@{result.k} of {result.best_score:.4f} (split: "
         f"{result.validation})."
     )
+    if "row_neighbors" in result.trials:
+        kept = result.model.row_neighbors
+        note(f"It keeps {kept} neighbors of each item." if kept else "It is the exact fit.")
     if validation and not include_validation:
         note(
             f"The model was fitted on {file} alone, and lacks the data of {validation}. To fit it "
@@ -230,11 +239,13 @@ def _print_trials(result: Any, as_json: bool) -> None:
         return
     searched = [name for name, _ in _searched_first(result.model) if name in table]
     rows = [[*map(_short, searched), f"{result.metric}@{result.k}", ""]]
-    for number in table.sort_values(["sampled", *searched]).index:
+    for number in table.sort_values(["rough", *searched]).index:
         trial = trials[number]
-        is_best = all(trial[name] == result.best_params.get(name) for name in searched)
+        is_best = all(trial[name] == getattr(result.model, name) for name in searched)
         score = trial["sample_score" if trial["sampled"] else result.metric]
-        remark = "on a sample" if trial["sampled"] else "best" * is_best
+        remark = (
+            "on a sample" if trial["sampled"] else "rough" if trial["rough"] else "best" * is_best
+        )
         rows.append([*(_as_text(trial[name]) for name in searched), f"{score:.4f}", remark])
     print_table(rows)
 

@@ -186,24 +186,36 @@ class Events:
         places = np.lexsort((order, users))
         return places, np.cumsum(changes(order[places]) | changes(users)) - 1
 
-    def followed_by(self, later: "Events") -> "Events":
-        """Both sets of events, which have one shape and an order.
-
-        Unless both have times, these count as coming first.
-        """
-        parts: Any = self, later
-        users, items = (np.concatenate([getattr(p, n) for p in parts]) for n in ("users", "items"))
-        ratings: Any = [
-            np.ones(len(p), np.float32) if p.ratings is None else p.ratings for p in parts
-        ]
-        ratings = None if self.ratings is later.ratings is None else np.concatenate(ratings)
+    def in_one_order(self, later: "Events") -> tuple["Events", "Events"]:
+        """Both, with orders that can be compared. Unless both have times, these come first."""
         if self.times is not None and later.times is not None:
-            times = np.concatenate([self.times, later.times])
-            return Events.collect(users, items, self.shape, ratings, times)
-        ranks = [np.sort(part.order).searchsorted(part.order) for part in parts]
-        lines = np.concatenate([ranks[0], ranks[1] + len(self)]).astype(np.int32)
-        events = Events.collect(users, items, self.shape, ratings)
-        return replace(events, lines=lines[events.lines])
+            unit = np.promote_types(self.times.dtype, later.times.dtype)
+            times = self.times.astype(unit, copy=False), later.times.astype(unit, copy=False)
+            return replace(self, times=times[0]), replace(later, times=times[1])
+
+        def ranked(events: Events, first: int) -> Events:
+            order = np.asarray(events.order)
+            lines = first + np.sort(order).searchsorted(order)
+            return replace(events, times=None, lines=lines.astype(np.int32))
+
+        return ranked(self, 0), ranked(later, len(self))
+
+    def followed_by(self, later: "Events") -> "Events":
+        """Both sets of events, which have one shape, `in_one_order`."""
+        parts = self.in_one_order(later)
+
+        def joined(name: str) -> Any:
+            arrays = [getattr(part, name) for part in parts]
+            if arrays[0] is arrays[1] is None:
+                return None
+            ones = (np.ones(len(part), np.float32) for part in parts)
+            return np.concatenate(
+                [b if a is None else a for a, b in zip(arrays, ones, strict=True)]
+            )
+
+        users, items, ratings, times = map(joined, ("users", "items", "ratings", "times"))
+        events = Events.collect(users, items, self.shape, ratings, times)
+        return events if times is not None else replace(events, lines=joined("lines")[events.lines])
 
     def to_rows(self) -> Rows:
         """These merged events as sparse rows."""

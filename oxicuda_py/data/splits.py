@@ -153,6 +153,11 @@ def _split_users(
     return train, *split(rest, test_fraction=1 - given, seed=int(random.integers(2**32)))
 
 
+def usual_method(data: Interactions) -> str:
+    """How to split a log whose repeats or next items are to be predicted."""
+    return "order" if data.times is None else "time"
+
+
 def has_own_order(data: Interactions) -> bool:
     """Whether each user's rows may be in the order in which they happened, or in none.
 

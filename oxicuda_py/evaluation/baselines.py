@@ -1,63 +1,153 @@
-"""What a model must beat: the most popular items, of all time or of late."""
+"""The simple rules that a model must beat, each tuned on the last fifth of the training data."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from oxicuda_py.data.convert import as_histories
 from oxicuda_py.data.ids import IdIndex
-from oxicuda_py.data.interactions import Interactions, events_of
-from oxicuda_py.data.splits import split
+from oxicuda_py.data.interactions import Interactions, events_of, with_events
+from oxicuda_py.data.splits import has_own_order, split, usual_method
 from oxicuda_py.errors import InvalidData
 from oxicuda_py.evaluation.held_out import HeldOut
 from oxicuda_py.evaluation.metrics import measure
+from oxicuda_py.evaluation.queries import TOGETHER
 from oxicuda_py.evaluation.ranges import half_lives
+from oxicuda_py.host.lazy import cached_property
+from oxicuda_py.host.threads import default_thread_count
+from oxicuda_py.parameters import MAX_FADE
+from oxicuda_py.serving.contents import Contents
+from oxicuda_py.serving.item_model import ItemModel
 from oxicuda_py.serving.popularity import fill_in_order, item_popularity
 from oxicuda_py.serving.trend import Trend, current_popularity
+from oxicuda_py.serving.weights import Weights
 from oxicuda_py.sparse.keys import row_range
 from oxicuda_py.sparse.rows import Indices, Rows
+from oxicuda_py.training.order import Sequences, lag_weights
 
-BASELINES = ("popular", "recent")
+BASELINES = ("popular", "recent", "again", "next")
+FADES, WINDOWS = (0.5, 0, 0.25, 0.75, 1, 1.5, 2), (1, 3, 10)
+
 _RESULTS_PER_BLOCK = 1 << 18
+_QUERIES_FOR_TUNING = 20_000
+# The best-seller gains this much, which orders equal counts and is far less than one event.
+_TIE_BREAK = 1e-3
 
 
-def popularity_of(name: str, data: Interactions, k: int, allow_seen: bool) -> NDArray[np.number]:
-    if name == "recent" and data.times is None:
-        raise InvalidData(
-            "The baseline 'recent' needs times, and the data has none. Use 'popular'."
+class Baselines:
+    """The rules, as they are learned from `data` for lists over `catalogue`."""
+
+    def __init__(
+        self, data: Interactions, catalogue: IdIndex, k: int, allow_seen: bool, protocol: str
+    ) -> None:
+        events = as_histories(data, catalogue, data.rule).events
+        self._data = with_events(data, events, item_ids=catalogue.ids)
+        self._catalogue, self._k = catalogue, k
+        self._allow_seen, self._protocol = allow_seen, protocol
+
+    def applying_to(self, held_out: HeldOut, is_later: bool) -> list[str]:
+        """`is_later` says that the whole test follows the whole of the data."""
+        has_order = self._data.times is not None or has_own_order(self._data)
+        applies = {
+            "popular": True,
+            # After any other split, the training data holds part of the test data's own time.
+            "recent": is_later,
+            "again": self._allow_seen and held_out.is_repeat.any(),
+            "next": has_order and (held_out.follows or self._protocol == TOGETHER),
+        }
+        return [name for name in BASELINES if applies[name]]
+
+    def lists(self, name: str, held_out: HeldOut) -> Iterator[Indices]:
+        if name == "recent" and self._data.times is None:
+            raise InvalidData(
+                "The baseline 'recent' needs times, and the data has none. Use 'popular'."
+            )
+        if name == "next" and events_of(self._data).order is None:
+            raise InvalidData(
+                "The baseline 'next' needs the order of events, and a matrix has none."
+            )
+        if name in ("popular", "recent"):
+            half_life = self._half_life if name == "recent" else None
+            return self._popular(self._data, held_out, half_life)
+        if name == "next":
+            return self._next(self._data, held_out, self._best(self._next, WINDOWS))
+        has_order = events_of(self._data).order is not None and held_out.follows
+        return self._again(
+            self._data, held_out, self._best(self._again, FADES) if has_order else None
         )
-    return _popularity(data, _best_half_life(data, k, allow_seen) if name == "recent" else None)
 
+    def _popular(self, data: Interactions, held_out: HeldOut, half_life: Any) -> Iterator[Indices]:
+        order = held_out.in_order_of(_popularity(data, half_life))
+        width = min(self._k, len(order))
+        step = max(1, _RESULTS_PER_BLOCK // width)
+        for histories in held_out.queries.blocks():
+            for first in range(0, len(histories), step):
+                seen = row_range(histories.seen, first, min(first + step, len(histories)))
+                lists = np.full((seen.n_rows, width), -1, np.int32)
+                hidden = Rows.empty(len(lists)) if self._allow_seen else seen
+                fill_in_order(lists, order, hidden, len(order))
+                yield lists
 
-def popular_lists(
-    popularity: NDArray[np.number], held_out: HeldOut, k: int, allow_seen: bool
-) -> Iterator[Indices]:
-    order, seen = held_out.in_order_of(popularity), held_out.histories.seen
-    width = min(k, len(order))
-    step = max(1, _RESULTS_PER_BLOCK // width)
-    for first in range(0, seen.n_rows, step):
-        hidden = row_range(seen, first, min(first + step, seen.n_rows))
-        lists = np.full((hidden.n_rows, width), -1, np.int32)
-        fill_in_order(lists, order, Rows.empty(len(lists)) if allow_seen else hidden, len(order))
-        yield lists
+    def _again(self, data: Interactions, held_out: HeldOut, fade: Any) -> Iterator[Indices]:
+        """The user's own faded counts."""
+        return self._ranked(data, held_out, Rows.empty(data.shape[1]), fade=fade, repeat_weight=1)
+
+    def _next(self, data: Interactions, held_out: HeldOut, window: int) -> Iterator[Indices]:
+        """What most often followed the items of the last step or, in a basket, came with them."""
+        kernel, events = lag_weights(window, 0)[::-1].copy(), events_of(data)
+        kernel[window] = 0
+        if self._protocol == TOGETHER:
+            kernel = np.ones(1)
+            if events.times is None:
+                events = replace(events, lines=np.zeros_like(events.items))
+        counts = Sequences(events, data.rule).pairs(
+            kernel, np.ones(data.shape[0]), default_thread_count(), with_diagonal=True
+        )
+        return self._ranked(data, held_out, counts, fade=MAX_FADE)
+
+    def _ranked(
+        self, data: Interactions, held_out: HeldOut, weights: Rows, **scoring: Any
+    ) -> Iterator[Indices]:
+        """Best-sellers break the ties, and fill the lists."""
+        ranks = np.argsort(held_out.in_order_of(_popularity(data, self._half_life)))
+        popularity: Any = 1 / (ranks + 10)
+        scoring["popularity_blend"] = _TIE_BREAK * popularity.sum() / popularity.max()
+        contents = Contents(
+            "", scoring, data.rule, self._catalogue, popularity, Weights(weights), {}
+        )
+        return held_out.lists_of(ItemModel(contents), self._k, self._allow_seen)
+
+    @cached_property
+    def _half_life(self) -> float | None:
+        if self._data.times is None:
+            return None
+        values, likeliest = half_lives(self._data)
+        return self._best(self._popular, values[::-1]) if self._validation else values[likeliest]
+
+    @cached_property
+    def _validation(self) -> tuple[Interactions, HeldOut] | None:
+        data = self._data
+        try:
+            past, future = split(data, usual_method(data), keep_repeats=self._allow_seen)
+            held_out = HeldOut.of(self._catalogue, data.rule, past, future, self._protocol)
+        except InvalidData:  # There is too little to hold any out.
+            return None
+        return past, held_out.at_most(_QUERIES_FOR_TUNING)
+
+    def _best(self, rule: Callable[..., Iterator[Indices]], values: Sequence[Any]) -> Any:
+        """The value that predicts the last fifth best, as `tune` would choose a model's."""
+        if self._validation is None:
+            return values[0]
+        past, held_out = self._validation
+        scores = [
+            measure(rule(past, held_out, v), held_out, self._k).metrics["ndcg"] for v in values
+        ]
+        return values[int(np.argmax(scores))]
 
 
 def _popularity(data: Interactions, half_life: float | None) -> NDArray[np.number]:
     trend = None if half_life is None else Trend.of_log(events_of(data), data.rule, half_life)
     return current_popularity(item_popularity(data.matrix), trend)
-
-
-def _best_half_life(data: Interactions, k: int, allow_seen: bool) -> float | None:
-    """By the last fifth of the training data, as `tune` would choose a model's."""
-    values, likeliest = half_lives(data)
-    try:
-        past, future = split(data, "time", keep_repeats=allow_seen)
-        held_out = HeldOut.of(IdIndex(data.item_ids), data.rule, past, future)
-
-        def ndcg(half_life: float | None) -> float:
-            lists = popular_lists(_popularity(past, half_life), held_out, k, allow_seen)
-            return measure(lists, held_out, k).metrics["ndcg"]
-
-        return max(values[::-1], key=ndcg)
-    except InvalidData:  # too little to hold any out
-        return values[likeliest]

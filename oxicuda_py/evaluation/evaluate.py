@@ -8,18 +8,22 @@ import numpy as np
 
 from oxicuda_py import checks
 from oxicuda_py.data.convert import as_interactions, with_ids
+from oxicuda_py.data.events import Times
 from oxicuda_py.data.ids import IdIndex
-from oxicuda_py.data.interactions import Interactions, under_rule
+from oxicuda_py.data.interactions import Interactions, events_of, under_rule
 from oxicuda_py.data.tables.frames import as_frame
-from oxicuda_py.errors import InvalidConfig
-from oxicuda_py.evaluation.baselines import BASELINES, popular_lists, popularity_of
+from oxicuda_py.errors import InvalidConfig, argument, warn
+from oxicuda_py.evaluation.baselines import BASELINES, Baselines
 from oxicuda_py.evaluation.foreign import ForeignLists
-from oxicuda_py.evaluation.held_out import HeldOut
+from oxicuda_py.evaluation.held_out import HeldOut, protocol_of
 from oxicuda_py.evaluation.metrics import measure
+from oxicuda_py.evaluation.queries import BY_USER
 from oxicuda_py.evaluation.results import Evaluation
 from oxicuda_py.serving.item_model import NO_SIGNAL, ItemModel
 from oxicuda_py.serving.ranking import Progress
 from oxicuda_py.serving.recommendations import Recommendations
+
+MANY_REPEATS = 0.1  # as a share of the test pairs
 
 
 def evaluate(
@@ -28,10 +32,12 @@ def evaluate(
     test: Any,
     k: int | Sequence[int] = 20,
     *,
-    allow_seen: bool = False,
+    allow_seen: bool = checks.LEFT_OUT,
     no_signal: str = "popular",
     details: bool = False,
     baselines: Any = False,
+    next_item: bool = False,
+    together: bool = False,
     progress: Progress = None,
 ) -> Any:
     """How well the model's top k, from each user's `train` history, predict their `test` items.
@@ -42,18 +48,19 @@ def evaluate(
 
     Parameters
     ----------
-    model : fitted SLIM, EASE or ItemModel, "popular", "recent", or a table of recommendations
-        The baselines recommend the most popular unseen items of `train`: of all time, or fading at
-        the half-life that predicts its last fifth best. A table has the columns user, item, and
-        rank or score, and its lists are judged as they are.
+    model : fitted SLIM, EASE or ItemModel, the name of a baseline, or a table of recommendations
+        "popular" lists the most popular items of `train`, and "recent" those of late. "again"
+        lists the user's own items, and "next" what most often followed their last. Each is tuned
+        on the last fifth of `train`. A table has the columns user, item, and rank or score, and
+        its lists are judged as they are.
     train, test : Interactions, DataFrame or matrix
         Users and items are matched by id. A test item that the model does not know is a miss, and
         a test user who is not in `train` has an empty history.
     k : int or list of int, default 20
         With a list, the metrics are named as in "ndcg@20".
-    allow_seen : bool, default False
-        Whether a user's own items may be recommended, as for repeat purchases. Split with
-        ``keep_repeats=True``, so that the test part has them.
+    allow_seen : bool, optional
+        Whether a user's own items may be recommended. By default, only for a model with `repeats`
+        and for "again". Split with ``keep_repeats=True``, so that the test part has them.
     no_signal : {"popular", "drop", "keep"}, default "popular"
         What takes the places for which the model has no positive score, as in `recommend`. With
         "keep" they go to the items that sort first, so the metrics depend on the items' names.
@@ -62,6 +69,11 @@ def evaluate(
     baselines : bool or training data, default False
         Whether to judge the baselines that apply too, and return an `Evaluation` that has them.
         They learn from `train`, or from the data given here where `train` is only the histories.
+    next_item : bool, default False
+        Predict each test event from all of its user's earlier ones, in `train` or in `test`, and
+        average over events. Where nearly every user is one basket, it acts as `together`.
+    together : bool, default False
+        Predict each test item from the other items of its basket: those of its user and time.
     progress : callable, optional
         Called with the fraction done.
 
@@ -70,40 +82,54 @@ def evaluate(
     dict or Evaluation
         "recall", "ndcg", "precision", "map", "mrr", "hit_rate" and "coverage", each from 0 to 1.
     """
-    details, allow_seen = checks.flag("details", details), checks.flag("allow_seen", allow_seen)
+    details, protocol = checks.flag("details", details), protocol_of(next_item, together)
     checks.one_of("no_signal", no_signal, NO_SIGNAL)
     ks = checked_lengths(k)
     if hasattr(type(model), "item_model_"):
         model = model.item_model_
     if not isinstance(model, ItemModel):
-        result = _judge_without_model(model, train, test, ks, allow_seen)
+        result = _judge_without_model(model, train, test, ks, allow_seen, protocol)
         return result if details else result.metrics
+    allow_seen, catalogue = model.allows_seen(allow_seen), IdIndex(model.item_ids)
     train = with_ids(train, model.rule, model.reading) or train
     test = with_ids(test, model.rule, model.reading, needs_kinds=False) or test
-    held_out = HeldOut.of(IdIndex(model.item_ids), model.rule, train, test)
+    held_out = HeldOut.of(catalogue, model.rule, train, test, protocol)
     held_out.warn_if_mostly_unreachable(allow_seen)
+    _warn_if_tuned_on(test, model, train)
     lists = held_out.lists_of(model, longest(ks), allow_seen, no_signal, progress)
-    result = measure(lists, held_out, ks)
+    if not details and baselines is False:
+        return measure(lists, held_out, ks).metrics
+    counts = held_out.counts(model.item_popularity, allow_seen)
+    apart = allow_seen and counts["repeat_pairs"] >= MANY_REPEATS * counts["pairs"]
+    result = measure(lists, held_out, ks, repeats_apart=apart)
     if baselines is not False:
-        popularities = {"popular": model.item_popularity}
         data = under_rule(as_interactions(train if baselines is True else baselines), model.rule)
-        # After any other split, the training data holds part of the test data's own time.
-        if _is_later(as_interactions(test), data):
-            recent = np.append(popularity_of("recent", data, longest(ks), allow_seen), 0)
-            popularities["recent"] = recent[IdIndex(data.item_ids).find(model.item_ids)]
-        for name, popularity in popularities.items():
-            lists = popular_lists(popularity, held_out, longest(ks), allow_seen)
-            result.baselines[name] = measure(lists, held_out, ks)
-    elif not details:
-        return result.metrics
-    return replace(result, counts=held_out.counts(model.item_popularity, allow_seen))
+        rules = Baselines(data, catalogue, longest(ks), allow_seen, held_out.protocol)
+        for name in rules.applying_to(held_out, is_later(test, data)):
+            lists = rules.lists(name, held_out)
+            result.baselines[name] = measure(lists, held_out, ks, repeats_apart=apart)
+    return replace(result, counts=counts)
 
 
-def _is_later(test: Interactions, train: Interactions) -> bool:
-    after, before = test.times, train.times
-    if after is None or before is None or not (len(after) and len(before)):
-        return False
-    return bool(after.min() >= before.max())
+def is_later(test: Any, train: Any) -> bool:
+    """Whether both have times, and all of the test follows all of the training data."""
+    after, before = _times(test), _times(train)
+    return bool(len(after) and len(before) and after.min() >= before.max())
+
+
+def _times(data: Any) -> Times:
+    times = events_of(data).times if isinstance(data, Interactions) else None
+    return np.empty(0, "datetime64[s]") if times is None else times
+
+
+def _warn_if_tuned_on(test: Any, model: ItemModel, train: Any) -> None:
+    until = model.tuning.get("until")
+    if until and is_later(test, train) and _times(test).min() < np.datetime64(until):
+        warn(
+            f"The model's settings were tuned on events up to {until}, and the test begins at "
+            f"{_times(test).min().astype('datetime64[s]')}, so these metrics flatter it. Tune on "
+            "the training part alone, or test on later events."
+        )
 
 
 def checked_lengths(k: Any) -> int | list[int]:
@@ -117,15 +143,21 @@ def longest(k: int | list[int]) -> int:
 
 
 def _judge_without_model(
-    source: Any, train: Any, test: Any, k: int | list[int], allow_seen: bool
+    source: Any, train: Any, test: Any, k: int | list[int], allow_seen: bool, protocol: str
 ) -> Evaluation:
     source = source.to_frame() if isinstance(source, Recommendations) else source
     is_baseline = isinstance(source, str) and source in BASELINES
     if not (is_baseline or isinstance(source, ForeignLists) or as_frame(source) is not None):
         raise InvalidConfig(
-            "model must be a fitted SLIM or an EASE, 'popular', 'recent', or a table of "
-            f"recommendations, not {source!r:.40}."
+            f"model must be a fitted SLIM or an EASE, one of {', '.join(map(repr, BASELINES))}, or "
+            f"a table of recommendations, not {source!r:.40}."
         )
+    if protocol != BY_USER and not is_baseline:
+        raise InvalidConfig(
+            f"A table has one list for each user, so it cannot be judged with "
+            f"{argument('next_item')}."
+        )
+    allow_seen = checks.flag_or("allow_seen", allow_seen, is_baseline and source == "again")
     data = as_interactions(train)
     catalogue, named_test = IdIndex(data.item_ids), with_ids(test, data.rule, needs_kinds=False)
     if (
@@ -134,10 +166,10 @@ def _judge_without_model(
         new = named_test.item_ids[catalogue.find(named_test.item_ids) < 0]
         catalogue = IdIndex([*data.item_ids.tolist(), *new.tolist()])
     held_out = HeldOut.of(
-        catalogue, data.rule, train if named_test is None else data, named_test or test
+        catalogue, data.rule, train if named_test is None else data, named_test or test, protocol
     )
     if is_baseline:
-        popularity = popularity_of(source, data, longest(k), allow_seen)
-        return measure(popular_lists(popularity, held_out, longest(k), allow_seen), held_out, k)
+        rules = Baselines(data, catalogue, longest(k), allow_seen, held_out.protocol)
+        return measure(rules.lists(source, held_out), held_out, k)
     lists = source if isinstance(source, ForeignLists) else ForeignLists.of(source)
     return measure(lists.blocks(held_out, catalogue, longest(k)), held_out, k, data.shape[1])

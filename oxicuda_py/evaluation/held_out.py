@@ -7,62 +7,80 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from oxicuda_py import checks
 from oxicuda_py.data.convert import as_histories, warn_if_counted_from_one, with_ids
 from oxicuda_py.data.events import Events, Mask
-from oxicuda_py.data.histories import Histories
 from oxicuda_py.data.ids import IdIndex, Ids, as_ids, listed
 from oxicuda_py.data.rule import ValueRule
 from oxicuda_py.errors import DimensionMismatch, InvalidData, argument, warn
+from oxicuda_py.evaluation.queries import (
+    BY_USER,
+    EVENTS_PER_BLOCK,
+    NEXT_ITEM,
+    TOGETHER,
+    Queries,
+    by_event,
+)
 from oxicuda_py.host.lazy import cached_property
 from oxicuda_py.serving.item_model import ItemModel
 from oxicuda_py.serving.popularity import fill_in_order
-from oxicuda_py.serving.ranking import Progress
-from oxicuda_py.sparse.keys import among, kept_entries, pair_keys, row_range, rows_or_empty
+from oxicuda_py.serving.ranking import Progress, part_of
+from oxicuda_py.sparse.keys import among, changes, kept_entries, pair_keys, row_range, rows_or_empty
 from oxicuda_py.sparse.rows import Doubles, Indices, Offsets, Rows
+
+ADVICE_ON_SESSIONS = f"if users are sessions or baskets, pass {argument('next_item', True)}"
 
 
 @dataclass(frozen=True)
 class HeldOut:
-    """A row for each user who has relevant test items, over a model's catalogue."""
+    """Queries, each with its relevant test items, over a model's catalogue."""
 
-    histories: Histories
-    user_ids: Ids
+    protocol: str
+    queries: Queries
+    user_ids: Ids  # of each query; a user's queries are consecutive
     relevant: Rows  # those that the catalogue has
     n_relevant: Offsets  # all of them, since an item that the model does not know is a miss
     is_stranger: Mask  # whether the training data lacks even the user's id
     tie_breaks: Doubles  # a random number for each item
+    follows: bool  # whether users' test events may be the ones that came after their histories
     pool: Indices | None = None  # the only items to rank, ascending
 
     @classmethod
-    def of(cls, items: IdIndex, rule: ValueRule, train: Any, test: Any) -> "HeldOut":
+    def of(
+        cls, items: IdIndex, rule: ValueRule, train: Any, test: Any, protocol: str = BY_USER
+    ) -> "HeldOut":
         named_train = with_ids(train, rule)
-        histories = as_histories(train if named_train is None else named_train, items, rule)
-        histories.warn_if_all_unknown(items)
+        past = as_histories(train if named_train is None else named_train, items, rule)
+        past.warn_if_all_unknown(items)
         if named_train is not None:
             warn_if_counted_from_one(named_train.item_ids, items)
         named_test = with_ids(test, rule, needs_kinds=False)
         if named_test is not None:
             test, rule = named_test, _rule_of_relevance(rule, named_test.rule)
-        known = everything = as_histories(test, items, rule)
-        if len(known.unknown):
-            everything = as_histories(test, IdIndex(test.item_ids), rule)
-        n_relevant = _positive(everything.values).lengths
-        users = np.flatnonzero(n_relevant)
+        future = as_histories(test, items, rule)
+        tie_breaks = _tie_breaks(past.events, future.events)
+        if len(future.unknown):  # They are numbered after the catalogue's.
+            future = as_histories(test, _extended(items, future.unknown), rule)
+        relevant = kept_entries(future.values, future.values.values > 0)
+        users = np.flatnonzero(relevant.lengths)
         if not len(users):
             raise InvalidData(
                 "The test data has no interaction with a positive value, so there is nothing to "
                 "predict. Hold out more, or lower the threshold."
             )
-        train_users, test_users = as_ids(histories.user_ids), as_ids(known.user_ids)
+        train_users, test_users = as_ids(past.user_ids), as_ids(future.user_ids)
         _require_comparable_users(named_train is None, named_test is None, train_users, test_users)
-        rows = IdIndex(train_users).find(test_users[users])
+        rows, user_ids = IdIndex(train_users).find(test_users[users]), test_users[users]
+        past, future = past.take(rows), future.take(users)
+        if protocol == BY_USER:
+            queries, relevant = Queries(past, np.arange(len(rows))), rows_or_empty(relevant, users)
+        else:
+            queries, relevant, asking, protocol = by_event(past, future, protocol)
+            rows, user_ids = np.zeros_like(asking), user_ids[asking]
+        known = kept_entries(relevant, relevant.indices < len(items))
+        follows = _follows(future.events, past.events)
         return cls(
-            histories.take(rows),
-            test_users[users],
-            rows_or_empty(_positive(known.values), users),
-            n_relevant[users],
-            rows < 0,
-            _tie_breaks(histories.events, known.events),
+            protocol, queries, user_ids, known, relevant.lengths, rows < 0, tie_breaks, follows
         )
 
     @property
@@ -72,17 +90,37 @@ class HeldOut:
     @cached_property
     def is_repeat(self) -> Mask:
         """For each relevant item, whether the history has it."""
-        seen = pair_keys(self.histories.seen, self.n_items)
-        return among(pair_keys(self.relevant, self.n_items), seen)
+        parts, first = [], 0
+        for histories in self.queries.blocks():
+            relevant = row_range(self.relevant, first, first := first + len(histories))
+            seen = pair_keys(histories.seen, self.n_items)
+            parts.append(among(pair_keys(relevant, self.n_items), seen))
+        return np.concatenate(parts)
+
+    def take(self, rows: Offsets) -> "HeldOut":
+        """These queries, which ascend."""
+        return replace(
+            self,
+            queries=self.queries.take(rows),
+            user_ids=self.user_ids[rows],
+            relevant=rows_or_empty(self.relevant, rows),
+            n_relevant=self.n_relevant[rows],
+            is_stranger=self.is_stranger[rows],
+        )
+
+    def at_most(self, n_queries: int) -> "HeldOut":
+        """A random part of a test of each event, which is quick to judge again and again."""
+        if self.protocol == BY_USER:
+            return self
+        drawn = np.random.default_rng(0).permutation(len(self.user_ids))[:n_queries]
+        n_fitting = np.cumsum(self.queries.sizes[drawn]).searchsorted(EVENTS_PER_BLOCK)
+        return self.take(np.sort(drawn[: max(n_fitting, 1)]))
 
     def among(self, pool: Indices) -> "HeldOut":
         """As if only these items had been held out, and could be recommended."""
         relevant = kept_entries(self.relevant, among(self.relevant.indices, pool))
-        rows = np.flatnonzero(relevant.lengths)
-        queries = self.histories.take(rows), self.user_ids[rows], rows_or_empty(relevant, rows)
-        return HeldOut(
-            *queries, relevant.lengths[rows], self.is_stranger[rows], self.tie_breaks, pool
-        )
+        narrowed = replace(self, relevant=relevant, n_relevant=relevant.lengths, pool=pool)
+        return narrowed.take(np.flatnonzero(relevant.lengths))
 
     def in_order_of(self, popularity: NDArray[np.number]) -> Indices:
         """The items, most popular first. Ties fall at random, so that no name counts."""
@@ -97,24 +135,25 @@ class HeldOut:
         no_signal: str = "popular",
         progress: Progress = None,
     ) -> Iterator[Indices]:
-        """The model's list for each row in turn."""
-        fills = no_signal == "popular"
-        order, first = self.in_order_of(model.current_popularity), 0
-        for batch in model.recommend_batches(
-            self.histories,
-            k,
-            candidates=None if self.pool is None else model.item_ids[self.pool],
-            allow_seen=allow_seen,
-            no_signal="drop" if fills else no_signal,
-            progress=progress,
-        ):
-            lists, start = batch.indices, first
-            first += len(lists)
-            if fills and batch.n_weak_users:
-                seen = row_range(self.histories.seen, start, first)
-                hidden = Rows.empty(len(lists)) if allow_seen else seen
-                fill_in_order(lists, order, hidden, self.n_items)
-            yield lists
+        """The model's list for each query in turn."""
+        fills, order = no_signal == "popular", self.in_order_of(model.current_popularity)
+        n_done, n_queries = 0, len(self.user_ids)
+        for histories in self.queries.blocks():
+            first = 0
+            for batch in model.recommend_batches(
+                histories,
+                k,
+                candidates=None if self.pool is None else model.item_ids[self.pool],
+                allow_seen=allow_seen,
+                no_signal="drop" if fills else no_signal,
+                progress=part_of(progress, n_done, n_done := n_done + len(histories), n_queries),
+            ):
+                lists = batch.indices
+                seen = row_range(histories.seen, first, first := first + len(lists))
+                if fills and batch.n_weak_users:
+                    hidden = Rows.empty(len(lists)) if allow_seen else seen
+                    fill_in_order(lists, order, hidden, self.n_items)
+                yield lists
 
     def counts(self, popularity: Offsets, allow_seen: bool) -> dict[str, int]:
         """The test users and pairs, and those that no model of this data could predict."""
@@ -122,8 +161,8 @@ class HeldOut:
         n_untrained = n_pairs - int(is_learned.sum())
         n_hidden = 0 if allow_seen else int((is_learned & self.is_repeat).sum())
         return {
-            "users": len(self.user_ids),
-            "new_users": int((self.histories.seen.lengths == 0).sum()),
+            "users": int(changes(self.user_ids).sum()),
+            "new_users": int((self.queries.sizes == 0).sum()),
             "pairs": n_pairs,
             "repeat_pairs": int(self.is_repeat.sum()),
             "untrained_pairs": n_untrained,
@@ -132,20 +171,39 @@ class HeldOut:
 
     def warn_if_mostly_unreachable(self, allow_seen: bool) -> None:
         """Such metrics tell of a mistake in the data, not of the model."""
-        total, remedy = int(self.n_relevant.sum()), argument("allow_seen", True)
+        total, known = int(self.n_relevant.sum()), self.relevant.lengths
+        has_no_history = self.is_stranger if self.queries.sizes.any() else slice(None)
+        remedy = argument("allow_seen", True)
         causes = {
             "are of items that the model does not know": total - len(self.relevant.indices),
-            "are of users with no history": int(self.relevant.lengths[self.is_stranger].sum()),
+            f"are of users with no history ({ADVICE_ON_SESSIONS})": known[has_no_history].sum(),
             f"are in the training data too (to predict those, pass {remedy})": (
-                0 if allow_seen else int(self.is_repeat.sum())
+                0 if allow_seen else self.is_repeat.sum()
             ),
         }
         if 2 * sum(causes.values()) > total:
             counts = ", ".join(f"{count:,} {cause}" for cause, count in causes.items() if count)
             warn(
-                f"Most of the {total:,} test interactions cannot be predicted: {counts}. Check "
+                f"Most of the {total:,} test interactions cannot be predicted: {counts}. Or check "
                 "that train and test are the two parts of one split, with ids spelled alike."
             )
+
+
+def protocol_of(next_item: Any, together: Any) -> str:
+    next_item, together = checks.flag("next_item", next_item), checks.flag("together", together)
+    return TOGETHER if together else NEXT_ITEM if next_item else BY_USER
+
+
+def _extended(items: IdIndex, others: Ids) -> IdIndex:
+    return IdIndex([*items.ids.tolist(), *others.tolist()])
+
+
+def _follows(later: Events, earlier: Events) -> bool:
+    """Without times on both sides, the rows' order cannot tell that it is not so."""
+    if later.times is None or earlier.times is None:
+        return earlier.times is not None or earlier.lines is not None
+    firsts = np.minimum.reduceat(later.times, later.indptr[:-1])
+    return bool((earlier.times <= firsts.repeat(np.diff(earlier.indptr))).all())
 
 
 def _rule_of_relevance(model: ValueRule, test: ValueRule) -> ValueRule:
@@ -182,7 +240,3 @@ def _require_comparable_users(
                 f"The users of a matrix are 0…{len(bare) - 1}, and the other data names "
                 f"{listed(strangers)}. Give train and test both with ids, or both as matrices."
             )
-
-
-def _positive(values: Rows) -> Rows:
-    return kept_entries(values, values.values > 0)

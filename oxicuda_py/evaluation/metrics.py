@@ -2,19 +2,32 @@
 
 import math
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from oxicuda_py.evaluation.held_out import HeldOut
+from oxicuda_py.evaluation.queries import BY_USER
 from oxicuda_py.evaluation.results import Evaluation
-from oxicuda_py.sparse.keys import among, pair_keys, row_range
-from oxicuda_py.sparse.rows import Indices, Offsets, Rows
+from oxicuda_py.sparse.keys import among, changes, owners, pair_keys, places_in_rows, row_range
+from oxicuda_py.sparse.rows import Indices, Offsets
 
 METRICS = ("recall", "ndcg", "precision", "map", "mrr", "hit_rate", "coverage")
+
+
+class Hits(NamedTuple):
+    """The relevant items that are in the lists, by query and then by rank."""
+
+    queries: Offsets
+    ranks: Offsets  # from 1
+    entries: Offsets  # their places among all relevant items
+
+    def where(self, keep: NDArray[np.bool_]) -> "Hits":
+        return Hits(*(part[keep] for part in self))
 
 
 def measure(
@@ -22,58 +35,92 @@ def measure(
     held_out: HeldOut,
     k: int | list[int],
     n_trained: int | None = None,
+    repeats_apart: bool = False,
 ) -> Evaluation:
-    """`blocks` have a list for each user of `held_out` in turn, padded with −1.
+    """`blocks` have a list for each query of `held_out` in turn, padded with −1.
 
     Coverage is of the first `n_trained` items, or of all.
     """
     suffixes = {k: ""} if isinstance(k, int) else {each: f"@{each}" for each in k}
-    n_users, n_items = held_out.relevant.n_rows, held_out.n_items
-    values = {each: np.empty((len(METRICS) - 1, n_users)) for each in suffixes}
-    recommended = {each: np.zeros(n_items + 1, bool) for each in suffixes}  # the last is padding
-    first = 0
+    n_items, found, first = held_out.n_items, [], 0
+    recommended = {each: np.zeros(n_items + 1, bool) for each in suffixes}  # The last is padding.
     for lists in blocks:
-        users = slice(first, first := first + len(lists))
-        hits = _hits(lists, row_range(held_out.relevant, users.start, users.stop), n_items)
+        found.append(_hits(lists, held_out, first))
+        first += len(lists)
         for each in suffixes:
-            values[each][:, users] = _by_user(hits[:, :each], held_out.n_relevant[users], each)
             recommended[each][lists[:, :each]] = True
+    hits = Hits(*map(np.concatenate, zip(*found, strict=True)))
+    whole = _evaluation(hits, held_out.n_relevant, held_out, k, suffixes)
     metrics: dict[str, float] = {}
-    columns: dict[str, Any] = {}
     for each, suffix in suffixes.items():
-        named = dict(zip((name + suffix for name in METRICS), values[each], strict=False))
-        metrics |= {name: _mean(column) for name, column in named.items()}
+        metrics |= {name + suffix: whole.metrics[name + suffix] for name in METRICS[:-1]}
         metrics[f"coverage{suffix}"] = float(recommended[each][: n_trained or n_items].mean())
-        columns |= named
-    per_user = pd.DataFrame(columns, pd.Index(held_out.user_ids, name="user"))
-    return Evaluation(metrics, per_user, k)
+    parts = {}
+    if repeats_apart:
+        queries = owners(held_out.relevant.lengths)[held_out.is_repeat]
+        n_repeats, is_repeat = np.bincount(queries, None, first), held_out.is_repeat[hits.entries]
+        for name, kept, n_relevant in (
+            ("repeats", is_repeat, n_repeats),
+            ("new items", ~is_repeat, held_out.n_relevant - n_repeats),
+        ):
+            if n_relevant.any():
+                parts[name] = _evaluation(hits.where(kept), n_relevant, held_out, k, suffixes)
+    return replace(whole, metrics=metrics, parts=parts)
 
 
-def _mean(values: NDArray[np.float64]) -> float:
-    """The sum is exact, so the mean does not depend on the order or the names of the users."""
-    return math.fsum(values[values > 0].tolist()) / len(values)
+def _hits(lists: Indices, held_out: HeldOut, first: int) -> Hits:
+    relevant = pair_keys(row_range(held_out.relevant, first, first + len(lists)), held_out.n_items)
+    pairs = np.arange(len(lists), dtype=np.int64)[:, np.newaxis] * held_out.n_items + lists
+    queries, places = np.nonzero(among(pairs, relevant) & (lists >= 0))
+    entries = held_out.relevant.indptr[first] + relevant.searchsorted(pairs[queries, places])
+    return Hits(first + queries, places + 1, entries)
 
 
-def _hits(lists: Indices, relevant: Rows, n_items: int) -> NDArray[np.bool_]:
-    pairs = np.arange(len(lists), dtype=np.int64)[:, np.newaxis] * n_items + lists
-    return among(pairs, pair_keys(relevant, n_items)) & (lists >= 0)
+def _evaluation(
+    hits: Hits, n_relevant: Offsets, held_out: HeldOut, k: Any, suffixes: dict[int, str]
+) -> Evaluation:
+    """Each metric but coverage, over the users who have a relevant item."""
+    opens_user = changes(held_out.user_ids)
+    users = np.cumsum(opens_user) - 1
+    n_pairs = np.bincount(users, n_relevant).astype(np.int64)
+    judged, hits = np.flatnonzero(n_pairs), hits._replace(queries=users[hits.queries])
+    is_by_user = held_out.protocol == BY_USER
+    counts = np.ones(len(judged), np.int64) if is_by_user else n_pairs[judged]
+    metrics, columns = {}, {}
+    for each, suffix in suffixes.items():
+        sums = (_of_lists if is_by_user else _of_events)(
+            hits.where(hits.ranks <= each), np.maximum(n_pairs, 1), each
+        )
+        for name, values in zip(METRICS, sums, strict=False):
+            # The sum is exact, so the mean does not depend on the order or the names of the users.
+            metrics[name + suffix] = math.fsum(values[values > 0].tolist()) / int(counts.sum())
+            columns[name + suffix] = values[judged] / counts
+    index = pd.Index(held_out.user_ids[opens_user][judged], name="user")
+    weights = None if is_by_user else counts
+    return Evaluation(metrics, pd.DataFrame(columns, index), k, held_out.protocol, weights)
 
 
-def _by_user(hits: NDArray[np.bool_], n_relevant: Offsets, k: int) -> list[Any]:
-    """Each metric but coverage, in the order of METRICS."""
-    users, places = np.nonzero(hits)
-    ranks = places + 1
-    hits_so_far = np.cumsum(hits, axis=1, dtype=np.int32)[hits]
-    most_hits = np.minimum(n_relevant, min(k, int(n_relevant.max())))
-    discounts = 1 / np.log2(np.arange(max(hits.shape[1], most_hits.max())) + 2)
-    ideal_dcg = np.cumsum(discounts)[most_hits - 1]
-    by_user = partial(np.bincount, users, minlength=len(hits))
+def _of_lists(hits: Hits, n_relevant: Offsets, k: int) -> list[Any]:
+    """For each user, the metrics of their one list, in the order of METRICS."""
+    by_user = partial(np.bincount, hits.queries, minlength=len(n_relevant))
     n_hits = by_user()
+    hits_so_far = places_in_rows(n_hits) + 1
+    most_hits = np.minimum(n_relevant, min(k, int(n_relevant.max())))
+    discounts = 1 / np.log2(np.arange(max(hits.ranks.max(initial=0), most_hits.max())) + 2)
+    ideal_dcg = np.cumsum(discounts)[most_hits - 1]
     return [
         n_hits / n_relevant,
-        by_user(discounts[places]) / ideal_dcg,
+        by_user(discounts[hits.ranks - 1]) / ideal_dcg,
         n_hits / float(k),
-        by_user(hits_so_far / ranks) / most_hits,
-        by_user((hits_so_far == 1) / ranks),
+        by_user(hits_so_far / hits.ranks) / most_hits,
+        by_user((hits_so_far == 1) / hits.ranks),
         n_hits > 0,
     ]
+
+
+def _of_events(hits: Hits, n_relevant: Offsets, k: int) -> list[Any]:
+    """For each user, the sums over their events, each judged as the only relevant item."""
+    by_user = partial(np.bincount, hits.queries, minlength=len(n_relevant))
+    n_hits, reciprocals = by_user(), by_user(1 / hits.ranks)
+    gains = by_user(1 / np.log2(hits.ranks + 1))
+    return [n_hits, gains, n_hits / float(k), reciprocals, reciprocals, n_hits]

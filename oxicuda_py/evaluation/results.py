@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from scipy.special import stdtrit
 
 from oxicuda_py import checks
@@ -22,6 +23,13 @@ class Evaluation:
     per_user : DataFrame
         A row for each test user, by id, and a column for each metric but coverage.
     k : int or list of int
+    protocol : {"by user", "next item", "together"}
+        What was predicted: all of a user's test items at once, or each event or item of a basket.
+    n_events : ndarray or None
+        Unless by user, the events that each row of `per_user` is the mean of. Each counts alike.
+    parts : dict
+        If many test pairs are repeats that were allowed, the `Evaluation` of the same lists on the
+        "repeats" alone and on the "new items" alone.
     counts : dict
         The test's `users`, `new_users` with no history, and `pairs`. Of the pairs, `repeat_pairs`
         are in the history too, `untrained_pairs` are of items with no training entry, and
@@ -33,12 +41,15 @@ class Evaluation:
     metrics: dict[str, float]
     per_user: pd.DataFrame = field(repr=False)
     k: int | list[int] | None = None
+    protocol: str = "by user"
+    n_events: NDArray[np.int64] | None = field(default=None, repr=False)
+    parts: dict[str, "Evaluation"] = field(default_factory=dict, repr=False)
     counts: dict[str, int] = field(default_factory=dict, repr=False)
     baselines: dict[str, "Evaluation"] = field(default_factory=dict, repr=False)
 
     def intervals(self, confidence: float = 0.95) -> pd.DataFrame:
         """For each metric its `mean`, and the `low` and `high` of Student's interval over users."""
-        return _intervals(self.per_user, "mean", confidence).clip(0, 1)
+        return _intervals(self.per_user, self.n_events, "mean", confidence).clip(0, 1)
 
     def compare(self, other: "Evaluation", confidence: float = 0.95) -> pd.DataFrame:
         """This less the other, paired by user.
@@ -55,6 +66,11 @@ class Evaluation:
             raise InvalidData(
                 f"The two differ in their k: {self.k} and {other.k}. Evaluate both at the same k."
             )
+        if self.protocol != other.protocol:
+            raise InvalidData(
+                f"One was judged {self.protocol!r} and the other {other.protocol!r}. Evaluate both "
+                "alike."
+            )
         ours, theirs = self.per_user, other.per_user
         rows = IdIndex(theirs.index).find(ours.index)
         if ours.shape != theirs.shape or set(ours) != set(theirs) or (rows < 0).any():
@@ -62,14 +78,49 @@ class Evaluation:
                 f"The two differ in their k or their users ({len(ours):,} and {len(theirs):,}). "
                 "Evaluate both alike, on the same test data."
             )
-        table = _intervals(ours - theirs[ours.columns].to_numpy()[rows], "difference", confidence)
+        differences = ours - theirs[ours.columns].to_numpy()[rows]
+        table = _intervals(differences, self.n_events, "difference", confidence)
         return table.assign(beyond_noise=(table["low"] > 0) | (table["high"] < 0))
 
+    @property
+    def strongest(self) -> str | None:
+        """The name of the baseline with the highest NDCG, at the largest k."""
+        return max(
+            self.baselines, key=lambda n: self.baselines[n].metrics[self._ndcg], default=None
+        )
 
-def _intervals(values: pd.DataFrame, name: str, confidence: float) -> pd.DataFrame:
+    def verdict(self, other: "Evaluation | None" = None, name: str = "the other") -> str:
+        """One sentence on the lead in NDCG over another, by default the strongest baseline."""
+        if other is None:
+            if self.strongest is None:
+                raise InvalidConfig("A verdict needs another Evaluation, or baselines=True.")
+            other, name = (
+                self.baselines[self.strongest],
+                f"the strongest baseline, {self.strongest!r}",
+            )
+        metric, lead = self._ndcg, self.compare(other).loc[self._ndcg]
+        outcome = "a lead" if lead["difference"] > 0 else "a loss"
+        return (
+            f"Against {name}, {metric if '@' in metric else f'{metric}@{self.k}'} is "
+            f"{lead['difference']:+.4f} (95%: {lead['low']:+.4f} to {lead['high']:+.4f}), at "
+            f"{self.metrics[metric]:.4f} to {other.metrics[metric]:.4f}: "
+            f"{outcome + ' beyond noise' if lead['beyond_noise'] else 'within noise'}."
+        )
+
+    @property
+    def _ndcg(self) -> str:
+        return f"ndcg@{max(self.k)}" if isinstance(self.k, list) else "ndcg"
+
+
+def _intervals(
+    values: pd.DataFrame, weights: NDArray[np.int64] | None, name: str, confidence: float
+) -> pd.DataFrame:
     quantile = (1 + checks.share("confidence", confidence)) / 2
-    mean = values.mean()
+    shares = np.ones(len(values)) if weights is None else weights / weights.mean()
+    mean = values.mul(shares, axis=0).mean()
+    # A user's events are not independent, so the spread is that of the users' whole shares.
+    spread = (values - mean).mul(shares, axis=0).sem()
     # One user tells nothing of the spread, and no metric is wider than 1.
-    margin = (stdtrit(len(values) - 1, quantile) * values.sem()).fillna(np.float64(2))
+    margin = (stdtrit(len(values) - 1, quantile) * spread).fillna(np.float64(2))
     table = pd.DataFrame({name: mean, "low": mean - margin, "high": mean + margin})
     return table.clip(-1, 1).rename_axis("metric")

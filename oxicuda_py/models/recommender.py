@@ -60,7 +60,7 @@ class _Origins(BaseEstimator):
 
 
 def record_tuning(model: "Recommender", tuning: dict[str, Any] | None) -> None:
-    vars(model).update(_tuning=tuning, _served=None)
+    model._tuning, model._served = tuning, None
 
 
 class Recommender(SharedParameters, _Origins):
@@ -168,7 +168,8 @@ class Recommender(SharedParameters, _Origins):
         model was not fitted on. `tune` and `evaluate` are faster, and can split by time.
         """
         model = self.item_model_
-        held_out = HeldOut.of(model.contents.items, model.rule, *split(X))
+        histories, test = split(X)
+        held_out = HeldOut.of(model.contents.items, model.rule, histories, test)
         return measure(held_out.lists_of(model, 20), held_out, 20).metrics["ndcg"]
 
     def save(self, path: File) -> None:

@@ -53,7 +53,7 @@ class Sequences:
 
     def pairs(
         self,
-        kernel: Sequence[float],
+        kernel: Sequence[float] | Doubles,
         user_weights: Doubles,
         n_threads: int,
         with_diagonal: bool = False,

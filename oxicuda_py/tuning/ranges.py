@@ -13,9 +13,13 @@ from oxicuda_py.errors import InvalidConfig, argument
 from oxicuda_py.evaluation.ranges import half_lives, nearest, round_numbers
 from oxicuda_py.parameters import Declaration
 
+# These start at neutral, and stay there unless they help beyond noise.
+_LIKELIEST = {"fade": 0.75, "order_window": 10, "two_hops": 2}
+_STARTS = {"row_neighbors": 100, "repeat_weight": 0.3}
+
 
 class Axis(NamedTuple):
-    """The values of one parameter, in ascending order. None, for no half-life, comes last."""
+    """The values of one parameter, in ascending order, with None at the end that it is like."""
 
     name: str
     values: Sequence[Any]
@@ -23,6 +27,7 @@ class Axis(NamedTuple):
     first_step: int  # the usual way up, and how many positions make a step worth trying
     exhaustive: bool = False  # the user listed the values, so each is tried
     is_open: bool = False  # a best value at either end may not be the best there is
+    likeliest: int | None = None  # if it starts at neutral, where a gain is most likely
 
     @classmethod
     def given(cls, name: str, values: Any, declared: Declaration) -> "Axis":
@@ -37,12 +42,11 @@ class Axis(NamedTuple):
     def derived(cls, name: str, data: Interactions, declared: Declaration) -> "Axis":
         if not declared.search:
             return _FROM_DATA[name](data)
-        return cls(
-            name,
-            [declared.check(name, value) for value in declared.search],
-            len(declared.search) // 2,
-            1,
-        )
+        values = [declared.check(name, value) for value in declared.search]
+        if name in _LIKELIEST:
+            return cls(name, values, 0, 1, likeliest=values.index(_LIKELIEST[name]))
+        start = values.index(_STARTS[name]) if name in _STARTS else len(values) // 2
+        return cls(name, values, start, 1)
 
     def edge(self, position: int) -> str | None:
         """Which end this is, if it is one that could be extended."""

@@ -52,9 +52,13 @@ class Climb:
             point = lower
 
     def along(self, dimensions: Sequence[int]) -> None:
-        """Until no step along one of these axes gains."""
-        while self._improves(dimensions):
-            pass
+        """Until no step along one of these axes gains. One that stays put twice is left alone."""
+        n_idle = dict.fromkeys(dimensions, 0)
+        while True:
+            before = self.best
+            if not self._improves([n for n in dimensions if n_idle[n] < 2]):
+                return
+            n_idle = {n: (n_idle[n] + 1) * (self.best[n] == before[n]) for n in dimensions}
 
     def across(self, dimensions: Sequence[int]) -> list[Point]:
         """The same for axes that interact. Returns the points that were tried, likeliest first.
@@ -81,6 +85,11 @@ class Climb:
             n_idle = (
                 0 if _gains(self.visit(surface.most_promising(untried)), before) else n_idle + 1
             )
+
+    def restart(self, point: Point) -> None:
+        """Go on from this point, whatever the others have scored."""
+        self.scores, self.best = {}, point
+        self.visit(point)
 
     def visit(self, point: Point) -> float:
         if point not in self.scores:
@@ -117,7 +126,7 @@ class Climb:
 
     def _moved(self, point: Point, dimension: int, step: int) -> Point:
         position = min(max(point[dimension] + step, 0), len(self._axes[dimension].values) - 1)
-        return (*point[:dimension], position, *point[dimension + 1 :])
+        return moved_to(point, dimension, position)
 
 
 class Surface:
@@ -140,6 +149,10 @@ class Surface:
     def most_promising(self, points: list[Point]) -> Point:
         mean, deviation = self._process.predict(points, return_std=True)
         return points[int(np.argmax(np.round(mean + self.EXPLORATION * deviation, 9)))]
+
+
+def moved_to(point: Point, dimension: int, position: int) -> Point:
+    return (*point[:dimension], position, *point[dimension + 1 :])
 
 
 def _gains(score: float, over: float) -> bool:

@@ -10,11 +10,12 @@ import numpy as np
 from oxicuda_py.errors import InsufficientMemory, InvalidLambda
 from oxicuda_py.evaluation.held_out import HeldOut
 from oxicuda_py.evaluation.metrics import METRICS, measure
+from oxicuda_py.evaluation.results import Evaluation
 from oxicuda_py.host.lazy import cached_property
 from oxicuda_py.models.fitter import Solved
 from oxicuda_py.models.kinds import fitter_class
 from oxicuda_py.models.recommender import Recommender
-from oxicuda_py.parameters import is_set
+from oxicuda_py.parameters import Need, is_set
 from oxicuda_py.serving.item_model import ItemModel
 from oxicuda_py.sparse.rows import Indices
 from oxicuda_py.tuning.ranges import Axis, scales_of_gram
@@ -24,7 +25,7 @@ from oxicuda_py.tuning.validation import Validation
 # A sample orders the settings as the whole does if it has this many held-out pairs and items.
 SAMPLED_PAIRS, SAMPLED_ITEMS = 20_000, 4_000
 SAMPLED_SHARES = (1 / 50, 1 / 3)  # a larger one saves too little
-SAMPLED_TOLS = (1e-4, 1e-2)
+ROUGH_TOLS = (1e-4, 1e-2)
 
 
 class Goal(NamedTuple):
@@ -60,26 +61,44 @@ class Trials:
         self._best: Point | None = None
         self._kept: dict[Point, Solved] = {}  # the best and the last fit
         self._sample: Sample | None = None
-        self.scores: dict[Point, float] = {}  # of whole fits, or for now of the sample
+        self._is_rough = False
+        self._results: dict[Point, Evaluation] = {}
+        self.scores: dict[Point, float] = {}  # of exact fits, or for now of rough ones
         self.rows: list[dict[str, Any]] = []
         self.failures: list[str] = []
 
-    def start_sampling(self) -> bool:
-        """Score the next points on a sample of the items, if the data is large enough for that."""
+    def start_rough_trials(self) -> bool:
+        """Fit the next points loosely and, given enough data, on a sample of the items.
+
+        Returns False, and changes nothing, where exact fits are quick or the only kind.
+        """
         held_out = self._validation.held_out
         n_pairs, n_items = max(len(held_out.relevant.indices), 1), held_out.n_items
         share = max(SAMPLED_PAIRS / n_pairs, SAMPLED_ITEMS / n_items, SAMPLED_SHARES[0])
-        if share <= SAMPLED_SHARES[1] and (columns := self._fitter.sample(share)) is not None:
+        if (columns := self._fitter.sample(min(share, SAMPLED_SHARES[1]))) is None:
+            return False
+        if share <= SAMPLED_SHARES[1]:
             self._sample = Sample(columns, share, held_out.among(np.sort(columns)))
-        return self._sample is not None
+        self._is_rough = bool(self._sample) or Need.MANY_ITEMS in self._validation.offers
+        return self._is_rough
 
-    def stop_sampling(self) -> None:
-        self._sample, self._best, self.scores, self._kept = None, None, {}, {}
+    def stop_rough_trials(self) -> None:
+        self._sample, self._is_rough, self._best = None, False, None
+        self.scores, self._results, self._kept = {}, {}, {}
+
+    def beats(self, point: Point, other: Point) -> bool:
+        """Whether it is better beyond noise."""
+        if point == other or other not in self._results:
+            return point != other
+        lead = self._results[point].compare(self._results[other])
+        return bool(lead.loc[self._goal.metric, "low"] > 0)
 
     def parameters(self, point: Point) -> dict[str, Any]:
         return {axis.name: axis.values[at] for axis, at in zip(self._axes, point, strict=True)}
 
     def run(self, point: Point) -> float:
+        if point in self.scores:
+            return self.scores[point]
         parameters, began = self.parameters(point), time.perf_counter()
         try:
             model = self._fitter.item_model(self._solved(point, parameters), parameters)
@@ -90,13 +109,15 @@ class Trials:
             return -math.inf
         n_weights = model.n_weights
         cost = {"n_weights": n_weights, "fit_seconds": time.perf_counter() - began}
-        metrics = self._measure(model)
+        self._results[point] = self._measure(model)
+        metrics = self._results[point].metrics
         score = metrics[self._goal.metric]
         if self._sample is not None:  # its level is not that of the whole
             metrics = dict.fromkeys(METRICS, math.nan)
         sampling = {
             "sampled": bool(self._sample),
             "sample_score": score if self._sample else math.nan,
+            "rough": self._is_rough,
         }
         self.rows.append(parameters | metrics | cost | sampling)
         self.scores[point] = score if n_weights else 0.0
@@ -105,11 +126,11 @@ class Trials:
         self._report(len(self.rows))
         return self.scores[point]
 
-    def _measure(self, model: ItemModel) -> dict[str, float]:
+    def _measure(self, model: ItemModel) -> Evaluation:
         held_out, (_, k, allow_seen, no_signal) = self._validation.held_out, self._goal
         if self._sample is not None:
             held_out, k = self._sample.held_out, math.ceil(k * self._sample.share)
-        return measure(held_out.lists_of(model, k, allow_seen, no_signal), held_out, k).metrics
+        return measure(held_out.lists_of(model, k, allow_seen, no_signal), held_out, k)
 
     def _solved(self, point: Point, parameters: dict[str, Any]) -> Solved:
         fit_point, sample = point[: self._n_fitted], self._sample
@@ -122,9 +143,10 @@ class Trials:
         best = self._best and self._best[: self._n_fitted]
         self._kept = {at: kept for at, kept in self._kept.items() if at == best and at in starts}
         options = {"start": start}
-        if sample is not None:  # It starts from zero, since a loose fit stays close to its start.
-            parameters = parameters | self._rough_settings(sample.share, parameters["lambda_l2"])
-            options = {"only": sample.columns}
+        if self._is_rough:  # It starts from zero, since a loose fit stays close to its start.
+            share = sample.share if sample else 1
+            parameters = parameters | self._rough_settings(share, parameters["lambda_l2"])
+            options = {"only": sample and sample.columns}
         self._kept[fit_point] = self._fitter.solve(self._fitter.parameters(parameters), **options)
         return self._kept[fit_point]
 
@@ -135,7 +157,7 @@ class Trials:
     def _rough_settings(self, share: float, lambda_l2: float) -> dict[str, Any]:
         model, (diagonal, unit) = self._model, self._gram_scales
         # Half the weight that one common user gives. A looser fit would lose such weights.
-        tol = float(np.clip(unit / (diagonal + lambda_l2) / 2, *SAMPLED_TOLS))
+        tol = float(np.clip(unit / (diagonal + lambda_l2) / 2, *ROUGH_TOLS))
         row_top_k = model.row_top_k and math.ceil(model.row_top_k * share)
         return {"row_top_k": row_top_k} | ({} if is_set(model, "tol") else {"tol": tol})
 

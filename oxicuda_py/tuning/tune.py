@@ -5,34 +5,37 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
 from oxicuda_py import checks
 from oxicuda_py.data.convert import as_interactions
-from oxicuda_py.data.splits import has_own_order
+from oxicuda_py.data.interactions import Interactions
+from oxicuda_py.data.splits import has_own_order, usual_method
 from oxicuda_py.errors import (
     InsufficientMemory,
     InvalidConfig,
     argument,
     warn,
 )
+from oxicuda_py.evaluation.held_out import protocol_of
 from oxicuda_py.evaluation.metrics import METRICS
 from oxicuda_py.models.kinds import fitter_class
-from oxicuda_py.models.recommender import Recommender
+from oxicuda_py.models.recommender import Recommender, record_tuning
 from oxicuda_py.parameters import Need, Stage, checked, declarations, is_set
 from oxicuda_py.serving.item_model import NO_SIGNAL
 from oxicuda_py.serving.ranking import Progress, part_of
 from oxicuda_py.tuning import plot
 from oxicuda_py.tuning.ranges import Axis
-from oxicuda_py.tuning.search import Climb, Point, expected_trials, grid
+from oxicuda_py.tuning.search import Point, expected_trials, grid
+from oxicuda_py.tuning.stages import climb_in_stages
 from oxicuda_py.tuning.trials import Goal, Trials, described
 from oxicuda_py.tuning.validation import Validation, final_data, hold_out
 
 OBJECTIVES = tuple(metric for metric in METRICS if metric != "coverage")
 
 _RANDOM_OR_ORDER = checks.DefaultText("random")
+_WITH_NO_SOLVE = (Stage.FINISH, Stage.SCORES)
 _SHARE_OF_SEARCH = 0.8  # of the progress shown; the rest is the refit
 
 
@@ -46,8 +49,8 @@ class TuningResult:
         Fitted with `best_params`, on the data that `fitted_on` names.
     trials : DataFrame
         A row for each trial, in the order tried: its parameters, its validation metrics, its
-        `n_weights` and its `fit_seconds`. One that is `sampled` solved and ranked only some of the
-        items, so it has a `sample_score` in place of the metrics.
+        `n_weights` and its `fit_seconds`. One that is `rough` was solved loosely. One that is
+        `sampled` too had only some of the items, and has a `sample_score` in place of the metrics.
     best_params : dict
         What the search chose, as arguments of the model's class.
     best_score : float
@@ -97,16 +100,20 @@ def tune(
     validation_fraction: float | None = None,
     at: Any = None,
     include_validation: bool = False,
-    allow_seen: bool = False,
+    allow_seen: bool = checks.LEFT_OUT,
     no_signal: str = "popular",
+    next_item: bool = False,
+    together: bool = False,
     seed: int = 0,
     progress: Progress = None,
     **listed: Any,
 ) -> TuningResult:
     """Find the parameters that rank held-out interactions best, and fit a model with them.
 
-    It searches the penalties, both normalizations and the shift and, when it validates by time, the
-    half-life and the blend. Given values for every penalty, it tries only what is listed.
+    It searches the penalties, both normalizations and the shift, and chooses `row_neighbors`. By
+    time, it also searches the half-life and the blend; where events have an order, the fade, the
+    window and two hops; and where seen items are allowed, the weight for repeats. Given values for
+    every penalty, it tries only what is listed.
 
     Parameters
     ----------
@@ -119,15 +126,16 @@ def tune(
         Values to try, all of them, in place of the derived range. EASE has no `lambda_l1`.
     validation : {"random", "last", "time", "order", "users"} or held-out data, optional
         The method by which `split` holds out part of `train` during the search: "time" for a log
-        that has times. Data given here is used as the test part. The default is "random" or,
-        for a search on rows that have no times and were not sorted, "order".
+        that has times. Data given here is used as the test part. To predict repeats or next
+        items, the default is "time", or without times "order". Otherwise it is "random" or, for a
+        search on rows that have no times and were not sorted, "order".
     validation_fraction : float, optional
         The share that is held out, as `test_fraction` is for `split`.
     at : str, datetime or Unix time, optional
         Validate by time, on all from this moment on.
     include_validation : bool, default False
         Whether the final model is also fitted on the data that was given as `validation`.
-    allow_seen, no_signal
+    allow_seen, no_signal, next_item, together
         As in `evaluate`.
     seed : int, default 0
         Of the split.
@@ -143,6 +151,8 @@ def tune(
     fitter_class(model)
     checked(model)
     checks.one_of("metric", metric, OBJECTIVES)
+    allow_seen = checks.flag_or("allow_seen", allow_seen, bool(model.repeats))
+    protocol = protocol_of(next_item, together)
     goal = Goal(
         metric,
         checks.whole_number("k", k),
@@ -151,10 +161,11 @@ def tune(
     )
     given = _given_axes(model, {"lambda_l1": lambda_l1, "lambda_l2": lambda_l2, **listed})
     data = as_interactions(train)
-    may_choose = validation is _RANDOM_OR_ORDER and at is None and _is_open(model, given)
-    if may_choose and has_own_order(data):
-        validation = "order"
-    held = hold_out(data, validation, validation_fraction, at, allow_seen, seed)
+    if validation is _RANDOM_OR_ORDER and at is None:
+        looks_ahead = allow_seen or next_item or (together and data.times is not None)
+        if looks_ahead or (_is_open(model, given) and has_own_order(data) and not together):
+            validation = usual_method(data)
+    held = hold_out(data, validation, validation_fraction, at, seed, allow_seen, protocol)
     if held.method == "random" and data.times is not None:
         warn(
             "The data has times, and a random split lets the future into training. A split by time "
@@ -166,9 +177,12 @@ def tune(
 
     searching = part_of(progress, 0, _SHARE_OF_SEARCH, 1)
     table, best_params, best_score = _search(model, held, axes, goal, searching)
-    tuned = clone(model).set_params(**best_params, fill_popular=True)
-    if not all(axis.exhaustive for axis in axes):
-        best_params["fill_popular"] = table["fill_popular"] = True
+    best_params["fill_popular"] = table["fill_popular"] = True
+    tuned = clone(model).set_params(**best_params)
+    times = [part.times.max() for part in (data, held.given) if part and part.times is not None]
+    tuning = {"allow_seen": allow_seen, "protocol": held.held_out.protocol}
+    until = str(max(times).astype("datetime64[s]")) if times else None
+    record_tuning(tuned, tuning | {"searched": [axis.name for axis in axes], "until": until})
     try:
         tuned.fit(data, progress=part_of(progress, _SHARE_OF_SEARCH, 1, 1))
     except InsufficientMemory as error:
@@ -199,25 +213,28 @@ def _axes(model: Recommender, given: dict[str, Axis], held: Validation) -> list[
     """The penalties, then the others that shape the fit, and then those that need none."""
     declared = declarations(model)
     is_open = _is_open(model, given)
-    axes = dict(given)
+    axes, unfit = dict(given), _unsuited(model, held.fitting)
     for name, each in declared.items():
-        is_free = each.is_penalty or not is_set(model, name)
-        if (
-            is_open
-            and each.search is not None
-            and is_free
-            and each.needs in (None, held.is_later and Need.TIMES)
-        ):
+        is_free = each.is_penalty or not (is_set(model, name) or name in unfit)
+        if is_open and each.search is not None and is_free and each.needs in (None, *held.offers):
             axes[name] = given.get(name) or Axis.derived(name, held.fitting, each)
+    if "order_window" not in axes and getattr(model, "order_window", None) is None:
+        axes = {
+            name: axis for name, axis in axes.items() if name != "reverse_weight" or name in given
+        }
 
     def place(name: str) -> tuple[bool, ...]:
-        return (
-            not declared[name].is_penalty,
-            declared[name].stage is Stage.SCORES,
-            not declared[name].needs,
-        )
+        each = declared[name]
+        return not each.is_penalty, each.stage in _WITH_NO_SOLVE, each.needs is not Need.TIMES
 
     return [axes[name] for name in sorted((name for name in declared if name in axes), key=place)]
+
+
+def _unsuited(model: Recommender, data: Interactions) -> set[str]:
+    """The parameters that this data or the model's other settings rule out."""
+    if data.matrix.data.min() < 0:
+        return {"order_window", "row_neighbors"}
+    return {"row_neighbors"} if getattr(model, "max_neighbors", None) else set()
 
 
 def _search(
@@ -229,43 +246,20 @@ def _search(
         if progress is not None:
             progress(n_done / max(expected_trials(axes), n_done + 1))
 
-    n_fitted = sum(declarations(model)[axis.name].stage is not Stage.SCORES for axis in axes)
+    n_fitted = sum(declarations(model)[axis.name].stage not in _WITH_NO_SOLVE for axis in axes)
     trials = Trials(model, held, axes, n_fitted, goal, report)
     if all(axis.exhaustive for axis in axes):
         for point in grid(axes):
             trials.run(point)
+        best = max(trials.scores, key=trials.scores.__getitem__)
     else:
-        _climb(trials, axes, n_fitted, [bool(declarations(model)[a.name].needs) for a in axes])
-
-    best = max(trials.scores, key=trials.scores.__getitem__)
+        best = climb_in_stages(trials, axes, declarations(model))
     _warn_of_doubts(trials, axes, best)
-    chosen = trials.parameters(best).items()
-    best_params = {
-        name: value for name, value in chosen if value is not None or is_set(model, name)
-    }
+    chosen = trials.parameters(best)
+    if chosen.get("order_window", ...) is None:
+        chosen.pop("reverse_weight", None)
+    best_params = {n: value for n, value in chosen.items() if value is not None or is_set(model, n)}
     return pd.DataFrame(trials.rows), best_params, trials.scores[best]
-
-
-def _climb(trials: Trials, axes: list[Axis], n_fitted: int, of_time: list[bool]) -> None:
-    """Time first, since it matters most; then the fit; then all that needs none, on the best W."""
-    is_sampled = trials.start_sampling()
-    climb = Climb(axes, trials.run)
-    climb.begin()
-    climb.along(np.flatnonzero(of_time).tolist())
-    likeliest = climb.across(range(n_fitted))
-    if is_sampled:
-        trials.stop_sampling()
-        # The best by the surface, and by its own score. Where they agree, there is little doubt.
-        n_finalists = len({likeliest[0], climb.best})
-        likeliest.insert(1, climb.best)
-        climb = Climb(axes, trials.run)
-        for point in likeliest:  # beyond the finalists only if memory forbids them
-            climb.visit(point)
-            if len(trials.scores) == n_finalists:
-                break
-        if not trials.scores:
-            raise InsufficientMemory(f"No setting could be fitted in whole: {trials.failures[0]}")
-    climb.along(range(n_fitted, len(axes)))
 
 
 def _warn_of_doubts(trials: Trials, axes: list[Axis], best: Point) -> None:

@@ -7,11 +7,17 @@ import numpy as np
 from oxicuda_py import checks
 from oxicuda_py.data.convert import require_same_kinds, with_ids
 from oxicuda_py.data.ids import IdIndex
-from oxicuda_py.data.interactions import Interactions, events_of, reading_of
+from oxicuda_py.data.interactions import Interactions, reading_of
 from oxicuda_py.data.joining import join
-from oxicuda_py.data.splits import METHODS, split
+from oxicuda_py.data.splits import METHODS, has_own_order, split
 from oxicuda_py.errors import InvalidConfig, InvalidData, argument
-from oxicuda_py.evaluation.held_out import HeldOut
+from oxicuda_py.evaluation.evaluate import is_later
+from oxicuda_py.evaluation.held_out import ADVICE_ON_SESSIONS, HeldOut
+from oxicuda_py.parameters import Need
+
+# When each event is predicted, this many tell two trials apart well enough.
+MOST_QUERIES = 40_000
+MANY_ITEMS = 1000
 
 
 class Validation(NamedTuple):
@@ -19,14 +25,19 @@ class Validation(NamedTuple):
     held_out: HeldOut
     method: str | None  # of the split; None if the user brought the data
     given: Interactions | None  # that data
-    is_later: bool  # what is held out follows all that is fitted on
+    offers: frozenset[Need]
 
 
 def hold_out(
-    data: Interactions, validation: Any, fraction: Any, at: Any, allow_seen: bool, seed: int
+    data: Interactions,
+    validation: Any,
+    fraction: Any,
+    at: Any,
+    seed: int,
+    allow_seen: bool,
+    protocol: str,
 ) -> Validation:
-    allow_seen, method, given = checks.flag("allow_seen", allow_seen), None, None
-    histories = data
+    method, given, whole, histories = None, None, data, data
     if isinstance(validation, str | None) or np.isscalar(validation):
         method = str(checks.one_of("validation", validation, METHODS))
         method = "time" if method == "random" and at is not None else method
@@ -47,13 +58,25 @@ def hold_out(
         given = with_ids(validation, data.rule, reading_of(data).options, needs_kinds=False)
     if not data.matrix.nnz:
         raise InvalidData("The data has no entries to fit on: all its values are zero.")
-    held_out = HeldOut.of(
-        IdIndex(data.item_ids), data.rule, histories, validation if given is None else given
-    )
+    test = validation if given is None else given
+    held_out = HeldOut.of(IdIndex(data.item_ids), data.rule, histories, test, protocol)
+    if not held_out.queries.sizes.any():
+        raise InvalidData(
+            "No held-out user has a history, so all trials would tie. Split at random or, "
+            f"{ADVICE_ON_SESSIONS}."
+        )
+    held_out = held_out.at_most(MOST_QUERIES)
     held_out.warn_if_mostly_unreachable(allow_seen)
     if method is None and given is None:
         given = _named_like(validation, data)
-    return Validation(data, held_out, method, given, method == "time" or _follows(given, data))
+    is_in_order = held_out.follows and method not in ("random", "users")
+    offers = {
+        Need.TIMES: method == "time" or is_later(given, data),
+        Need.ORDER: is_in_order and (whole.times is not None or has_own_order(whole)),
+        Need.REPEATS: allow_seen,
+        Need.MANY_ITEMS: data.shape[1] > MANY_ITEMS,
+    }
+    return Validation(data, held_out, method, given, frozenset(filter(offers.get, offers)))
 
 
 def final_data(
@@ -69,8 +92,3 @@ def final_data(
 def _named_like(matrix: Any, data: Interactions) -> Interactions:
     """A bare matrix has the columns of `data`, and its users are 0…n−1."""
     return Interactions(matrix, None, data.item_ids)
-
-
-def _follows(later: Interactions | None, earlier: Interactions) -> bool:
-    after, before = None if later is None else events_of(later).times, events_of(earlier).times
-    return after is not None and before is not None and bool(after.min() >= before.max())

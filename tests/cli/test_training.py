@@ -11,6 +11,7 @@ import pytest
 import oxicuda_py as ox
 from oxicuda_py.backends.cuda import gpu_present
 from oxicuda_py.cli import demo, options, serving, training
+from tests import logs
 
 
 def same_weights(path, model):
@@ -257,12 +258,39 @@ def test_evaluate_says_whether_each_lead_is_beyond_noise(oxicuda, data):
     model.recommend(train, 5, no_signal="drop").to_frame().to_csv("lists.csv", index=False)
     command = "evaluate ratings.csv --l2 20 --split time --at 2023-11-19 -k 2 -k 5 --no-signal drop"
     outcome = oxicuda(f"{command} --against lists.csv --per-user users.csv")
-    assert re.search(r"Against popular recently, ndcg@5 is \+.*a lead beyond noise", outcome.err)
+    assert re.search(r"next \(the strongest baseline\), ndcg@5 is .*within noise", outcome.err)
     assert re.search(r"Against the other lists, ndcg@5 is \+0.0000.*within noise", outcome.err)
     report = oxicuda(command, "--json").json
     assert report["recent"] == ox.evaluate("recent", train, test, [2, 5])
+    assert report["strongest"] == "next" and report["leads"]["recent"]["ndcg@5"]["beyond_noise"]
     assert report["leads"]["popularity"]["ndcg@2"]["beyond_noise"] is True
     assert pd.read_csv("users.csv")["ndcg@5"].mean() == pytest.approx(report["model"]["ndcg@5"])
     assert (
         oxicuda("evaluate ratings.csv --split users --n-test 9 --json").json["test"]["users"] == 9
     )
+
+
+def test_a_shops_log_is_tuned_and_judged_on_repeats_by_one_flag(oxicuda):
+    logs.shop().to_csv("orders.csv", index=False)
+    assert "pass --repeats" in oxicuda("evaluate orders.csv").err
+    assert "(split: time)" in oxicuda("tune orders.csv --repeats -k 5 -o shop.npz").err
+    outcome = oxicuda("evaluate shop.npz orders.csv -k 5")
+    assert "Own items again" in outcome.out and "recall@5 of new items" in outcome.out
+    assert "are repeats" in outcome.err and "own items again (the strongest" in outcome.err
+    assert "so these metrics flatter it" in outcome.err
+    oxicuda("tune orders.csv --allow-seen --l1 1 --l2 50 -o seen.npz")
+    assert "tuned with --allow-seen" in oxicuda("evaluate seen.npz orders.csv").err
+
+
+def test_sessions_are_judged_click_by_click(oxicuda):
+    logs.sessions().to_csv("clicks.csv", index=False)
+    report = oxicuda("evaluate clicks.csv --next-item --order-window 2 --fade 2 --json").json
+    assert (report["protocol"], report["strongest"]) == ("next item", "next")
+    assert report["model"]["hit_rate"] > 2 * report["popularity"]["hit_rate"]
+
+
+def test_a_warm_start_says_which_settings_it_drops(oxicuda):
+    oxicuda("fit ratings.csv --l2 300 --half-life 3 -o old.npz")
+    warning = oxicuda("fit ratings.csv --init old.npz --l2 5 -o new.npz").err
+    assert "its --half-life go back" in warning and "oxicuda refit" in warning
+    assert "warning" not in oxicuda("fit ratings.csv --init new.npz --l2 6 -o new.npz").err

@@ -294,8 +294,43 @@ def test_what_the_user_set_or_listed_holds():
     assert set(found.best_params) == {*PENALTIES, "item_normalization", "fill_popular"}
     assert set(found.trials["item_normalization"]) == {0.1, 0.9}
     assert found.model.get_params() == model.get_params() | found.best_params
-    exact = ox.tune(ox.SLIM(), DATA, k=5, lambda_l1=1, lambda_l2=9)
-    assert (exact.best_params, len(exact.trials)) == ({"lambda_l1": 1, "lambda_l2": 9}, 1)
+    listed = {"lambda_l1": 1, "lambda_l2": 9}
+    exact = ox.tune(ox.SLIM(), DATA, k=5, **listed)
+    assert (exact.best_params, len(exact.trials)) == (listed | {"fill_popular": True}, 1)
+    assert ox.SLIM(**exact.best_params).get_params() == exact.model.get_params()
+
+
+@pytest.mark.filterwarnings("ignore:The best")
+def test_a_parameter_that_is_set_to_its_default_holds_too(tmp_path):
+    def searched(model):
+        return set(ox.tune(model, dated_log(), k=5, validation="time").trials)
+
+    held = {"half_life": None, "fade": None, "rarity_shift": 0, "popularity_blend": 0.0}
+    ox.EASE(**held).fit(DATA).save(tmp_path / "model.npz")
+    for model in (
+        clone(ox.EASE(**held)),
+        ox.EASE().set_params(**held),
+        ox.load(tmp_path / "model.npz"),
+    ):
+        assert not searched(model) & held.keys()
+    ox.EASE().fit(DATA).save(tmp_path / "model.npz")
+    for model in (ox.EASE(**ox.EASE().get_params()), ox.load(tmp_path / "model.npz")):
+        assert searched(model) >= held.keys()
+
+
+@pytest.mark.filterwarnings("ignore:The best")
+def test_a_large_catalogue_gets_as_few_neighbors_as_lose_little():
+    train, validation = ox.split(shaped_like(2500, 1200, 60_000))
+    found = ox.tune(ox.SLIM(), train, validation=validation)
+    exact = clone(found.model).set_params(row_neighbors=None).fit(train)
+    scores = [ox.evaluate(each, train, validation)["ndcg"] for each in (found.model, exact)]
+    assert scores[0] == pytest.approx(found.best_score, abs=2e-4) and scores[0] > 0.994 * scores[1]
+    assert found.trials["rough"].sum() > 10 and found.trials["row_neighbors"].isna().sum() == 1
+    for model in (ox.SLIM(row_neighbors=None), ox.SLIM(max_neighbors=50)):
+        assert "row_neighbors" not in ox.tune(model, train, validation=validation).trials
+    signed = train.matrix.copy()
+    signed.data[0] = -1
+    assert "row_neighbors" not in ox.tune(ox.SLIM(), signed[:800], lambda_l1=5).trials
 
 
 @pytest.mark.filterwarnings("ignore:The best")
