@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from oxicuda_py.models.ease import EASE
     from oxicuda_py.models.kinds import load
     from oxicuda_py.models.recommender import NotFitted, Recommender
+    from oxicuda_py.models.refitting import refit
     from oxicuda_py.models.slim import SLIM
     from oxicuda_py.ridge import Ridge2FoldCV
     from oxicuda_py.serving.item_model import ItemModel
@@ -68,6 +69,7 @@ __all__ = [
     "evaluate",
     "load",
     "read_interactions",
+    "refit",
     "soft_threshold",
     "split",
     "tune",
@@ -90,6 +92,7 @@ _HOME_MODULES = {
     "evaluate": "evaluation.evaluate",
     "load": "models.kinds",
     "read_interactions": "io",
+    "refit": "models.refitting",
     "soft_threshold": "backends.reference",
     "split": "data.splits",
     "tune": "tuning.tune",

@@ -37,6 +37,7 @@ class Need(Enum):
     ORDER = auto()  # in which each user's held-out events follow their others
     REPEATS = auto()  # that may be recommended
     MANY_ITEMS = auto()  # so that solving for fewer weights saves time
+    FEATURES = auto()  # of the items
 
 
 class Declaration(NamedTuple):
@@ -146,6 +147,14 @@ class SharedParameters(ScoringParameters):
     )
     item_normalization: float = _neutral_zero(
         0, 2, Stage.PROBLEM, "γ: penalises popular items more.", search=(0, 0.25, 0.5, 0.75, 1)
+    )
+    feature_weight: float = declare(
+        _Neutral(1),
+        partial(checks.number_within, low=0, high=1e6),
+        Stage.FINISH,
+        "With a table of items, what their features count. Default: 1.",
+        search=(0.01, 0.03, 0.1, 0.3, 1, 3, 10),  # At 0, new items would have no weights.
+        needs=Need.FEATURES,
     )
     row_top_k: int | None = declare(
         None,

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from oxicuda_py import __version__
-from oxicuda_py.cli import assessing, compiling, demo, doctor, serving, training
+from oxicuda_py.cli import assessing, compiling, demo, doctor, refitting, serving, training
 from oxicuda_py.cli.groups import with_option_groups
 from oxicuda_py.cli.process import quiet_on_closed_pipe, run
 
@@ -19,6 +19,7 @@ __all__ = ["main"]
 _COMMANDS = (
     training.tune,
     training.fit,
+    refitting.refit,
     training.update,
     serving.recommend,
     assessing.evaluate,

@@ -59,6 +59,15 @@ def show_reading(path: Log, data: ox.Interactions) -> None:
         note(f"  {column}")
 
 
+def with_items(data: ox.Interactions, path: Path | None) -> ox.Interactions:
+    from oxicuda_py.models.features import with_item_table
+
+    described = with_item_table(data, path)
+    if path is not None:
+        note(f"{path} adds {counted(described.shape[1] - data.shape[1], 'item')} with no events.")
+    return described
+
+
 def read_histories(path: Log, layout: FileLayout, model: Recommender) -> ox.Interactions:
     return read_data(path, layout, Values(), model, for_fit=False)
 

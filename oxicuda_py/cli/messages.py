@@ -10,6 +10,7 @@ from oxicuda_py.errors import RecsysError, RecsysWarning, spelled
 
 # These arguments of the library have options of other names.
 _FLAGS = {"method": "--split", "validation": "--split", "keep_repeats": "--allow-seen"}
+_FLAGS |= {"item_features": "--items", "feature_columns": "--feature-column"}
 # Controls, and the marks that reverse the direction of text.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 

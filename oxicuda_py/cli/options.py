@@ -46,6 +46,10 @@ OptionalDataFile = Annotated[
 ]
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model from fit or tune.")]
 ModelOutput = Annotated[Path | None, option("-o", "--output", help="Where to save the model.")]
+ItemsFile = Annotated[
+    Path | None,
+    option("--items", metavar="FILE", help="A table of items: ids, then names, tags or stock."),
+]
 AsJson = Annotated[bool, option("--json", help="Print JSON.")]
 
 
@@ -65,10 +69,14 @@ class Values:
     ] = None
     min_user_count: Annotated[int | None, _values(help="Drop users with fewer entries.")] = None
     min_item_count: Annotated[int | None, _values(help="Drop items with fewer entries.")] = None
+    feature_columns: Annotated[
+        list[str] | None,
+        _values("--feature-column", metavar="NAME", help="One that describes the item. Repeat it."),
+    ] = None
 
     def for_held_out(self) -> "Values":
         """Minimum counts are for training data: a test file has few entries of each user."""
-        return replace(self, min_user_count=0, min_item_count=0)
+        return replace(self, min_user_count=0, min_item_count=0, feature_columns=None)
 
 
 @dataclass

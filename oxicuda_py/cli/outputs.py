@@ -86,6 +86,8 @@ def write_frames(
 
     # The first batch may compile or fail, which should happen before a file is opened.
     if destination.titles:
+        own = getattr(model.item_model_.contents.table, "name_column", None)
+        frames = (frame.drop(columns=[own, f"item_{own}"], errors="ignore") for frame in frames)
         frames = _with_titles(frames, _read_titles(destination, model, layout), destination.titles)
     remaining = iter(frames)
     frames = chain([next(remaining)], remaining)
@@ -103,10 +105,8 @@ def write_frames(
 
 def _read_titles(destination: TableOutput, model: Any, layout: FileLayout | None) -> pd.DataFrame:
     """The last that each column says of each item, as text, by the item's id as text."""
-    import numpy as np
-
     from oxicuda_py.data.ids import IdIndex
-    from oxicuda_py.io import read_item_table
+    from oxicuda_py.io.items import as_texts, read_item_table
 
     recipe = recipe_of(layout or FileLayout(), model)
     if destination.titles_encoding != "utf-8":
@@ -116,12 +116,7 @@ def _read_titles(destination: TableOutput, model: Any, layout: FileLayout | None
     except InvalidData as error:  # this file's encoding has a flag of its own
         raise InvalidData(error.template.replace("encoding=", "titles_encoding=")) from None
     ids = rows.iloc[:, 0].astype(str).to_numpy(object)
-    details = rows.iloc[:, 1:].groupby(ids, sort=False).last()
-
-    def text(cell: Any) -> str:
-        return "|".join(map(str, cell)) if isinstance(cell, list | np.ndarray) else str(cell)
-
-    return details.astype(object).map(text, na_action="ignore").astype("string")
+    return rows.iloc[:, 1:].groupby(ids, sort=False).last().apply(as_texts)
 
 
 def _with_titles(

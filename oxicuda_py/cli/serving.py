@@ -31,12 +31,13 @@ from oxicuda_py.cli.options import (
     option,
 )
 from oxicuda_py.cli.outputs import check_table_output, shows_on_terminal, table_path, write_frames
-from oxicuda_py.errors import InvalidConfig
+from oxicuda_py.errors import InvalidConfig, warn
 
 History = Annotated[
     list[str] | None,
     option(
-        metavar="ITEM", help="An item of one new history, in place of FILE. Repeat it for more."
+        metavar="ITEM",
+        help="An item of one new history, in place of FILE. Repeat it, oldest first.",
     ),
 ]
 
@@ -59,10 +60,27 @@ class Filters:
         list[str] | None, _filter(metavar="ITEM", help="Never list these items. Repeat it.")
     ] = None
     exclude_from: Annotated[Path | None, _id_file()] = None
+    active_within: Annotated[
+        str | None, _filter(metavar="PERIOD", help="Only items with an event in it, such as 30d.")
+    ] = None
+    available: Annotated[
+        str | None,
+        _filter(metavar="COLUMN", help="Only items that this column of --items marks available."),
+    ] = None
+    max_per: Annotated[
+        str | None,
+        _filter(metavar="COLUMN=N", help="At most N items with one value of that column."),
+    ] = None
 
     def read(self, layout: FileLayout, model: Any, histories: Any = None) -> dict[str, Any]:
         users = [] if histories is None else histories.user_ids
+        column, _, most = (self.max_per or "").rpartition("=")
+        if self.max_per is not None and not (column and most.isdecimal()):
+            raise InvalidConfig(f"--max-per is written as category=2, not {self.max_per!r}.")
         return {
+            "active_within": self.active_within,
+            "available": self.available,
+            "max_per": (column, int(most)) if column else None,
             "candidates": read_filter(self.candidate, self.candidates_from, layout, model, users),
             "exclude": read_filter(self.exclude, self.exclude_from, layout, model, users),
         }
@@ -86,6 +104,9 @@ def recommend(
     allow_seen: Annotated[
         bool, _filter("--allow-seen", help="Recommend items of the history too.")
     ] = False,
+    only_new: Annotated[
+        bool, _filter("--no-allow-seen", help="Never those, even if the model has --repeats.")
+    ] = False,
     min_score: Annotated[float | None, _filter(help="Drop results that score less.")] = None,
     no_signal: Annotated[
         NoSignal,
@@ -100,6 +121,7 @@ def recommend(
         destination, model_file, file, users_from, filters.candidates_from, filters.exclude_from
     )
     model = load_model(model_file, machine)
+    allow_seen = _allows_seen(model.item_model_, allow_seen, only_new)
     histories = read_histories(file, layout, model) if file else None
     eligible, recipe = filters.read(layout, model, histories), recipe_of(layout, model)
     counts: Counter[str] = Counter()
@@ -120,6 +142,17 @@ def recommend(
     _report(counts, k, no_signal, destination)
     if histories is not None and 2 * counts["unknown"] > histories.shape[1]:
         note(f"That is most items of {file}. Name its items with --item-column.")
+
+
+def _allows_seen(model: Any, allow_seen: bool, only_new: bool) -> bool:
+    if allow_seen and only_new:
+        raise InvalidConfig("Give only one of --allow-seen and --no-allow-seen.")
+    if not (allow_seen or only_new or model.allows_seen()) and model.tuning.get("allow_seen"):
+        warn(
+            "The model was tuned to predict users' own items too, and these lists leave them out. "
+            "Pass --allow-seen, or --no-allow-seen if that is meant."
+        )
+    return allow_seen or (not only_new and model.allows_seen())
 
 
 def _require_one_source(file: object, user: object, history: list[str] | None) -> None:
@@ -177,6 +210,7 @@ def score(
     from oxicuda_py.data.requests import given_order
     from oxicuda_py.data.tables.id_columns import unprotected_pairs
     from oxicuda_py.data.tables.log import read_log
+    from oxicuda_py.serving.names import names_at
 
     check_table_output(destination, model_file, file, pairs)
     model = load_model(model_file)
@@ -185,6 +219,8 @@ def score(
     asked = unprotected_pairs(rows, IdIndex(histories.user_ids), IdIndex(model.item_ids_))
     table = asked.to_frame(events=True).iloc[given_order(asked)].reset_index(drop=True)
     table["score"] = model.predict(histories, pairs=asked, unknown_users=unknown_users.value)
+    contents = model.item_model_.contents
+    table = table.assign(**names_at(contents.table, contents.items.find(table["item"])))
     write_frames([table], destination, model, layout)
     if n_unknown := int(table["score"].isna().sum()):
         note(

@@ -9,12 +9,13 @@ from typing import Annotated, Any
 
 import oxicuda_py as ox
 from oxicuda_py.cli.groups import given
-from oxicuda_py.cli.inputs import new_model, read_and_show, read_histories, show_reading
+from oxicuda_py.cli.inputs import new_model, read_and_show, read_histories, show_reading, with_items
 from oxicuda_py.cli.messages import counted, note, progress_bar
 from oxicuda_py.cli.options import (
     AsJson,
     DataFile,
     FileLayout,
+    ItemsFile,
     Judging,
     Machine,
     Method,
@@ -42,6 +43,7 @@ def fit(
     file: DataFile,
     output: ModelOutput = None,
     *,
+    items: ItemsFile = None,
     dry_run: Annotated[bool, option("--dry-run", help="Print the plan, and fit nothing.")] = False,
     tunables: Tunables,
     settings: ModelOptions,
@@ -68,7 +70,7 @@ def fit(
         raise InvalidConfig(
             "--dry-run plans for this machine. Run it on a worker, without --scheduler."
         )
-    check_output(output, file, checkpoint)
+    check_output(output, file, checkpoint, items)
     model = new_model(settings, machine, tunables, runs_here=scheduler is None)
     extras: dict[str, Any] = {"init": ox.load(init)} if init else {}
     if init:
@@ -80,7 +82,7 @@ def fit(
             from oxicuda_py.training.dask.runner import connect
 
             extras["client"] = stack.enter_context(connect(scheduler))
-        data = read_and_show(file, layout, values)
+        data = with_items(read_and_show(file, layout, values), items)
         if dry_run or output is None:
             print(model.plan(data))
             return

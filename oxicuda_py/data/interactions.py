@@ -11,6 +11,7 @@ import scipy.sparse as sp
 from oxicuda_py.checks import flag
 from oxicuda_py.data.events import Events, Times
 from oxicuda_py.data.ids import IdIndex, Ids, axis_ids
+from oxicuda_py.data.item_table import ItemTable
 from oxicuda_py.data.matrices import canonical_csr, check_shape
 from oxicuda_py.data.rule import ValueRule
 from oxicuda_py.data.tables.times import parse_moment
@@ -26,6 +27,7 @@ class Reading(NamedTuple):
     n_skipped: int = 0
     options: Mapping[str, Any] = {}  # the recipe: those that were given, with columns by name
     may_count_days: bool = False  # whether its first time could be a spreadsheet's day
+    item_table: ItemTable | None = None
 
 
 class Interactions:

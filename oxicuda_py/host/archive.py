@@ -118,7 +118,8 @@ class ArchiveFormat:
                 arrays = {name: _map_array(pages, member) for name, member in members.items()}
             else:
                 remedy = "Free some, or fit a smaller model with row_top_k."
-                require_memory(needed, f"Reading {name_of(file)}", remedy)
+                if not mapped:  # A server may have NumPy alone, which cannot tell what is free.
+                    require_memory(needed, f"Reading {name_of(file)}", remedy)
                 arrays = {name: _read_array(archive, member) for name, member in members.items()}
         for migrate in self.migrations[version - 1 :]:
             migrate(header, arrays)

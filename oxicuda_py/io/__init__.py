@@ -5,13 +5,14 @@ arranged, and `delimited` or `lists` parses it. `files` tells those from the `ty
 them to `data.tables` as one table of `parts`. `filters` and `items` go the same way.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, fields
 from typing import Any
 
 import numpy as np
 
 from oxicuda_py.checks import DefaultText, whole_number
+from oxicuda_py.data.ids import IdIndex
 from oxicuda_py.data.interactions import (
     Interactions,
     events_of,
@@ -25,7 +26,7 @@ from oxicuda_py.data.tables.frames import as_frame, read_frame
 from oxicuda_py.data.tables.options import DEFAULTS, IF_QUANTITIES, Options, Recipe
 from oxicuda_py.errors import InvalidConfig, InvalidData, argument
 from oxicuda_py.io.files import read_files, read_log_files
-from oxicuda_py.io.items import read_item_table
+from oxicuda_py.io.items import read_features, read_item_table
 from oxicuda_py.io.paths import are_files
 
 __all__ = ["read_for_model", "read_interactions", "read_item_table"]
@@ -48,6 +49,7 @@ def read_interactions(
     time_column: str | int | bool | None = None,
     event_values: Mapping[Any, float] | None = None,
     event_column: str | int | None = None,
+    feature_columns: str | Sequence[str] | None = None,
     skip_missing: bool = False,
     skip_returns: bool | None = None,
     format: str = "auto",
@@ -85,6 +87,8 @@ def read_interactions(
         The rating of each kind of event, such as ``{"view": 1, "purchase": 5}``, in any case.
     event_column : str or int, optional
         The column that holds those kinds.
+    feature_columns : str or list of str, optional
+        Columns that describe the item, such as its name. They become the model's table of items.
     skip_missing : bool, default False
         Leave out the rows whose user or item is empty, NA, NULL or the like, and count them.
     skip_returns : bool, optional
@@ -132,6 +136,7 @@ def read_for_model(
 
 
 def _read(source: Any, recipe: Recipe, for_fit: bool, **given: Any) -> Interactions:
+    described_by = given.pop("feature_columns", None)
     values = {each.name: given.pop(each.name) for each in fields(ValueRule) if each.name in given}
     kinds, is_default = values["event_values"], values["duplicates"] is _LAST_OR_MAX
     if is_default and kinds is not None:
@@ -161,6 +166,9 @@ def _read(source: Any, recipe: Recipe, for_fit: bool, **given: Any) -> Interacti
         if not is_resolved and (name in recipe or value != DEFAULTS.get(name, 0)):
             options[name] = np.asarray(value).item()
     reading = reading._replace(options=options)
+    if described_by is not None and len(described_by):
+        table = read_features(source, options, IdIndex(data.item_ids), described_by)
+        reading = reading._replace(item_table=table)
     data = from_events(events_of(data), data.user_ids, data.item_ids, rule, reading)
     if for_fit:
         _check_values(data, rule)

@@ -14,6 +14,7 @@ from oxicuda_py.data.convert import as_interactions
 from oxicuda_py.errors import InvalidLambda, argument
 from oxicuda_py.host.memory import memory_budget, require_memory
 from oxicuda_py.host.threads import run_all
+from oxicuda_py.models.features import with_item_table
 from oxicuda_py.models.fitter import Fitter, Solved
 from oxicuda_py.models.recommender import Recommender
 from oxicuda_py.native.pruning import keep_largest
@@ -64,6 +65,8 @@ class EASE(EaseParameters, Recommender):
         Whether a user's own items may be recommended, unless a call says otherwise.
     repeat_weight : float, default 0
         What an item in a history adds to its own score: more for one that is often repeated.
+    feature_weight : float, default 1
+        With a table of items, what their features count beside the events.
     fill_popular : bool, default False
         Rank the items that score 0 by popularity, and not by index. `tune` sets it.
     row_top_k : int, optional
@@ -86,7 +89,12 @@ class EASE(EaseParameters, Recommender):
     """
 
     def fit(
-        self, X: Any, y: None = None, *, progress: Callable[[float], None] | None = None
+        self,
+        X: Any,
+        y: None = None,
+        *,
+        item_features: Any = None,
+        progress: Callable[[float], None] | None = None,
     ) -> Self:
         """Compute the weights.
 
@@ -95,6 +103,9 @@ class EASE(EaseParameters, Recommender):
         X : Interactions, DataFrame, or a sparse or dense matrix of users × items
         y : None
             Ignored.
+        item_features : DataFrame or path, optional
+            A table of items: their ids, then names, categories or tags, in any number of rows.
+            Those that X lacks join the catalogue.
         progress : callable, optional
             Called with the fraction done.
 
@@ -109,6 +120,8 @@ class EASE(EaseParameters, Recommender):
         InvalidLambda
             Also when `lambda_l2` is too small for float32 to invert the matrix of this data.
         """
+        if item_features is not None:
+            X = with_item_table(as_interactions(X), item_features)
         self._hold(self._fitter(X).fit(progress=progress).contents)
         return self
 

@@ -1,5 +1,6 @@
 """From training data to an `ItemModel`: once for a fit, or again and again for a search."""
 
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple
@@ -9,15 +10,20 @@ import numpy as np
 from oxicuda_py.data.events import Events
 from oxicuda_py.data.ids import IdIndex
 from oxicuda_py.data.interactions import Interactions, events_of, matrix_of, reading_of
+from oxicuda_py.data.item_table import ItemTable
 from oxicuda_py.errors import InvalidData, argument
 from oxicuda_py.host.lazy import cached_property
+from oxicuda_py.host.threads import default_thread_count
+from oxicuda_py.native.pruning import keep_largest
 from oxicuda_py.parameters import SharedParameters, checked, values_of
+from oxicuda_py.serving.activity import Activity
 from oxicuda_py.serving.contents import Contents
 from oxicuda_py.serving.item_model import ItemModel
 from oxicuda_py.serving.trend import Trend, timed_events, warn_of_stray_dates
 from oxicuda_py.serving.weights import Weights
-from oxicuda_py.sparse.rows import Floats, Indices, Offsets
+from oxicuda_py.sparse.rows import Floats, Indices, Offsets, Rows
 from oxicuda_py.training.device_data import DeviceData
+from oxicuda_py.training.features import NearestItems
 
 # An item's rate of repeats is smoothed by this many steps at the overall rate.
 _SMOOTHING_STEPS = 20
@@ -41,6 +47,8 @@ class Fitter(ABC):
         self.data, self._parameters, self._items = data, values_of(model), IdIndex(data.item_ids)
         self.matrix = matrix_of(data) if isinstance(data, Interactions) else data
         self._trends: dict[float, Trend] = {}
+        self._nearest: NearestItems | None = None
+        self._of_features: tuple[Any, Any] = None, None  # what they add, after the W that it is for
 
     def parameters(self, changes: Mapping[str, Any] | None = None) -> Any:
         """The model's, checked, with these changes."""
@@ -59,18 +67,18 @@ class Fitter(ABC):
 
     def item_model(self, solved: Solved, changes: Mapping[str, Any] | None = None) -> ItemModel:
         """The weights, with all else that the data and the parameters give a model."""
-        parameters, data = self.parameters(changes), self.data
+        parameters = self.parameters(changes)
         contents = Contents(
             self.kind,
             {**self._parameters, **(changes or {})},
             self.data.rule,
             self._items,
             solved.popularity,
-            Weights(self.finished(solved, parameters)),
+            Weights(self._with_features(self.finished(solved, parameters), solved, parameters)),
             solved.report,
             self._trend(parameters.half_life),
             self._repeat_rates,
-            reading=dict(reading_of(data).options) if isinstance(data, Interactions) else None,
+            **self._of_log,
         )
         return ItemModel(contents)
 
@@ -92,6 +100,36 @@ class Fitter(ABC):
                 "a log, with times or with its rows in order, or leave it out."
             )
         return self._events
+
+    def _with_features(self, weights: Any, solved: Solved, parameters: Any) -> Any:
+        if (table := self._of_log.get("table")) is None or not parameters.feature_weight:
+            return weights
+        if self._nearest is None:
+            n_threads = parameters.n_threads or default_thread_count()
+            self._nearest = NearestItems(table, solved.popularity, n_threads)
+        if self._of_features[0] is None or self._of_features[0]() is not solved.weights:
+            self._of_features = weakref.ref(solved.weights), self._nearest.additions(solved.weights)
+        Weights(weights).require_room_for_copy("for the features")
+        summed = weights + np.float32(parameters.feature_weight) * self._of_features[1]
+        if isinstance(summed, np.ndarray):
+            return np.ascontiguousarray(summed)
+        summed.sort_indices()
+        return keep_largest(Rows.of(summed), parameters.row_top_k or len(self._items))
+
+    @cached_property
+    def _of_log(self) -> dict[str, Any]:
+        """What a model keeps of its log, whatever its parameters."""
+        if not isinstance(data := self.data, Interactions):
+            return {}
+        reading, events = reading_of(data), events_of(data)
+        if (table := reading.item_table) is not None and table.ids is not data.item_ids:
+            table = ItemTable.of(data.item_ids, table.cells_at(data.item_ids), table.of_log)
+        return {
+            "reading": dict(reading.options),
+            "n_events": len(events),
+            "activity": Activity.of_log(events, data.rule),
+            "table": table,
+        }
 
     @cached_property
     def _events(self) -> Events | None:

@@ -91,6 +91,7 @@ class Recommender(SharedParameters, _Origins):
 
     backend_: str
     rule_: ValueRule
+    refitted_: dict[str, Any]  # what changed, if `refit` made this model
 
     predict = _handed_on(ItemModel.predict)
     recommend = _handed_on(ItemModel.recommend)
@@ -140,7 +141,7 @@ class Recommender(SharedParameters, _Origins):
         return self
 
     def update(self, X: Any, *, rows: str = "auto") -> Self:
-        """Bring what is trending up to date, with no new fit. It needs a `half_life`.
+        """Bring what is trending and active up to date, with no new fit. It needs a `half_life`.
 
         Parameters
         ----------

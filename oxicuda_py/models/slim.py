@@ -14,6 +14,7 @@ from oxicuda_py.data.interactions import Interactions
 from oxicuda_py.errors import ConvergenceWarning, InvalidConfig, argument, warn
 from oxicuda_py.host.lazy import cached_property
 from oxicuda_py.host.threads import default_thread_count
+from oxicuda_py.models.features import with_item_table
 from oxicuda_py.models.fitter import Fitter, Solved
 from oxicuda_py.models.recommender import Recommender
 from oxicuda_py.native.pruning import keep_largest
@@ -68,6 +69,8 @@ class SLIM(SlimParameters, Recommender):
         With a window, what an item that came after it counts, beside one that came before.
     two_hops : float, default 0
         Add this times W², from each item's strongest weights, after the fit.
+    feature_weight : float, default 1
+        With a table of items, what their features count beside the events.
     fill_popular : bool, default False
         Rank the items that score 0 by popularity, and not by index. `tune` sets it.
     row_top_k : int, optional
@@ -110,6 +113,7 @@ class SLIM(SlimParameters, Recommender):
         X: Any,
         y: None = None,
         *,
+        item_features: Any = None,
         init: "SLIM | None" = None,
         checkpoint: str | os.PathLike[str] | None = None,
         client: Any = None,
@@ -122,6 +126,9 @@ class SLIM(SlimParameters, Recommender):
         X : Interactions, DataFrame, or a sparse or dense matrix of users × items
             Binary values, ratings, counts or signed values.
         y : ignored
+        item_features : DataFrame or path, optional
+            A table of items: their ids, then names, categories or tags, in any number of rows.
+            Those that X lacks join the catalogue.
         init : SLIM, optional
             A fitted model to start from, matched by item id. It changes the time, not the answer.
         checkpoint : path, optional
@@ -136,7 +143,8 @@ class SLIM(SlimParameters, Recommender):
         self
         """
         # A checkpoint takes a digest of X, and Dask sends it away: both from the host.
-        data = _read(X, checked(self), may_stay=checkpoint is None and client is None)
+        may_stay = checkpoint is None and client is None and item_features is None
+        data = _read(X, checked(self), may_stay, item_features)
         options = {"start": _start(init, data), "checkpoint": checkpoint, "progress": progress}
         self._hold(SlimFitter(self, data, client).fit(**options).contents)
         self._warn_of_a_poor_fit()
@@ -226,9 +234,12 @@ class SlimFitter(Fitter):
         return Sequences(self.ordered_events("order_window"), self.data.rule)
 
 
-def _read(X: Any, parameters: SlimParameters, may_stay: bool = True) -> Interactions | DeviceData:
+def _read(
+    X: Any, parameters: SlimParameters, may_stay: bool = True, item_features: Any = None
+) -> Interactions | DeviceData:
     may_stay &= parameters.max_neighbors is None  # Their search reads X on the host.
-    return (DeviceData.of(X, parameters) if may_stay else None) or as_interactions(X)
+    on_device = DeviceData.of(X, parameters) if may_stay else None
+    return on_device or with_item_table(as_interactions(X), item_features)
 
 
 def _start(init: SLIM | None, data: Interactions | DeviceData) -> sp.csr_array | None:

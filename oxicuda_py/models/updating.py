@@ -9,6 +9,7 @@ from oxicuda_py.data.convert import as_interactions, require_same_kinds, with_id
 from oxicuda_py.data.events import Times
 from oxicuda_py.data.interactions import events_of
 from oxicuda_py.errors import InvalidConfig, InvalidData, argument, warn
+from oxicuda_py.serving.activity import Activity
 from oxicuda_py.serving.contents import Contents
 from oxicuda_py.serving.trend import Trend, timed_events, warn_of_stray_dates
 from oxicuda_py.sparse.keys import distinct, owners
@@ -53,6 +54,9 @@ def updated(model: Contents, X: Any, rows: str) -> tuple[Contents, dict[str, Any
         )
     else:
         trend = _added(old, items, times, rows)
+    activity = model.activity and model.activity.plus(items, times)
+    if rows == "whole":
+        activity = Activity.of(items, times, len(model.items))
     report = {
         "rows": "latest" if rows == "auto" else rows,
         "events": int(trend.total.sum()) - n_before,
@@ -60,7 +64,7 @@ def updated(model: Contents, X: Any, rows: str) -> tuple[Contents, dict[str, Any
         "skipped_items": n_new_items,
         "as_of": trend.as_of,
     }
-    return model._replace(trend=trend), report
+    return model._replace(trend=trend, activity=activity), report
 
 
 def _added(trend: Trend, items: Indices, times: Times, rows: str) -> Trend:

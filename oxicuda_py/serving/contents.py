@@ -3,7 +3,9 @@
 from typing import Any, NamedTuple
 
 from oxicuda_py.data.ids import IdIndex
+from oxicuda_py.data.item_table import ItemTable
 from oxicuda_py.data.rule import ValueRule
+from oxicuda_py.serving.activity import Activity
 from oxicuda_py.serving.trend import Trend
 from oxicuda_py.serving.weights import Weights
 from oxicuda_py.sparse.rows import Floats, Offsets
@@ -22,3 +24,6 @@ class Contents(NamedTuple):
     chosen: tuple[str, ...] = ()  # the parameters that the user set, even to their defaults
     tuning: dict[str, Any] | None = None  # how `tune` judged them, if it chose any
     reading: dict[str, Any] | None = None  # the options with which the log was read
+    n_events: int | None = None  # of that log
+    activity: Activity | None = None
+    table: ItemTable | None = None  # with a row for each of the `items`

@@ -1,18 +1,85 @@
 """Which items may be recommended, to everyone or to each user."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, KeysView, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from oxicuda_py import checks
+from oxicuda_py.data.events import Mask
 from oxicuda_py.data.histories import Histories
 from oxicuda_py.data.ids import IdIndex, Ids, as_ids, is_one_id, listed
+from oxicuda_py.data.item_table import ItemTable
 from oxicuda_py.data.rule import PAIRS_ONLY
-from oxicuda_py.errors import InvalidConfig, RecsysError, warn
+from oxicuda_py.errors import InvalidConfig, RecsysError, argument, warn
+from oxicuda_py.serving.contents import Contents
 from oxicuda_py.sparse.keys import among, distinct, kept_entries, rows_or_empty
-from oxicuda_py.sparse.rows import Indices, Rows
+from oxicuda_py.sparse.rows import Indices, Offsets, Rows
 
 NO_ITEMS = np.empty(0, np.int32)
+
+
+class ItemFilters(NamedTuple):
+    """The arguments of a request that choose among the items. See `ItemModel.recommend`."""
+
+    candidates: Any
+    exclude: Any
+    active_within: Any
+    available: Any
+    max_per: Any
+
+    def offered(self, model: Contents) -> Mask | None:
+        """Which items are active and available, or None if neither was asked for."""
+        offered = None
+        if self.active_within is not None and (
+            days := checks.days("active_within", self.active_within)
+        ):
+            if model.activity is None:
+                raise InvalidConfig(
+                    f"{argument('active_within')} needs the times of events, and the model has "
+                    "none. Refit it on a log with times."
+                )
+            offered = model.activity.within(days)
+        if self.available is not None:
+            flags = _table_with(self.available, "available", model).flags(self.available)
+            offered = flags if offered is None else offered & flags
+        return offered
+
+    def quota(self, model: Contents) -> "Quota | None":
+        if self.max_per is None:
+            return None
+        if not isinstance(self.max_per, tuple | list) or len(self.max_per) != 2:
+            raise InvalidConfig(
+                f"max_per must be a column and a number, as ('category', 2), not {self.max_per!r}."
+            )
+        column, most = self.max_per
+        groups = _table_with(column, "max_per", model).groups(column)
+        return Quota(groups, checks.whole_number("max_per", most))
+
+
+def _table_with(column: Any, name: str, model: Contents) -> ItemTable:
+    if model.table is None:
+        raise InvalidConfig(
+            f"{argument(name)} needs a table of items, and the model has none. Refit it with "
+            f"{argument('item_features')}."
+        )
+    checks.one_of(name, column, model.table.columns)
+    return model.table
+
+
+class Quota(NamedTuple):
+    """A list may have at most so many items of one group."""
+
+    groups: Offsets
+    most: int
+
+    def admits(self, lists: Indices) -> Mask:
+        """Whether fewer than that of its group come before each item. −1 is no item."""
+        rows, groups = np.arange(len(lists))[:, np.newaxis], self.groups[lists]
+        order = groups.argsort(axis=1, kind="stable")
+        groups, admitted, most = groups[rows, order], lists >= 0, min(self.most, lists.shape[1])
+        admitted[rows, order[:, most:]] &= groups[:, most:] != groups[:, :-most]
+        return admitted
 
 
 class Eligible(NamedTuple):
@@ -24,16 +91,17 @@ class Eligible(NamedTuple):
     own_excluded: Rows | None = None
 
     @classmethod
-    def of(
-        cls,
-        items: IdIndex,
-        candidates: Any,
-        exclude: Any,
-        asking: Histories,
-        reading: Mapping[str, Any],
-    ) -> "Eligible":
-        excluded, own_excluded = _read("exclude", exclude, items, asking, reading)
-        pool, own_candidates = _read("candidates", candidates, items, asking, reading)
+    def of(cls, model: Contents, asking: Histories, filters: ItemFilters) -> "Eligible":
+        items, reading = model.items, model.reading or {}
+        excluded, own_excluded = _read("exclude", filters.exclude, items, asking, reading)
+        pool, own_candidates = _read("candidates", filters.candidates, items, asking, reading)
+        if (offered := filters.offered(model)) is not None:
+            if own_candidates is not None:
+                own_candidates = kept_entries(own_candidates, offered[own_candidates.indices])
+            else:
+                pool = (
+                    offered.nonzero()[0].astype(np.int32) if pool is None else pool[offered[pool]]
+                )
         if excluded is None:
             return cls(pool, NO_ITEMS, own_candidates, own_excluded)
         if own_candidates is not None:
@@ -69,6 +137,7 @@ def _read(
 def _ids_or_pairs(
     source: Any, items: IdIndex, users: Ids | None, reading: Mapping[str, Any]
 ) -> Any:
+    source = list(source) if isinstance(source, Iterator | KeysView) else source
     is_vector = isinstance(source, np.ndarray) and source.ndim == 1
     is_sequence = is_vector or isinstance(source, list | tuple | set | frozenset | range)
     if isinstance(source, str | int) or (is_sequence and is_one_id(next(iter(source), 0))):

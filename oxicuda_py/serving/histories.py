@@ -12,28 +12,24 @@ from oxicuda_py.data.events import Events
 from oxicuda_py.data.histories import Histories
 from oxicuda_py.data.ids import IdIndex, as_ids, is_one_id
 from oxicuda_py.data.rule import ValueRule, for_values, kind_name
-from oxicuda_py.errors import InvalidConfig, InvalidData
+from oxicuda_py.errors import InvalidConfig, InvalidData, argument, warn
+from oxicuda_py.serving.contents import Contents
+from oxicuda_py.serving.scoring import Scoring
 from oxicuda_py.serving.weights import FLOAT32_MAX
 from oxicuda_py.sparse.keys import distinct, owners
-from oxicuda_py.sparse.rows import Floats
+from oxicuda_py.sparse.rows import Floats, Rows
 
 UNKNOWN_USERS = ("error", "new")
 _BASKETS = frozenset({list, tuple, set, frozenset})
 
 
 def requested_histories(
-    catalogue: IdIndex,
-    rule: ValueRule,
-    source: Any,
-    users: Any,
-    items: Any,
-    unknown_users: Any,
-    reading: Mapping[str, Any],
+    model: Contents, source: Any, users: Any, items: Any, unknown_users: Any
 ) -> Histories:
     """`unknown_users` is ... for a caller that has no such argument."""
     if isinstance(source, Histories):
         return source
-    may_be_new = None
+    catalogue, may_be_new = model.items, None
     if unknown_users is not ...:
         may_be_new = checks.one_of("unknown_users", unknown_users, UNKNOWN_USERS) == "new"
     if (source is None) == (items is None):
@@ -50,26 +46,40 @@ def requested_histories(
         elif requests.is_labelled_by_item(items, catalogue):
             items, has_order = requests.by_label(items), False
     if items is None:
-        histories = _histories_of_users(catalogue, rule, source, users, may_be_new, reading)
+        histories = _histories_of_users(model, source, users, may_be_new)
     elif users is None:
-        histories = _history_of_items(catalogue, rule, items, has_order)
+        histories = _history_of_items(catalogue, model.rule, items, has_order)
     else:
         raise InvalidConfig("users picks from histories, so it cannot go with one history.")
     histories.warn_if_all_unknown(catalogue)
     return histories
 
 
+def history_values(histories: Histories, model: Contents, scoring: Scoring) -> Rows:
+    """What each item of the histories counts for, as the model reads them."""
+    fade = scoring.parameters.fade
+    if fade is not None and histories.events.times is histories.events.lines is None:
+        problem = (
+            f"The model has a {argument('fade')}, and a matrix or a vector has no order. Give a "
+            "log, or items=[…] oldest first"
+        )
+        # Programs that pass a matrix to whatever `tune` found must go on working.
+        if "fade" not in (model.tuning or {}).get("searched", ()):
+            raise InvalidData(f"{problem}, or set fade=None.")
+        warn(f"{problem}. For now, all of a history counts as one step.")
+        fade = None
+    values = histories.values if fade is None else histories.faded(fade)
+    scoring.require_finite_scores(values)
+    return values
+
+
 def _histories_of_users(
-    catalogue: IdIndex,
-    rule: ValueRule,
-    source: Any,
-    users: Any,
-    may_be_new: bool | None,
-    reading: Mapping[str, Any],
+    model: Contents, source: Any, users: Any, may_be_new: bool | None
 ) -> Histories:
     from oxicuda_py.data.convert import as_histories, warn_if_counted_from_one, with_ids
 
-    data = with_ids(source, rule, reading)
+    catalogue, rule = model.items, model.rule
+    data = with_ids(source, rule, model.reading)
     histories = as_histories(source if data is None else data, catalogue, rule, users, may_be_new)
     if data is not None:
         warn_if_counted_from_one(data.item_ids, catalogue)

@@ -12,7 +12,10 @@ from oxicuda_py.data.histories import Histories
 from oxicuda_py.data.ids import IdIndex, Ids, listed
 from oxicuda_py.data.rule import PAIRS_ONLY
 from oxicuda_py.errors import warn
+from oxicuda_py.serving.contents import Contents
+from oxicuda_py.serving.names import as_table, names_at
 from oxicuda_py.serving.ranking import Progress
+from oxicuda_py.serving.recommendations import Recommendations
 from oxicuda_py.serving.scoring import Scoring
 from oxicuda_py.sparse.keys import owners
 from oxicuda_py.sparse.rows import Floats, Rows
@@ -20,9 +23,8 @@ from oxicuda_py.sparse.rows import Floats, Rows
 WEIGHTS_PER_FRAME = 1 << 20
 
 
-def explanation(scoring: Scoring, ids: Ids, history: Rows, target: int) -> Any:
-    """A DataFrame or, where pandas is not installed, a dict of the same columns."""
-    sources, values = history.indices, history.values
+def explanation(scoring: Scoring, model: Contents, history: Rows, target: int) -> Any:
+    ids, sources, values = model.items.ids, history.indices, history.values
     if scoring.fitted.is_sparse:
         rows, weights = scoring.sparse_rows(sources), np.zeros(len(sources), np.float32)
         into_target = rows.indices == target
@@ -39,35 +41,54 @@ def explanation(scoring: Scoring, ids: Ids, history: Rows, target: int) -> Any:
     if scoring.bonus is not None:
         items = np.where(sources[order] < 0, np.array(None), items)
     columns = {"value": values[order], "weight": weights[order], "contribution": parts[order]}
-    try:
-        import pandas as pd
-    except ImportError:
-        return {"item": items, **columns}
-    items = items if scoring.bonus is None else pd.Series(items, dtype=_nullable_type(ids))
-    return pd.DataFrame({"item": items, **columns})
+    types = {} if scoring.bonus is None else {"item": _nullable_type(ids)}
+    return as_table({"item": items, **columns, **names_at(model.table, sources[order])}, types)
 
 
-def weight_frames(scoring: Scoring, ids: Ids, progress: Progress) -> Iterator[Any]:
+def neighbors(lists: Recommendations, positions: NDArray[np.integer], model: Contents) -> Any:
+    """The lists of `each_item_alone`, as a table."""
+    ids, indices = model.items.ids, lists.indices
+    if indices.ndim == 1:
+        return as_table(
+            {"item": ids[indices], "score": lists.scores, **names_at(model.table, indices)}
+        )
+    rows, places = filled = np.nonzero(indices >= 0)
+    items, others = positions[rows], indices[filled]
+    columns = {"item": ids[items], "rank": places + 1, "neighbor": ids[others]}
+    return as_table(
+        columns | {"score": lists.scores[filled]} | names_at(model.table, items, others)
+    )
+
+
+def weight_frames(scoring: Scoring, model: Contents, progress: Progress) -> Iterator[Any]:
     """All rows in order, and then the bonus as a row without an item."""
-    import pandas as pd
     import scipy.sparse as sp
 
-    matrix, n_items, bonus = scoring.weights.matrix, len(ids), scoring.bonus
+    matrix, ids, n_items, bonus = (
+        scoring.weights.matrix,
+        model.items.ids,
+        scoring.n_items,
+        scoring.bonus,
+    )
+    types = {} if bonus is None else {"item": _nullable_type(ids)}
+
+    def frame(item_ids: Any, items: Any, others: Any, weights: Floats) -> Any:
+        columns = {"item": item_ids, "neighbor": ids[others], "weight": weights}
+        return as_table(columns | names_at(model.table, items, others), types)
+
     if sp.issparse(matrix):
         cuts = matrix.indptr.searchsorted(np.arange(0, matrix.nnz, WEIGHTS_PER_FRAME))
     else:
         cuts = np.arange(0, n_items, max(1, WEIGHTS_PER_FRAME // n_items))
     for start, stop in pairwise(np.unique([0, *cuts, n_items]).tolist()):
         rows = Rows.of(sp.csr_array(matrix[start:stop]))
-        items, neighbors = np.repeat(ids[start:stop], rows.lengths), ids[rows.indices]
-        frame = pd.DataFrame({"item": items, "neighbor": neighbors, "weight": rows.values})
-        yield frame if bonus is None else frame.astype({"item": _nullable_type(ids)})
+        items = start + owners(rows.lengths)
+        yield frame(ids[items], items, rows.indices, rows.values)
         if progress is not None:
             progress(stop / n_items)
     if bonus is not None:
         blended = np.flatnonzero(bonus)
-        nothing = pd.Series([None] * len(blended), dtype=_nullable_type(ids))
-        yield pd.DataFrame({"item": nothing, "neighbor": ids[blended], "weight": bonus[blended]})
+        yield frame([None] * len(blended), np.full(len(blended), -1), blended, bonus[blended])
 
 
 def each_item_alone(ids: Ids, positions: NDArray[np.integer], single: bool) -> Histories:

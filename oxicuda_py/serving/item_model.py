@@ -12,29 +12,26 @@ from oxicuda_py import checks
 from oxicuda_py.data.histories import Histories
 from oxicuda_py.data.ids import Ids, is_one_id
 from oxicuda_py.data.rule import ValueRule
-from oxicuda_py.errors import DimensionMismatch, InvalidConfig, InvalidData, argument, warn
+from oxicuda_py.errors import DimensionMismatch, InvalidConfig
 from oxicuda_py.host.archive import File
 from oxicuda_py.host.lazy import cached_property
 from oxicuda_py.host.memory import require_memory
 from oxicuda_py.parameters import ScoringParameters, checked, declarations
 from oxicuda_py.serving import inspection
 from oxicuda_py.serving.contents import Contents
-from oxicuda_py.serving.filters import Eligible
-from oxicuda_py.serving.histories import requested_histories
+from oxicuda_py.serving.filters import Eligible, ItemFilters
+from oxicuda_py.serving.histories import history_values, requested_histories
 from oxicuda_py.serving.rankers import BatchRanker, SingleRanker
-from oxicuda_py.serving.ranking import Progress, Ranking
+from oxicuda_py.serving.ranking import NO_SIGNAL as NO_SIGNAL
+from oxicuda_py.serving.ranking import Progress, Ranking, lowest_score
 from oxicuda_py.serving.recommendations import Recommendations
 from oxicuda_py.serving.scoring import Scoring
 from oxicuda_py.serving.storage import read_model, write_model
-from oxicuda_py.serving.weights import FLOAT32_MAX, Weights, locked
+from oxicuda_py.serving.weights import Weights, locked
 from oxicuda_py.sparse.rows import Floats, Offsets, Rows
 
 if TYPE_CHECKING:
     import pandas as pd
-
-NO_SIGNAL = ("keep", "drop", "popular")
-
-_SMALLEST_POSITIVE = float(np.finfo(np.float32).smallest_subnormal)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -156,7 +153,7 @@ class ItemModel:
             if histories is None or users is not None or items is not None:
                 raise InvalidConfig("pairs names its own users, so give it with histories alone.")
             return self._pair_scores(histories, pairs, unknown_users)
-        given = self._histories(histories, users, items, unknown_users)
+        given = requested_histories(self.contents, histories, users, items, unknown_users)
         if given.single:
             return SingleRanker(self._scoring).scores(self._values(given))
         n_users, n_items = given.events.shape
@@ -176,6 +173,9 @@ class ItemModel:
         items: Any = None,
         candidates: Any = None,
         exclude: Any = None,
+        active_within: Any = None,
+        available: str | None = None,
+        max_per: tuple[str, int] | None = None,
         allow_seen: bool = checks.LEFT_OUT,
         min_score: float | None = None,
         no_signal: str = "keep",
@@ -199,6 +199,12 @@ class ItemModel:
             For each user, give a mapping from user to items, a table of pairs or Interactions.
         exclude : list of ids, or items for each user, optional
             Never recommend these items.
+        active_within : float, str or timedelta, optional
+            Only items with an event in these days, or such as "36h", up to the model's latest.
+        available : str, optional
+            Only items for which this column of the table of items says yes, or is above 0.
+        max_per : (str, int), optional
+            At most so many items with one value of that column, such as ``("category", 2)``.
         allow_seen : bool, optional
             Whether the items of a history may be recommended to its user. By default, only if the
             model has `repeats`.
@@ -216,9 +222,9 @@ class ItemModel:
         -------
         Recommendations
         """
-        given = self._histories(histories, users, items, unknown_users)
-        ranking = self._ranking(given, k, candidates, exclude, allow_seen, min_score, no_signal)
-        return ranking.whole(progress)
+        given = requested_histories(self.contents, histories, users, items, unknown_users)
+        filters = ItemFilters(candidates, exclude, active_within, available, max_per)
+        return self._ranking(given, k, filters, allow_seen, min_score, no_signal).whole(progress)
 
     def recommend_batches(
         self,
@@ -229,6 +235,9 @@ class ItemModel:
         items: Any = None,
         candidates: Any = None,
         exclude: Any = None,
+        active_within: Any = None,
+        available: str | None = None,
+        max_per: tuple[str, int] | None = None,
         allow_seen: bool = checks.LEFT_OUT,
         min_score: float | None = None,
         no_signal: str = "keep",
@@ -240,12 +249,20 @@ class ItemModel:
         The arguments are those of `recommend`, and are checked before this returns. Each batch
         counts its own `n_weak_users`, and repeats the `n_unknown_items` of the whole.
         """
-        given = self._histories(histories, users, items, unknown_users)
-        ranking = self._ranking(given, k, candidates, exclude, allow_seen, min_score, no_signal)
-        return ranking.blocks(progress)
+        given = requested_histories(self.contents, histories, users, items, unknown_users)
+        filters = ItemFilters(candidates, exclude, active_within, available, max_per)
+        return self._ranking(given, k, filters, allow_seen, min_score, no_signal).blocks(progress)
 
     def similar_items(
-        self, item: Any = None, k: int = 10, *, candidates: Any = None, exclude: Any = None
+        self,
+        item: Any = None,
+        k: int = 10,
+        *,
+        candidates: Any = None,
+        exclude: Any = None,
+        active_within: Any = None,
+        available: str | None = None,
+        max_per: tuple[str, int] | None = None,
     ) -> "pd.DataFrame":
         """The items whose scores an item raises most.
 
@@ -254,7 +271,7 @@ class ItemModel:
         item : id or list of ids, optional
             By default, every item.
         k : int, default 10
-        candidates, exclude
+        candidates, exclude, active_within, available, max_per
             As in `recommend`, with the item in the place of the user.
 
         Returns
@@ -267,12 +284,10 @@ class ItemModel:
         items, of_one = self.contents.items, item is not None and is_one_id(item)
         positions = np.arange(len(items)) if item is None else items.require(item, "item")
         alone = inspection.each_item_alone(items.ids, positions, of_one)
-        ranking = self._ranking(alone, k, candidates, exclude, False, None, "drop")
+        filters = ItemFilters(candidates, exclude, active_within, available, max_per)
+        ranking = self._ranking(alone, k, filters, False, None, "drop")
         ranking.adds_bonus = False
-        frame = ranking.whole().to_frame()
-        if of_one:
-            return frame[["item", "score"]]
-        return frame.rename(columns={"user": "item", "item": "neighbor"})
+        return inspection.neighbors(ranking.whole(), positions, self.contents)
 
     def explain(
         self, history: Any = None, item: Any = None, *, user: Any = None, items: Any = None
@@ -298,14 +313,13 @@ class ItemModel:
         """
         if item is None or not is_one_id(item):
             raise InvalidConfig(f"item must be the id of one item, not {item!r}.")
-        catalogue = self.contents.items
-        target = int(catalogue.require(item, "item")[0])
-        given = self._histories(history, user, items, ...)
+        target = int(self.contents.items.require(item, "item")[0])
+        given = requested_histories(self.contents, history, user, items, ...)
         if len(given) != 1:
             raise DimensionMismatch(
                 f"explain takes one history, not {len(given):,}. Pick one with user=…."
             )
-        return inspection.explanation(self._scoring, catalogue.ids, self._values(given), target)
+        return inspection.explanation(self._scoring, self.contents, self._values(given), target)
 
     def weight_batches(self, *, progress: Progress = None) -> Iterator["pd.DataFrame"]:
         """Every weight other than zero, in frames of about a million rows.
@@ -317,7 +331,7 @@ class ItemModel:
             neighbor. Rows come in the order of the model's items. With a blend, rows with no item
             follow: what every history adds to that neighbor.
         """
-        return inspection.weight_frames(self._scoring, self.contents.items.ids, progress)
+        return inspection.weight_frames(self._scoring, self.contents, progress)
 
     def __repr__(self) -> str:
         size = f"{len(self.contents.items):,} items, {self.n_weights:,} weights"
@@ -336,27 +350,8 @@ class ItemModel:
     def _batch_ranker(self) -> BatchRanker:
         return BatchRanker(self._scoring)
 
-    def _histories(self, source: Any, users: Any, items: Any, unknown_users: Any) -> Histories:
-        catalogue, rule = self.contents.items, self.rule
-        return requested_histories(
-            catalogue, rule, source, users, items, unknown_users, self.reading
-        )
-
     def _values(self, histories: Histories) -> Rows:
-        fade = self._scoring.parameters.fade
-        if fade is not None and histories.events.times is histories.events.lines is None:
-            problem = (
-                f"The model has a {argument('fade')}, and a matrix or a vector has no order. Give "
-                "a log, or items=[…] oldest first"
-            )
-            # Programs that pass a matrix to whatever `tune` found must go on working.
-            if "fade" not in self.tuning.get("searched", ()):
-                raise InvalidData(f"{problem}, or set fade=None.")
-            warn(f"{problem}. For now, all of a history counts as one step.")
-            fade = None
-        values = histories.values if fade is None else histories.faded(fade)
-        self._scoring.require_finite_scores(values)
-        return values
+        return history_values(histories, self.contents, self._scoring)
 
     def _pair_scores(self, histories: Any, pairs: Any, unknown_users: str) -> Floats:
         from oxicuda_py.data.interactions import events_of
@@ -364,7 +359,9 @@ class ItemModel:
 
         if (asked := as_pairs(pairs, self.reading)) is None:
             return np.empty(0, np.float32)
-        values = self._values(self._histories(histories, asked.user_ids, None, unknown_users))
+        values = self._values(
+            requested_histories(self.contents, histories, asked.user_ids, None, unknown_users)
+        )
         scores = inspection.pair_scores(
             events_of(asked), asked.item_ids, self._scoring, self.contents.items, values
         )
@@ -374,24 +371,15 @@ class ItemModel:
         self,
         histories: Histories,
         k: int,
-        candidates: Any,
-        exclude: Any,
+        filters: ItemFilters,
         allow_seen: bool,
         min_score: float | None,
         no_signal: str,
     ) -> Ranking:
-        scoring, items = self._scoring, self.contents.items
-        width = min(checks.whole_number("k", k), len(items))
-        allow_seen = self.allows_seen(allow_seen)
-        if min_score is not None and not checks.is_finite_number(min_score):
-            raise InvalidConfig(
-                f"{argument('min_score')} must be a number or None, not {min_score!r}."
-            )
-        floor = -np.inf if min_score is None else min(max(min_score, -FLOAT32_MAX), FLOAT32_MAX)
-        if checks.one_of("no_signal", no_signal, NO_SIGNAL) != "keep":
-            floor = max(floor, _SMALLEST_POSITIVE)
+        scoring, model = self._scoring, self.contents
+        width = min(checks.whole_number("k", k), scoring.n_items)
+        kept = self.allows_seen(allow_seen), lowest_score(min_score, no_signal), no_signal
         values = self._values(histories)
-        eligible = Eligible.of(items, candidates, exclude, histories, self.reading)
-        filters = eligible, allow_seen, float(floor)
+        limits = Eligible.of(model, histories, filters), filters.quota(model)
         ranker = SingleRanker(scoring) if histories.single else self._batch_ranker
-        return Ranking(scoring, ranker, histories, values, items.ids, width, *filters, no_signal)
+        return Ranking(scoring, ranker, histories, values, model, width, *limits, *kept)

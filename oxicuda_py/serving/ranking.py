@@ -8,17 +8,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from oxicuda_py import checks
 from oxicuda_py.data.histories import Histories
-from oxicuda_py.data.ids import Ids
+from oxicuda_py.errors import InvalidConfig, argument
 from oxicuda_py.host.lazy import cached_property
 from oxicuda_py.host.memory import require_memory
 from oxicuda_py.host.threads import as_finished, even_ranges
 from oxicuda_py.parameters import memory_bytes
-from oxicuda_py.serving.filters import Eligible
+from oxicuda_py.serving.contents import Contents
+from oxicuda_py.serving.filters import Eligible, Quota
 from oxicuda_py.serving.popularity import by_popularity, fill_from_own, fill_in_order
 from oxicuda_py.serving.rankers import BatchRanker, SingleRanker
 from oxicuda_py.serving.recommendations import Recommendations
 from oxicuda_py.serving.scoring import Scoring
+from oxicuda_py.serving.weights import FLOAT32_MAX
 from oxicuda_py.sparse.keys import (
     among,
     kept_entries,
@@ -26,11 +29,13 @@ from oxicuda_py.sparse.keys import (
     pair_keys,
     places_in_rows,
     row_range,
+    rows_or_empty,
     union,
 )
 from oxicuda_py.sparse.rows import Floats, Indices, Offsets, Rows
 
 Progress = Callable[[float], None] | None
+NO_SIGNAL = ("keep", "drop", "popular")
 
 # Working memory for a result or an entry of a history, with room for the popular fill.
 _BYTES_PER_ENTRY = 64
@@ -40,6 +45,8 @@ _DEVICE_BATCH_BYTES = 512 << 20
 _BATCHES_PER_THREAD = 16
 _FEWEST_USERS_PER_BATCH = 64
 _RESULTS_PER_BLOCK = 1 << 20
+_DEEPENING, _RESULTS_PER_DEEP_BATCH = 4, 1 << 18
+_SMALLEST_POSITIVE = float(np.finfo(np.float32).smallest_subnormal)
 
 
 @dataclass(eq=False)
@@ -50,9 +57,10 @@ class Ranking:
     ranker: SingleRanker | BatchRanker
     histories: Histories
     values: Rows  # of the histories
-    item_ids: Ids
+    model: Contents
     width: int
     eligible: Eligible
+    quota: Quota | None
     allow_seen: bool
     min_score: float  # Lower scores are dropped.
     no_signal: str
@@ -97,9 +105,10 @@ class Ranking:
             indices,
             scores,
             None if user_ids is None else user_ids[start:stop],
-            self.item_ids,
+            self.model.items.ids,
             len(self.histories.unknown),
             n_weak_users,
+            self.model.table,
         )
 
     def _batches(self, start: int, stop: int) -> tuple[list[tuple[int, int]], int]:
@@ -123,7 +132,43 @@ class Ranking:
     def _rank(self, start: int, stop: int, indices: Indices, scores: Floats) -> int:
         """Write the lists of these users, and count those that are short of positive scores."""
         histories, hidden = row_range(self.values, start, stop), self._hidden(start, stop)
-        shortlists = self._shortlists(start, stop, hidden)
+        asked = histories, hidden, self._shortlists(start, stop, hidden)
+        if self.quota is None:
+            self._write(*asked, indices, scores)
+        else:
+            self._write_within(self.quota, asked, indices, scores)
+        return int(np.count_nonzero(scores[:, -1] <= 0))
+
+    def _write_within(self, quota: Quota, asked: Any, indices: Indices, scores: Floats) -> None:
+        """Take what the quota admits from longer lists, and go deeper for those still short."""
+        indices[:], scores[:] = -1, -np.inf
+        pending, depth, n_items = np.arange(len(indices)), self.width, self.scoring.n_items
+        while len(pending):
+            depth, short = min(_DEEPENING * depth, n_items), []
+            step = max(1, _RESULTS_PER_DEEP_BATCH // depth)
+            for users in (pending[at : at + step] for at in range(0, len(pending), step)):
+                deep = np.empty((len(users), depth), np.int32)
+                deep_scores = np.empty(deep.shape, np.float32)
+                own: Any = [rows and rows_or_empty(rows, users) for rows in asked]
+                self._write(*own, deep, deep_scores)
+                admitted = quota.admits(deep)
+                places = admitted.cumsum(axis=1) - 1
+                admitted &= places < self.width
+                taken = users[admitted.nonzero()[0]], places[admitted]
+                indices[taken], scores[taken] = deep[admitted], deep_scores[admitted]
+                short.append(
+                    users[(indices[users, -1] < 0) & (deep[:, -1] >= 0) & (depth < n_items)]
+                )
+            pending = np.concatenate(short)
+
+    def _write(
+        self,
+        histories: Rows,
+        hidden: Rows,
+        shortlists: Rows | None,
+        indices: Indices,
+        scores: Floats,
+    ) -> None:
         if shortlists is None:
             self._rank_pool(histories, hidden, indices, scores)
         else:
@@ -132,19 +177,17 @@ class Ranking:
         if self.min_score > -np.inf:
             dropped = scores < self.min_score
             indices[dropped], scores[dropped] = -1, -np.inf
-        n_weak = int(np.count_nonzero(scores[:, -1] <= 0))
         fills_zeros = self.no_signal == "keep" and self.scoring.parameters.fill_popular
-        if not n_weak or not (fills_zeros or self.no_signal == "popular"):
-            return n_weak
+        if not (fills_zeros or self.no_signal == "popular") or scores[:, -1].min() > 0:
+            return
         is_open = self._zero_ties(histories, scores) if fills_zeros else indices < 0
         filled = np.where(is_open, np.int32(-1), indices)
         if shortlists is None:
-            fill_in_order(filled, self._fill_order, hidden, len(self.item_ids))
+            fill_in_order(filled, self._fill_order, hidden, self.scoring.n_items)
         else:
             fill_from_own(filled, self._fill_ranks, shortlists)
         is_open &= filled >= 0
         indices[is_open], scores[is_open] = filled[is_open], 0
-        return n_weak
 
     def _hidden(self, start: int, stop: int) -> Rows:
         """The items that each user has seen or that are excluded."""
@@ -155,14 +198,14 @@ class Ranking:
             indptr = np.arange(n_users + 1, dtype=np.int64) * len(excluded)
             parts.append(Rows(indptr, np.tile(excluded, n_users), np.ones(indptr[-1], np.float32)))
         if len(parts) > 1:
-            return union(parts, len(self.item_ids))
+            return union(parts, self.scoring.n_items)
         return parts[0] if parts else Rows.empty(n_users)
 
     def _shortlists(self, start: int, stop: int, hidden: Rows) -> Rows | None:
         """Each user's own candidates, less those that are hidden."""
         if self.eligible.own_candidates is None:
             return None
-        own, n_items = row_range(self.eligible.own_candidates, start, stop), len(self.item_ids)
+        own, n_items = row_range(self.eligible.own_candidates, start, stop), self.scoring.n_items
         return kept_entries(own, ~among(pair_keys(own, n_items), pair_keys(hidden, n_items)))
 
     def _rank_pool(self, histories: Rows, hidden: Rows, indices: Indices, scores: Floats) -> None:
@@ -190,6 +233,15 @@ class Ranking:
     @cached_property
     def _fill_ranks(self) -> Offsets:
         return np.argsort(self._fill_order)
+
+
+def lowest_score(min_score: float | None, no_signal: str) -> float:
+    """The least that a result must score to stay, under these arguments of a request."""
+    if min_score is not None and not checks.is_finite_number(min_score):
+        raise InvalidConfig(f"{argument('min_score')} must be a number or None, not {min_score!r}.")
+    floor = -np.inf if min_score is None else float(min(max(min_score, -FLOAT32_MAX), FLOAT32_MAX))
+    keeps_all = checks.one_of("no_signal", no_signal, NO_SIGNAL) == "keep"
+    return floor if keeps_all else max(floor, _SMALLEST_POSITIVE)
 
 
 def _write_best(scored: Rows, indices: Indices, scores: Floats) -> None:

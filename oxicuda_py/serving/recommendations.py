@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oxicuda_py.data.ids import Ids
+from oxicuda_py.data.item_table import ItemTable
+from oxicuda_py.serving.names import as_table, names_at
 from oxicuda_py.sparse.rows import Floats, Indices
 
 if TYPE_CHECKING:
@@ -40,11 +42,21 @@ class Recommendations:
     item_ids: Ids = field(repr=False)
     n_unknown_items: int
     n_weak_users: int
+    _table: ItemTable | None = field(default=None, repr=False)
 
     @property
     def items(self) -> list[Any]:
         """The ids, best first: a list for one history, and for a batch a list for each user."""
-        lists = [self.item_ids[row[row >= 0]].tolist() for row in np.atleast_2d(self.indices)]
+        return self._listed(self.item_ids)
+
+    @property
+    def names(self) -> list[Any]:
+        """Likewise their names from the model's table of items, with None for any that it lacks."""
+        named = names_at(self._table, slice(None))
+        return self._listed(named.popitem()[1] if named else np.full(len(self.item_ids), None))
+
+    def _listed(self, values: NDArray[Any]) -> list[Any]:
+        lists = [values[row[row >= 0]].tolist() for row in np.atleast_2d(self.indices)]
         return lists[0] if self.indices.ndim == 1 else lists
 
     @property
@@ -55,10 +67,9 @@ class Recommendations:
     def to_frame(self) -> "pd.DataFrame":
         """A row for each result, with ids: `user`, `rank` from 1, `item` and `score`.
 
-        A history given as `items` has no user, and its frame has no such column.
+        A history given as `items` has no user, and its frame has no such column. If the model
+        has the items' names, they come last.
         """
-        import pandas as pd
-
         indices, scores = np.atleast_2d(self.indices, self.scores)
         filled = indices >= 0
         rows, places = np.nonzero(filled)
@@ -69,4 +80,4 @@ class Recommendations:
         }
         if self.user_ids is not None:
             columns = {"user": self.user_ids[rows], **columns}
-        return pd.DataFrame(columns, copy=False)
+        return as_table(columns | names_at(self._table, indices[filled]))

@@ -10,9 +10,11 @@ from numpy.typing import NDArray
 
 from oxicuda_py import __version__, checks
 from oxicuda_py.data.ids import IdIndex, Ids, axis_ids
+from oxicuda_py.data.item_table import ItemTable
 from oxicuda_py.data.rule import ValueRule
 from oxicuda_py.errors import InvalidConfig, InvalidData, RecsysError
 from oxicuda_py.host.archive import ArchiveFormat, Arrays, File, Header
+from oxicuda_py.serving.activity import Activity
 from oxicuda_py.serving.contents import Contents
 from oxicuda_py.serving.trend import Trend
 from oxicuda_py.serving.weights import Weights
@@ -52,6 +54,7 @@ def write_model(path: File, model: Contents) -> None:
         "chosen": list(model.chosen),
         "tuning": model.tuning,
         "reading": model.reading,
+        "n_events": model.n_events,
     }
     arrays = {
         **_id_arrays(model.items.ids),
@@ -66,6 +69,11 @@ def write_model(path: File, model: Contents) -> None:
         arrays |= {} if trend.latest is None else {"trend_latest": trend.latest}
     if model.repeat_rates is not None:
         arrays["repeat_rates"] = model.repeat_rates
+    if model.activity is not None:
+        arrays["item_latest"] = model.activity.latest
+    if (table := model.table) is not None:
+        header["table"] = {name: name in table.of_log for name in table.columns}
+        arrays |= {f"table_{n}": column for n, column in enumerate(table.columns.values())}
     FORMAT.write(path, header, arrays)
 
 
@@ -94,6 +102,9 @@ def read_model(path: File, mapped: bool = False) -> Contents:
             tuple(map(str, _optional(header, "chosen", list) or ())),
             _optional(header, "tuning", dict),
             _optional(header, "reading", dict),
+            _optional(header, "n_events", int),
+            _read_activity(arrays, n_items) if "item_latest" in arrays else None,
+            _read_table(header, arrays, item_ids) if "table" in header else None,
         )
     except RecsysError as error:
         cause, _, _remedy = str(error).partition(". ")
@@ -175,6 +186,16 @@ def _read_rates(arrays: Arrays, n_items: int) -> Floats:
     if not np.all((rates >= 0) & (rates <= _LARGEST_RATE)):
         raise InvalidData("its repeat_rates are out of range")
     return rates.astype(np.float32)
+
+
+def _read_activity(arrays: Arrays, n_items: int) -> Activity:
+    return Activity(_vector(arrays, "item_latest", "i", n_items).astype(np.int64, copy=False))
+
+
+def _read_table(header: Header, arrays: Arrays, ids: Ids) -> ItemTable:
+    is_of_log = _scalars(header, "table")
+    columns = {name: _vector(arrays, f"table_{n}", "u") for n, name in enumerate(is_of_log)}
+    return ItemTable(ids, columns, tuple(filter(is_of_log.get, columns)))
 
 
 def _optional(header: Header, name: str, kind: type) -> Any:

@@ -1,0 +1,128 @@
+"""Yesterday's recipe on today's log."""
+
+import os
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from oxicuda_py import checks
+from oxicuda_py.data.convert import as_histories
+from oxicuda_py.data.interactions import Interactions, events_of, matrix_of
+from oxicuda_py.errors import InvalidData, argument
+from oxicuda_py.io import read_for_model
+from oxicuda_py.models.features import with_item_table
+from oxicuda_py.models.kinds import fitter_class, load
+from oxicuda_py.models.recommender import Recommender
+from oxicuda_py.serving.activity import Activity
+from oxicuda_py.serving.contents import Contents
+from oxicuda_py.serving.item_model import ItemModel
+from oxicuda_py.serving.popularity import item_popularity
+from oxicuda_py.serving.ranking import Progress
+
+SMALLEST_SHARE = 0.75  # of yesterday's log
+_USERS_COMPARED, _LIST_LENGTH = 1000, 10
+
+
+def refit(
+    model: Any,
+    log: Any,
+    *,
+    item_features: Any = None,
+    force: bool = False,
+    progress: Progress = None,
+    **reading: Any,
+) -> Recommender:
+    """Fit a new model on today's log, with all the settings of an earlier one.
+
+    Parameters
+    ----------
+    model : fitted SLIM or EASE, or the path of one
+        It gives the parameters, the way to read the log, and the table of items. It is not changed.
+    log : paths, folder, table or Interactions
+        The whole log, not only its new rows.
+    item_features : DataFrame or path, optional
+        Today's table of items, in place of the model's.
+    force : bool, default False
+        Go on even if the log is under three quarters of the model's, or ends earlier.
+    progress : callable, optional
+        Called with the fraction done.
+    **reading
+        Arguments of `read_interactions`, which overrule the model's.
+
+    Returns
+    -------
+    SLIM or EASE
+        Its `refitted_` has the `events` and `events_before`, the ids of the `new_items` and the
+        `vanished_items`, and `moved`: the share of users' top 10 that the old model did not list.
+    """
+    model = load(model) if isinstance(model, str | os.PathLike) else model
+    fitter_class(model)
+    old = model.item_model_
+    if not isinstance(log, Interactions):
+        reading.setdefault("feature_columns", log_columns(old))
+    data = read_for_model(log, old.rule, old.reading, for_fit=True, **reading)
+    return refit_on(model, data, item_features, force, progress)
+
+
+def log_columns(model: ItemModel) -> tuple[str, ...]:
+    """The columns of its log that described its items."""
+    return model.contents.table.of_log if model.contents.table else ()
+
+
+def refit_on(
+    model: Recommender, data: Interactions, item_features: Any, force: bool, progress: Progress
+) -> Recommender:
+    """The same, from data that was read for the model."""
+    old = model.item_model_
+    if not checks.flag("force", force) and (problem := _sign_of_damage(old.contents, data)):
+        raise InvalidData(
+            f"{problem}, as a broken export would. Give the whole log or, if this one is right, "
+            f"pass {argument('force', True)}."
+        )
+    data = with_item_table(data, old.contents.table if item_features is None else item_features)
+    fitted: Recommender = clone(model).fit(data, progress=progress)
+    new = fitted.item_model_
+    fitted.refitted_ = {
+        "events": len(events_of(data)),
+        "events_before": old.contents.n_events,
+        "new_items": _only_in(new, old),
+        "vanished_items": _only_in(old, new),
+        "moved": _moved(old, new, data),
+    }
+    return fitted
+
+
+def _sign_of_damage(old: Contents, data: Interactions) -> str | None:
+    """Older files have no count of events, and only those with a trend have a time."""
+    size, size_before, unit = len(events_of(data)), old.n_events, "events"
+    if size_before is None:
+        size, size_before = int(item_popularity(matrix_of(data)).sum()), int(old.popularity.sum())
+        unit = "entries"
+    if size < SMALLEST_SHARE * size_before:
+        return f"The log has {size:,} {unit} where the model's had {size_before:,}"
+    before, now = old.activity or old.trend, Activity.of_log(events_of(data), data.rule)
+    if before is not None and now is None:
+        return "The log has no times where the model's had"
+    if before is not None and now is not None and now.as_of < before.as_of:
+        end, end_before = (each.as_of.astype("datetime64[s]") for each in (now, before))
+        return f"The log ends at {end}, before the model's did at {end_before}"
+    return None
+
+
+def _only_in(model: ItemModel, other: ItemModel) -> list[Any]:
+    """The items that have users in one model and none in the other."""
+    others = np.append(other.item_popularity, 0)[other.contents.items.find(model.item_ids)]
+    return model.item_ids[(model.item_popularity > 0) & (others == 0)].tolist()
+
+
+def _moved(old: ItemModel, new: ItemModel, data: Interactions) -> float:
+    """Both models are given today's histories, of users spread evenly over the log."""
+    users = data.user_ids[:: -(-len(data.user_ids) // _USERS_COMPARED)]
+    before, after = (
+        each.recommend(as_histories(data, each.contents.items, new.rule, users), _LIST_LENGTH).items
+        for each in (old, new)
+    )
+    pairs = zip(before, after, strict=True)
+    n_moved = sum(len(set(map(str, now)) - set(map(str, then))) for then, now in pairs)
+    return n_moved / max(sum(map(len, after)), 1)
