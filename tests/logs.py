@@ -48,3 +48,12 @@ def faded(baskets, fade, n_items):
     for age, basket in enumerate(reversed(baskets)):
         values[list(set(basket))] += (1 + age) ** -fade
     return values
+
+
+def catalogue(n_items=80, n_new=8):
+    """For `shop`: neighbours share a range, and each new item is a variant of one that sells."""
+    like = np.append(np.arange(n_items), 5 * np.arange(n_new))
+    items = np.arange(len(like))
+    table = {"item": items, "name": [f"model{n} edition{item}" for item, n in enumerate(like)]}
+    table |= {"range": [f"r{n // 4}" for n in like], "category": [f"c{n % 3}" for n in like]}
+    return pd.DataFrame(table | {"in_stock": items % 7 > 0, "price": 1.5 + items % 5})

@@ -52,26 +52,33 @@ class NearestItems:
     def additions(self, weights: Any) -> sp.csr_array:
         """What the features add to W, which is sparse or dense, at a `feature_weight` of 1."""
         by_column = weights.T.tocsr() if sp.issparse(weights) else weights.T
-        rows, columns = (self._largest(W.__getitem__, N_LENT) for W in (weights, by_column))
+        width = weights.size // self._n_items
+        rows, columns = (self._largest(W.__getitem__, width, N_LENT) for W in (weights, by_column))
         strongest = rows.max(axis=1).data
         unit = np.float32(strongest.mean() if len(strongest) else 1)
         borrowed = self._borrowed(rows) + self._borrowed(columns).T
         return sp.csr_array(borrowed + DIRECT_WEIGHT * unit * self._direct)
 
     def _borrowed(self, lent: sp.csr_array) -> sp.csr_array:
-        return self._largest(lambda rows: self._lenders[rows] @ lent, N_BORROWED)
+        return self._largest(
+            lambda rows: self._lenders[rows] @ lent, N_NEAREST * N_LENT, N_BORROWED
+        )
 
     def _nearest(self, words: sp.csr_array, others: sp.csr_array) -> sp.csr_array:
         """A row adds up to nearly 1 for an item with close matches, and to little without."""
         by_word = keep_largest(Rows.of(others.T.tocsr()), ITEMS_PER_WORD, self._ranks)
         items = by_word.to_csr(self._n_items)
-        closeness = self._largest(lambda rows: words[rows] @ items, N_NEAREST).power(3)
+        width = ITEMS_PER_WORD * words.nnz // self._n_items
+        closeness = self._largest(lambda rows: words[rows] @ items, width, N_NEAREST).power(3)
         return _diagonal(1 / (closeness.sum(axis=1) + 0.5)) @ closeness
 
-    def _largest(self, rows_of: Callable[[slice], Any], k: int) -> sp.csr_array:
-        """The k largest of each row of a square matrix, off its diagonal, a few rows at a time."""
+    def _largest(self, rows_of: Callable[[slice], Any], width: int, k: int) -> sp.csr_array:
+        """The k largest of each row of a square matrix, off its diagonal.
+
+        The rows, which have about `width` entries, are made a few at a time.
+        """
         n_items = self._n_items
-        step = _ENTRIES_PER_TASK // min(n_items, N_NEAREST * N_LENT)
+        step = 1 + _ENTRIES_PER_TASK // min(n_items, width + 1)
 
         def prune(first: int) -> tuple[Indices, Rows]:
             numbers = np.arange(first, min(first + step, n_items), dtype=np.int32)

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import zipfile
 from dataclasses import asdict
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -119,7 +120,7 @@ def test_save_writes_the_fields_of_format_1_and_what_later_formats_add(path, tmp
     with np.load(tmp_path / "again", allow_pickle=False) as written:
         header = json.loads(fields["header"].tobytes()) | {"version": 3}
         chosen = ["backend", "device", "memory_limit", "lambda_l1", "lambda_l2"]
-        header |= {"chosen": chosen, "tuning": None, "reading": None}
+        header |= {"chosen": chosen, "tuning": None, "reading": None, "n_events": None}
         header["parameters"] = ox.SLIM().get_params() | header["parameters"]
         header["rule"] = asdict(ox.ValueRule()) | header["rule"]
         assert json.loads(written["header"].tobytes()) == header
@@ -171,23 +172,28 @@ def test_a_model_recommends_the_same_where_there_is_no_gpu(backend, model_class,
             pd.testing.assert_frame_equal(found, expected, check_exact=True)
 
 
-def test_a_file_cut_short_anywhere_is_refused(model, path):
+@pytest.fixture(params=[ox.load, ox.ItemModel.load], ids=["read", "mapped"])
+def load(request):
+    return request.param
+
+
+def test_a_file_cut_short_anywhere_is_refused(model, path, load):
     model.save(path)
     whole = path.read_bytes()
     for length in range(0, len(whole), 23):
         path.write_bytes(whole[:length])
         with pytest.raises(ox.InvalidModelFile, match=r"model\.npz"):
-            ox.load(path)
+            load(path)
 
 
-def test_a_changed_byte_is_refused_or_harmless(model, path):
+def test_a_changed_byte_is_refused_or_harmless(model, path, load):
     model.save(path)
     whole, expected = path.read_bytes(), model.predict(RATINGS)
     n_refused = 0
     for position in range(0, len(whole), 7):
         path.write_bytes(whole[:position] + bytes([whole[position] ^ 0x55]) + whole[position + 1 :])
         try:
-            np.testing.assert_array_equal(ox.load(path).predict(RATINGS), expected)
+            np.testing.assert_array_equal(load(path).predict(RATINGS), expected)
         except ox.InvalidModelFile:
             n_refused += 1
     assert n_refused > len(whole) / 14
@@ -204,10 +210,10 @@ def test_a_changed_byte_is_refused_or_harmless(model, path):
         lambda path: archive.ArchiveFormat("checkpoint").write(path, {}, {}),
     ],
 )
-def test_a_foreign_file_is_refused(path, write):
+def test_a_foreign_file_is_refused(path, write, load):
     write(path)
     with pytest.raises(ox.InvalidModelFile, match="not an oxicuda model file"):
-        ox.load(path)
+        load(path)
 
 
 def test_a_missing_file_is_reported_as_such(path):
@@ -253,19 +259,20 @@ def test_a_bad_header_is_refused(path, changes, message):
         ("item_ids", [7, 8, 7], "distinct"),
         ("item_ids", np.empty(0, int), "no items"),
         ("item_popularity", [1, 2], "item_popularity"),
+        ("item_latest", [1, 2], "item_latest"),
         ("converged_", [True], "converged_"),
         ("converged_", None, "converged_"),
-        ("max_step_", np.array([{}, {}, {}]), "Object arrays"),
+        ("max_step_", np.array([{}, {}, {}]), "Object arrays|array of numbers"),
     ],
 )
-def test_a_bad_array_is_refused(path, name, value, message):
+def test_a_bad_array_is_refused(path, name, value, message, load):
     fields = format_1_slim() | {name: value}
     np.savez(path, **{name: value for name, value in fields.items() if value is not None})
     with pytest.raises(ox.InvalidModelFile, match=f"damaged.*{message}"):
-        ox.load(path)
+        load(path)
 
 
-def test_absurd_sizes_are_refused(path):
+def test_absurd_sizes_are_refused(path, load):
     claim = io.BytesIO()
     description = {"descr": "<f4", "fortran_order": False, "shape": (10**6, 10**6)}
     np.lib.format.write_array_header_1_0(claim, description)
@@ -275,7 +282,7 @@ def test_absurd_sizes_are_refused(path):
             file.writestr("weights.npy", claim.getvalue())
             file.getinfo("weights.npy").file_size += zip_size
         with pytest.raises(ox.InvalidModelFile, match=message):
-            ox.load(path)
+            load(path)
 
 
 def test_a_file_larger_than_free_memory_is_refused(path, monkeypatch):
@@ -285,10 +292,28 @@ def test_a_file_larger_than_free_memory_is_refused(path, monkeypatch):
         ox.load(path)
 
 
-def test_a_file_that_was_compressed_or_byte_swapped_opens(path):
+def test_a_file_that_was_compressed_or_byte_swapped_opens(path, load):
     fields = {name: a.astype(a.dtype.newbyteorder(">")) for name, a in format_1_slim().items()}
-    np.savez_compressed(path, **fields)
-    assert ox.load(path).predict(items=["007"]).tolist() == [0, 0.25, 0.5]
+    for save in (np.savez, np.savez_compressed):
+        save(path, **fields)
+        assert load(path).predict(items=["007"]).tolist() == [0, 0.25, 0.5]
+
+
+@pytest.mark.parametrize("text", ["", "[[", "3", '[["a"]]', '["a","b","c"]', "[[1],[],[]]"])
+def test_a_damaged_table_of_items_is_refused_when_it_is_used(path, load, text):
+    np.savez(path, **format_1_slim(table={"name": False}), table_0=as_bytes(text))
+    with pytest.raises(ox.InvalidModelFile, match="table of items is damaged"):
+        load(path).recommend(items=["007"]).to_frame()
+
+
+def test_a_mapped_model_outlives_the_replacement_of_its_file(model, path):
+    model.save(path)
+    served, expected = ox.ItemModel.load(path), model.predict(items=[0, 1])
+    assert not served.contents.weights.values.flags.owndata
+    if sys.platform == "linux":
+        assert str(path) in Path("/proc/self/maps").read_text()
+    model.set_params(lambda_l2=1000).fit(RATINGS).save(path)
+    np.testing.assert_array_equal(served.predict(items=[0, 1]), expected)
 
 
 KILLED_WHILE_SAVING = """

@@ -1,0 +1,75 @@
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import oxicuda_py as ox
+from oxicuda_py.models.recommender import record_tuning
+from tests.logs import DAY, catalogue, shop
+
+LOG, TABLE = shop(), catalogue()
+
+
+@pytest.fixture
+def fitted(oxicuda):
+    LOG.to_csv("log.csv", index=False)
+    TABLE.assign(name="=" + TABLE["name"]).to_csv("items.csv", index=False)
+    assert "adds 8 items" in oxicuda("fit log.csv --items items.csv --l2 40 -o m.npz").err
+    return ox.load("m.npz")
+
+
+def test_refit_reports_and_replaces_the_model(oxicuda, fitted):
+    today = LOG[:30].assign(item=200, timestamp=LOG["timestamp"].max() + DAY)
+    today.to_csv("today.csv", index=False)
+    before = Path("m.npz").read_bytes()
+    assert "pass --force" in oxicuda("refit m.npz today.csv", status=1).err
+    assert Path("m.npz").read_bytes() == before
+    outcome = oxicuda("refit m.npz log.csv today.csv --json --binary")
+    assert "events (+30)" in outcome.err and "1 new item: '200'." in outcome.err
+    assert outcome.json["new_items"] == ["200"] and 0 < outcome.json["moved"] < 1
+    model = ox.load("m.npz")
+    assert (model.lambda_l2, len(model.item_ids_), model.rule_.binary) == (40, 89, True)
+    assert "overwrite" in oxicuda("refit m.npz log.csv -o log.csv", status=1).err
+
+
+def test_the_filters_are_those_of_the_library(oxicuda, fitted):
+    flags = "--active-within 5d --available in_stock --max-per category=1"
+    filters = {"active_within": 5, "available": "in_stock", "max_per": ("category", 1)}
+    rows = oxicuda(f"recommend m.npz log.csv {flags}").rows
+    assert [row[2] for row in rows[1:]] == fitted.recommend(LOG, **filters).to_frame()[
+        "item"
+    ].tolist()
+    assert len(oxicuda(f"similar m.npz 1 {flags}").rows) == 1 + 3
+    assert "category=2" in oxicuda("similar m.npz --max-per 2", status=1).err
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "recommend m.npz --history 1",
+        "similar m.npz 1",
+        "similar m.npz",
+        "explain m.npz --history 2 --item 3",
+        "score m.npz log.csv --pairs log.csv",
+        "export m.npz",
+    ],
+)
+def test_the_models_names_are_those_that_titles_gives(oxicuda, fitted, line):
+    pd.read_csv("items.csv")[["item", "name"]].to_csv("names.csv", index=False)
+    rows = oxicuda(line).rows
+    assert rows == oxicuda(f"{line} --titles names.csv").rows
+    assert rows[0][-1] == "name" and rows[1][-1].startswith("'=model")
+
+
+def test_recommend_follows_the_models_repeats(oxicuda, fitted):
+    def lists_own_item(flag=""):
+        return "3" in [row[1] for row in oxicuda(f"recommend m.npz --history 3 {flag}").rows]
+
+    record_tuning(fitted.set_params(repeat_weight=5), {"allow_seen": True})
+    fitted.save("m.npz")
+    assert not lists_own_item() and lists_own_item("--allow-seen")
+    assert "tuned to predict users' own" in oxicuda("recommend m.npz --history 3").err
+    assert "warning" not in oxicuda("recommend m.npz --history 3 --no-allow-seen").err
+    fitted.set_params(repeats=True).save("m.npz")
+    assert lists_own_item() and not lists_own_item("--no-allow-seen")
+    assert "warning" not in oxicuda("recommend m.npz --history 3").err

@@ -1,0 +1,87 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import oxicuda_py as ox
+from oxicuda_py.models.recommender import record_tuning
+from tests.logs import DAY, catalogue, shop
+from tests.released.freeze import log as released_log
+
+LOG, TABLE = shop(), catalogue()
+END = LOG["timestamp"].max()
+TODAY = pd.concat([LOG[LOG["item"] != 79], LOG[:30].assign(item=200, timestamp=END + DAY)])
+
+
+def exported(log, path):
+    """With names that no reader could guess, and a row that must be skipped."""
+    rows = log.merge(pd.DataFrame({"item": range(201), "label": [f"n{n}" for n in range(201)]}))
+    rows.rename(columns={"user": "who", "item": "what"}).to_csv(path, index=False)
+    path.write_text(f"{path.read_text()},1,{END},x\n")
+    return path
+
+
+@pytest.mark.parametrize("kind", [ox.SLIM, ox.EASE])
+def test_a_refit_is_the_same_fit_on_the_new_log(kind, tmp_path):
+    options = {"user_column": "who", "item_column": "what", "skip_missing": True, "binary": True}
+    options |= {"min_user_count": 6, "feature_columns": ["label"]}
+    old, new = (
+        kind(lambda_l2=40, half_life=9, fade=0.5, repeats=True).fit(
+            ox.read_interactions(exported(log, tmp_path / name), **options), item_features=TABLE
+        )
+        for log, name in ((LOG, "old.csv"), (TODAY, "new.csv"))
+    )
+    record_tuning(old, {"allow_seen": True})
+    old.save(tmp_path / "model.npz")
+    for source in (old, tmp_path / "model.npz"):
+        found = ox.refit(source, tmp_path / "new.csv")
+        assert found.get_params() == new.get_params() and found.rule_ == new.rule_
+        assert found.item_model_.tuning == {"allow_seen": True}
+        assert found.item_model_.reading == new.item_model_.reading
+        pd.testing.assert_frame_equal(found.similar_items(), new.similar_items(), check_exact=True)
+    assert "200" not in old.item_ids_
+
+
+def test_it_reports_what_changed():
+    old = ox.SLIM(lambda_l2=40).fit(LOG)
+    new = ox.refit(old, TODAY)
+    before, after = (each.recommend(TODAY).items for each in (old, new))
+    moved = np.mean([len(set(now) - set(then)) for then, now in zip(before, after, strict=True)])
+    assert moved > 0 and ox.refit(old, ox.read_interactions(LOG)).refitted_["moved"] == 0
+    assert new.refitted_ == {
+        "events": len(TODAY),
+        "events_before": len(LOG),
+        "new_items": [200],
+        "vanished_items": [79],
+        "moved": pytest.approx(moved / 10),
+    }
+
+
+def test_a_new_table_replaces_the_old():
+    old = ox.SLIM().fit(LOG, item_features=TABLE)
+    new = ox.refit(old, LOG, item_features=TABLE[:82].assign(in_stock=TABLE["item"] == 81))
+    assert len(new.item_ids_) == 82
+    assert new.recommend(items=[1], available="in_stock").items == [81]
+
+
+@pytest.mark.parametrize(
+    ("log", "message"),
+    [
+        (LOG[::2], f"has {len(LOG[::2]):,} events where the model's had {len(LOG):,}"),
+        (LOG[LOG["timestamp"] < END], "ends at .* before the model's did"),
+        (LOG[["user", "item"]], "has no times"),
+    ],
+)
+def test_a_broken_export_is_refused_unless_forced(log, message):
+    old = ox.SLIM().fit(LOG)
+    with pytest.raises(ox.InvalidData, match=f"{message}.*force=True"):
+        ox.refit(old, log)
+    assert ox.refit(old, log, force=True).refitted_["events"] == len(log)
+
+
+def test_a_file_of_an_earlier_release_is_refitted_and_guarded():
+    path, log = Path(__file__).parents[1] / "released/0.2.0/slim.npz", released_log()
+    assert ox.refit(path, log).refitted_["events_before"] is None
+    with pytest.raises(ox.InvalidData, match="entries where the model's had"):
+        ox.refit(path, log[::3])
