@@ -76,7 +76,7 @@ class ArchiveFormat:
             if stream.read(len(_ZIP_MAGIC)) != _ZIP_MAGIC:
                 raise self._foreign(file)
             try:
-                return self._unpack(stream, file, mapped and is_path and can_seek)
+                return self._unpack(stream, file, mapped, is_path and can_seek)
             except RecsysError:
                 raise
             except Exception as error:  # zipfile, NumPy and json raise a dozen types for bad bytes
@@ -97,7 +97,9 @@ class ArchiveFormat:
             f"{remedy} a .npz {self.kind} that oxicuda wrote."
         )
 
-    def _unpack(self, stream: IO[bytes], file: File, mapped: bool) -> tuple[Header, Arrays]:
+    def _unpack(
+        self, stream: IO[bytes], file: File, mapped: bool, can_map: bool
+    ) -> tuple[Header, Arrays]:
         file_size = stream.seek(0, os.SEEK_END)
         with zipfile.ZipFile(stream) as archive:
             members = {each.filename.removesuffix(".npy"): each for each in archive.infolist()}
@@ -110,9 +112,8 @@ class ArchiveFormat:
             if needed > _MAX_EXPANSION * file_size + _MAX_HEADER_BYTES:
                 fault = f"it claims {format_bytes(needed)} in {format_bytes(file_size)}"
                 raise self.damaged(file, fault)
-            if mapped and all(
-                each.compress_type == zipfile.ZIP_STORED for each in members.values()
-            ):
+            can_map &= all(each.compress_type == zipfile.ZIP_STORED for each in members.values())
+            if mapped and can_map:
                 # The pages are shared until written to, and compiled code wants writeable arrays.
                 pages = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_COPY)
                 arrays = {name: _map_array(pages, member) for name, member in members.items()}

@@ -209,9 +209,9 @@ class Ranking:
         return kept_entries(own, ~among(pair_keys(own, n_items), pair_keys(hidden, n_items)))
 
     def _rank_pool(self, histories: Rows, hidden: Rows, indices: Indices, scores: Floats) -> None:
-        pool = self.eligible.pool
-        k = self.width if pool is None else min(self.width, len(pool))
-        if k < self.width:
+        pool, width = self.eligible.pool, indices.shape[1]
+        k = width if pool is None else min(width, len(pool))
+        if k < width:
             indices[:, k:], scores[:, k:] = -1, -np.inf
         if k > 0:
             best = self.ranker.top_k(histories, hidden, pool, k, self.adds_bonus)

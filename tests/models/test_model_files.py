@@ -261,7 +261,6 @@ def test_a_bad_header_is_refused(path, changes, message):
         ("item_popularity", [1, 2], "item_popularity"),
         ("item_latest", [1, 2], "item_latest"),
         ("converged_", [True], "converged_"),
-        ("converged_", None, "converged_"),
         ("max_step_", np.array([{}, {}, {}]), "Object arrays|array of numbers"),
     ],
 )
@@ -270,6 +269,13 @@ def test_a_bad_array_is_refused(path, name, value, message, load):
     np.savez(path, **{name: value for name, value in fields.items() if value is not None})
     with pytest.raises(ox.InvalidModelFile, match=f"damaged.*{message}"):
         load(path)
+
+
+def test_a_file_without_its_report_can_be_served_but_not_fitted_again(path):
+    np.savez(path, **{name: a for name, a in format_1_slim().items() if name != "converged_"})
+    assert ox.ItemModel.load(path).recommend(items=["007"], k=1).items == ["7"]
+    with pytest.raises(ox.InvalidModelFile, match="it has no converged_"):
+        ox.load(path)
 
 
 def test_absurd_sizes_are_refused(path, load):

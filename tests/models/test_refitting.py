@@ -16,7 +16,7 @@ TODAY = pd.concat([LOG[LOG["item"] != 79], LOG[:30].assign(item=200, timestamp=E
 
 def exported(log, path):
     """With names that no reader could guess, and a row that must be skipped."""
-    rows = log.merge(pd.DataFrame({"item": range(201), "label": [f"n{n}" for n in range(201)]}))
+    rows = log.merge(pd.DataFrame({"item": range(201), "title": [f"n{n}" for n in range(201)]}))
     rows.rename(columns={"user": "who", "item": "what"}).to_csv(path, index=False)
     path.write_text(f"{path.read_text()},1,{END},x\n")
     return path
@@ -25,7 +25,7 @@ def exported(log, path):
 @pytest.mark.parametrize("kind", [ox.SLIM, ox.EASE])
 def test_a_refit_is_the_same_fit_on_the_new_log(kind, tmp_path):
     options = {"user_column": "who", "item_column": "what", "skip_missing": True, "binary": True}
-    options |= {"min_user_count": 6, "feature_columns": ["label"]}
+    options |= {"min_user_count": 6, "feature_columns": ["title"]}
     old, new = (
         kind(lambda_l2=40, half_life=9, fade=0.5, repeats=True).fit(
             ox.read_interactions(exported(log, tmp_path / name), **options), item_features=TABLE
