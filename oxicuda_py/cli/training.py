@@ -150,6 +150,7 @@ def tune(
     file: DataFile,
     output: ModelOutput = None,
     *,
+    items: ItemsFile = None,
     metric: Annotated[Metric, option(help="What to maximise.")] = Metric["ndcg"],
     k: Annotated[int, option("-k", min=1, help="The length of the lists that are judged.")] = 20,
     judging: Judging,
@@ -185,12 +186,12 @@ def tune(
 
     if validation and split:
         raise InvalidConfig("--validation is held out already. Leave out --split.")
-    check_output(output, file, validation)
-    check_output(plot, file, validation, output)
+    check_output(output, file, validation, items)
+    check_output(plot, file, validation, items, output)
     if plot:
         check_plot_path(plot)
     model = new_model(settings, machine)
-    data = read_and_show(file, layout, values)
+    data = with_items(read_and_show(file, layout, values), items)
     held_out: dict[str, Any] = {"validation": split.value} if split else {}
     if validation:
         held_out["validation"] = read_and_show(validation, layout, values.for_held_out())

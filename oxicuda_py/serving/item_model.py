@@ -378,8 +378,8 @@ class ItemModel:
     ) -> Ranking:
         scoring, model = self._scoring, self.contents
         width = min(checks.whole_number("k", k), scoring.n_items)
-        kept = self.allows_seen(allow_seen), lowest_score(min_score, no_signal), no_signal
+        allow_seen, floor = self.allows_seen(allow_seen), lowest_score(min_score, no_signal)
         values = self._values(histories)
-        limits = Eligible.of(model, histories, filters), filters.quota(model)
+        limits = Eligible.of(model, histories, filters), filters.quota(model), allow_seen, floor
         ranker = SingleRanker(scoring) if histories.single else self._batch_ranker
-        return Ranking(scoring, ranker, histories, values, model, width, *limits, *kept)
+        return Ranking(scoring, ranker, histories, values, model, width, *limits, no_signal)

@@ -149,8 +149,10 @@ class Ranking:
             for users in (pending[at : at + step] for at in range(0, len(pending), step)):
                 deep = np.empty((len(users), depth), np.int32)
                 deep_scores = np.empty(deep.shape, np.float32)
-                own: Any = [rows and rows_or_empty(rows, users) for rows in asked]
-                self._write(*own, deep, deep_scores)
+                histories, hidden, shortlists = (
+                    each and rows_or_empty(each, users) for each in asked
+                )
+                self._write(histories, hidden, shortlists, deep, deep_scores)
                 admitted = quota.admits(deep)
                 places = admitted.cumsum(axis=1) - 1
                 admitted &= places < self.width

@@ -20,6 +20,7 @@ from oxicuda_py.errors import (
 )
 from oxicuda_py.evaluation.held_out import protocol_of
 from oxicuda_py.evaluation.metrics import METRICS
+from oxicuda_py.models.features import with_item_table
 from oxicuda_py.models.kinds import fitter_class
 from oxicuda_py.models.recommender import Recommender, record_tuning
 from oxicuda_py.parameters import Need, Stage, checked, declarations, is_set
@@ -92,6 +93,7 @@ def tune(
     model: Recommender,
     train: Any,
     *,
+    item_features: Any = None,
     metric: str = "ndcg",
     k: int = 20,
     lambda_l1: float | Sequence[float] | None = None,
@@ -120,6 +122,8 @@ def tune(
     model : SLIM or EASE
         What is set on it, other than the penalties, holds for every trial. It is not changed.
     train : Interactions, DataFrame or matrix
+    item_features : DataFrame or path, optional
+        A table of items, as in `fit`. The weight of its features is searched too.
     metric : {"ndcg", "recall", "precision", "map", "mrr", "hit_rate"}, default "ndcg"
     k : int, default 20
     lambda_l1, lambda_l2 : float or list of float, optional
@@ -160,7 +164,7 @@ def tune(
         checks.one_of("no_signal", no_signal, NO_SIGNAL),
     )
     given = _given_axes(model, {"lambda_l1": lambda_l1, "lambda_l2": lambda_l2, **listed})
-    data = as_interactions(train)
+    data = with_item_table(as_interactions(train), item_features)
     if validation is _RANDOM_OR_ORDER and at is None:
         looks_ahead = allow_seen or next_item or (together and data.times is not None)
         if looks_ahead or (_is_open(model, given) and has_own_order(data) and not together):

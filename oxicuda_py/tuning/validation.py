@@ -74,6 +74,7 @@ def hold_out(
         Need.TIMES: method == "time" or is_later(given, data),
         Need.ORDER: is_in_order and (whole.times is not None or has_own_order(whole)),
         Need.REPEATS: allow_seen,
+        Need.FEATURES: reading_of(data).item_table is not None,
         Need.MANY_ITEMS: data.shape[1] > MANY_ITEMS,
     }
     return Validation(data, held_out, method, given, frozenset(filter(offers.get, offers)))

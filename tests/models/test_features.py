@@ -121,3 +121,13 @@ def test_a_log_can_describe_its_own_items():
     pd.testing.assert_frame_equal(model.similar_items(), expected.similar_items())
     with pytest.raises(ox.InvalidData, match="no column 'title'"):
         ox.read_interactions(log, skip_missing=True, feature_columns=["title"])
+
+
+@pytest.mark.filterwarnings("ignore:The best .* is on the edge")
+@pytest.mark.parametrize("kind", [ox.SLIM, ox.EASE])
+def test_tune_searches_the_weight_only_given_a_table(kind):
+    result = ox.tune(kind(), LOG, item_features=TABLE, validation="time")
+    assert result.trials["feature_weight"].nunique() > 1
+    assert result.model.feature_weight == result.best_params["feature_weight"] > 0
+    assert result.model.recommend(items=[5], k=1, candidates=NEW).items == [81]
+    assert "feature_weight" not in ox.tune(kind(), LOG, validation="time").trials
