@@ -5,10 +5,14 @@ from pathlib import Path
 
 import pytest
 
+from bench.measure import rounded
+from bench.report import RESULTS, table
 from oxicuda_py.host.threads import default_thread_count
 
-RESULTS = Path(__file__).parent / "results" / "cpu.json"
 PACKAGES = ("numpy", "scipy", "numba", "scikit-learn", "irspack", "lenskit", "implicit", "skmatter")
+# The headline figures come first, so that a run that is cut short has them. Other files follow.
+FIRST = ("neighbors", "peers", "accuracy", "daily", "scaling")
+TARGETS = pytest.StashKey[list]()
 
 
 def pytest_addoption(parser):
@@ -16,6 +20,31 @@ def pytest_addoption(parser):
         "--threads", type=int, default=default_thread_count(), help="for every library"
     )
     parser.addoption("--results", type=Path, default=RESULTS, help="the JSON file to update")
+    parser.addoption("--long", action="store_true", help="also run what takes many minutes")
+
+
+def pytest_collection_modifyitems(items):
+    places = {f"test_{name}": place for place, name in enumerate(FIRST)}
+    items.sort(key=lambda item: places.get(item.path.stem, len(FIRST)))
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if rows := config.stash.get(TARGETS, []):
+        terminalreporter.section("targets")
+        terminalreporter.write(table("targets", {"targets": rows}))
+
+
+@pytest.fixture
+def target(request, record):
+    """Record a figure beside its targets, and fail if it misses the one that it must reach."""
+
+    def check(what, value, must, aim=None, *, at_most=False):
+        row = {"what": what, "value": rounded(value), "must": must, "aim": aim, "at_most": at_most}
+        request.config.stash.setdefault(TARGETS, []).append(row)
+        record("targets", row, key="what")
+        assert must is None or (value <= must if at_most else value >= must), what
+
+    return check
 
 
 @pytest.fixture(scope="session")
@@ -32,13 +61,15 @@ def record(request, n_threads):
     results = json.loads(path.read_text()) if path.exists() else {"machines": []}
     fresh = set()
 
-    def add(section, row):
+    def add(section, row, key=None):
+        """With a `key`, only the old row that has the same value of it is replaced."""
+        old = [each for each in results.get(section, []) if key and each[key] != row[key]]
         if section not in fresh:
             fresh.add(section)
             results[section] = []
             others = [each for each in results["machines"] if each["section"] != section]
             results["machines"] = [*others, {"section": section, "machine": machine}]
-        results[section].append(row)
+        results[section] = [*(old if key else results[section]), row]
         path.parent.mkdir(exist_ok=True)
         path.write_text(_a_row_a_line(results))
 

@@ -7,6 +7,8 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+MOST_REPEATS = 9
+
 
 def timed(function, *args):
     """The function's result, and the seconds that it took."""
@@ -34,23 +36,26 @@ def _with_peak(function, args):
     return function(*args), peak_so_far()
 
 
-def best_of(run, most_runs=5, budget_seconds=15.0):
+def best_of(run, least_runs=1, budget_seconds=2.5):
     """`run()` gives a result and its seconds. Repeat it while time lasts, and keep the least."""
-    result, seconds = run()
-    times = [seconds]
-    while len(times) < most_runs and sum(times) < budget_seconds:
-        del result  # or two would count towards the peak memory
+    times = []
+    while _goes_on(len(times), least_runs, sum(times), budget_seconds):
+        result = None  # Two would count towards the peak memory.
         result, seconds = run()
         times.append(seconds)
     return result, min(times)
 
 
-def in_turns(runs, most_rounds=9, budget_seconds=25.0):
+def in_turns(runs, least_rounds=1, budget_seconds=3.0):
     """The least seconds of each run. They take turns, so that a slow spell falls on all."""
     rounds = []
-    while len(rounds) < most_rounds and sum(map(sum, rounds)) < budget_seconds:
+    while _goes_on(len(rounds), least_rounds, sum(map(sum, rounds)), budget_seconds):
         rounds.append([run()[1] for run in runs])
     return [min(times) for times in zip(*rounds, strict=True)]
+
+
+def _goes_on(n_done, least, seconds, budget_seconds):
+    return n_done < least or (n_done < MOST_REPEATS and seconds < budget_seconds)
 
 
 def rounded(number: float, digits: int = 3) -> float:

@@ -1,25 +1,29 @@
 """The one float64 yardstick by which every solver's weights are judged."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import scipy.sparse as sp
 
 # A time counts only when our objective is no further above the peer's than this.
 SAME_ANSWER = 1e-6
-COLUMNS_AT_ONCE = 512
+COLUMNS_AT_ONCE, THREADS = 512, 2
 
 
 def objective(X, W, l1, l2, columns=None) -> float:
     """½‖X − XW‖² + λ₁‖W‖₁ + ½λ₂‖W‖², over the given columns or all."""
     X, W = sp.csc_array(X, dtype=np.float64), sp.csc_array(W, dtype=np.float64)
     columns = np.arange(X.shape[1]) if columns is None else columns
-    total = 0.0
-    for first in range(0, len(columns), COLUMNS_AT_ONCE):
+
+    def part(first):
         block = columns[first : first + COLUMNS_AT_ONCE]
         weights = W[:, block]
         residual = X[:, block] - X @ weights
-        total += 0.5 * np.square(residual.data).sum()
-        total += l1 * np.abs(weights.data).sum() + 0.5 * l2 * np.square(weights.data).sum()
-    return float(total)
+        penalty = l1 * np.abs(weights.data).sum() + 0.5 * l2 * np.square(weights.data).sum()
+        return 0.5 * np.square(residual.data).sum() + penalty
+
+    with ThreadPoolExecutor(THREADS) as pool:
+        return float(sum(pool.map(part, range(0, len(columns), COLUMNS_AT_ONCE))))
 
 
 def relative_steps(X, W, l1, l2, columns=None) -> np.ndarray:

@@ -27,7 +27,7 @@ def fit_irspack(X, l1, l2, n_threads):
     return sp.csr_array(model.W), seconds
 
 
-def fit_lenskit(X, l1, l2, n_threads):
+def fit_lenskit(X, l1, l2, n_threads, **limits):
     """LensKit fixes its thread count at its first use in a process."""
     import pandas as pd
     from lenskit.data import DatasetBuilder
@@ -43,7 +43,7 @@ def fit_lenskit(X, l1, l2, n_threads):
     builder.add_interactions("click", frame, entities=["user", "item"], missing="insert")
     data = builder.build()
     data.interactions().matrix()
-    model = SLIMScorer(l1_reg=l1, l2_reg=l2)
+    model = SLIMScorer(l1_reg=l1, l2_reg=l2, **limits)
     _, seconds = timed(model.train, data, TrainingOptions())
     return model.weights, seconds
 

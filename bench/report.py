@@ -1,4 +1,4 @@
-"""Fills the tables and the chart of the performance page from results/cpu.json."""
+"""Fills the tables and the charts of the performance page from results/cpu.json."""
 
 import json
 import re
@@ -12,6 +12,7 @@ ROOT = Path(__file__).resolve().parent.parent
 RESULTS = ROOT / "bench" / "results" / "cpu.json"
 PAGES = (ROOT / "README.md", ROOT / "docs" / "performance.md", ROOT / "docs" / "accuracy.md")
 CHART = ROOT / "docs" / "images" / "performance.png"
+TRADE_OFF_CHART = CHART.with_stem("time-against-accuracy")
 SLOT = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 NAMES = {"irspack": "irspack", "lenskit": "LensKit", "scikit-learn": "scikit-learn"}
 
@@ -65,6 +66,17 @@ def field(key, pattern=""):
     return lambda row: format(row[key], pattern)
 
 
+def limit(key):
+    return lambda row: "–" if row[key] is None else f"{'≤' if row['at_most'] else '≥'} {row[key]:g}"
+
+
+def distance_to_aim(row):
+    if row["aim"] is None:
+        return "–"
+    factor = row["value"] / row["aim"] if row["at_most"] else row["aim"] / row["value"]
+    return "met" if factor <= 1 else f"{factor:.2f}× short"
+
+
 WORK = {"Data (λ₁, λ₂)": work}
 OURS = {"oxicuda_py": seconds("seconds")}
 OUTCOME = {"Speed-up": speedup}
@@ -116,9 +128,9 @@ TABLES = {
         | {name.title(): field(name, ",") for name in ("items", "entries", "weights")}
         | {"Fit": seconds("seconds"), "Top 10 of all": seconds("ranking_seconds"), "Peak": peak},
     ),
-    "ten_million": (
-        "ten_million",
-        {name.title(): field(name, ",") for name in ("items", "entries", "weights", "threads")}
+    "large_neighbors": (
+        "large_neighbors",
+        {name.title(): field(name, ",") for name in ("items", "entries", "weights")}
         | {"Fit": seconds("seconds"), "Peak": peak},
     ),
     "splitting": (
@@ -138,9 +150,33 @@ TABLES = {
         | {"Warm time ÷ cold": ratio("seconds", "cold_seconds")}
         | {"Share of the updates": field("updates", ".0%"), "Objective against cold": excess},
     ),
-    "costs": (
-        "costs",
-        {"Work": field("work"), "Time": lambda row: f"{row['ratio']:g} {row['unit']}"},
+    "early_stop": (
+        "early_stop",
+        WORK
+        | {"`tol`": field("tol", "g")}
+        | OURS
+        | {"LensKit": seconds("lenskit_seconds"), "Objective against it": excess}
+        | OUTCOME,
+    ),
+    "neighbors": (
+        "neighbors",
+        {"Data": field("data"), "Library": field("library"), "Settings": field("settings")}
+        | {"Fit": seconds("seconds"), "NDCG@20": field("ndcg", ".4f")}
+        | OUTCOME,
+    ),
+    "dense": (
+        "dense",
+        WORK | {"Exact": seconds("exact"), "`row_neighbors=100`": seconds("seconds")},
+    ),
+    "searches": (
+        "searches",
+        {"Data": field("data"), "Search and refit": seconds("seconds")}
+        | {"In fits of LensKit": field("fits", "g"), "NDCG@20": field("ndcg", ".4f")},
+    ),
+    "targets": (
+        "targets",
+        {"Figure": field("what"), "Measured": field("value", "g")}
+        | {"Must": limit("must"), "Aim": limit("aim"), "To the aim": distance_to_aim},
     ),
     "accuracy": (
         "accuracy",
@@ -195,6 +231,11 @@ TABLES = {
         | {"scikit-matter": seconds("skmatter_seconds")}
         | OUTCOME,
     ),
+    "ease_published": (
+        "ease_published",
+        {"Data": field("data"), "λ₂": field("lambda_l2"), "Peak": peak}
+        | {"Recall@20": field("recall"), "NDCG@20": field("ndcg")},
+    ),
     "ease": (
         "ease",
         {"Data": field("data"), "λ₂": field("lambda_l2"), "Fit": seconds("seconds"), "Peak": peak}
@@ -243,12 +284,38 @@ def draw_chart(fits):
     figure.savefig(CHART, dpi=120)
 
 
+def draw_trade_off(rows):
+    """Every fit is a point, and a line joins those that no faster one of their library beats."""
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import LogLocator
+
+    names = list(dict.fromkeys(row["data"] for row in rows))
+    figure = Figure(figsize=(8, 3.8), layout="constrained")
+    for panel, name in zip(figure.subplots(1, len(names), squeeze=False)[0], names, strict=True):
+        for library, style in {"oxicuda_py": "C0o", "LensKit": "C2^"}.items():
+            own = (row for row in rows if (row["data"], row["library"]) == (name, library))
+            points = sorted((row["seconds"], row["ndcg"]) for row in own)
+            best = [p for n, p in enumerate(points) if all(p[1] > q[1] for q in points[:n])]
+            panel.plot(*zip(*points, strict=True), style, alpha=0.35)
+            panel.plot(*zip(*best, strict=True), style + "-", label=library)
+        panel.set(xscale="log", xlabel="Seconds for a whole fit", ylabel="NDCG@20", title=name)
+        panel.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        panel.xaxis.set_major_formatter("{x:g}")
+        panel.minorticks_off()
+        panel.grid(alpha=0.25)
+        panel.spines[["top", "right"]].set_visible(False)
+    panel.legend(loc="lower left", frameon=False)
+    figure.savefig(TRADE_OFF_CHART, dpi=120)
+
+
 def main():
     results = json.loads(RESULTS.read_text("utf-8"))
     for page in PAGES:
         page.write_text(filled(page, results), "utf-8")
     if "fits" in results:
         draw_chart(results["fits"])
+    if "neighbors" in results:
+        draw_trade_off(results["neighbors"])
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from bench.ridge_workloads import WORKLOADS
 skmatter = pytest.importorskip("skmatter.linear_model", reason="scikit-matter is not installed")
 
 TARGETS = {"A": 3, "B": 1, "Large": 8, "Ill-conditioned": 4}
-ROUNDS = {"A": 15, "B": 15, "Large": 2, "Ill-conditioned": 2}
+ROUNDS = {"A": 15, "B": 15, "Large": 1, "Ill-conditioned": 1}
 # Relative. In the ill-conditioned two, both libraries are rounded by ε times a condition number of
 # 1e8 (B, down to its lowest cutoff) or 1e10.
 AGREEMENT = {"A": 1e-8, "B": 1e-7, "Large": 1e-8, "Ill-conditioned": 1e-6}

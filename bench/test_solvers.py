@@ -7,7 +7,7 @@ import pytest
 
 import oxicuda_py as ox
 from bench import datasets
-from bench.measure import in_turns, peak_memory, rounded, timed
+from bench.measure import best_of, in_turns, peak_memory, rounded, timed
 from oxicuda_py.backends.cuda import gpu_present
 from oxicuda_py.backends.protocol import Settings
 from oxicuda_py.backends.row_algebra import HostRows
@@ -21,7 +21,7 @@ REFERENCE_COLUMNS = 16
 
 @pytest.mark.parametrize("stage", ["Gram matrix", "solve", "top 20"])
 @pytest.mark.parametrize("backend", ["numpy", "cpu", "cuda"])
-def test_stage(benchmark, record, n_threads, backend, stage):
+def test_stage(record, n_threads, backend, stage):
     """On ML-100K at λ₁ = 1, λ₂ = 10. The reference solves a sample of the columns."""
     if backend == "cuda" and not gpu_present():
         pytest.skip("no NVIDIA GPU")
@@ -42,8 +42,7 @@ def test_stage(benchmark, record, n_threads, backend, stage):
     elif stage == "top 20":
         model = ox.SLIM(lambda_l1=1, lambda_l2=10, n_threads=n_threads).fit(X)
         call = partial(model.set_params(backend=backend).recommend, X, 20)
-    benchmark.pedantic(call, rounds=3, warmup_rounds=1)
-    seconds = rounded(scale * benchmark.stats["min"], 2)
+    seconds = rounded(scale * best_of(partial(timed, call))[1], 2)
     row = {"data": datasets.title("ml-100k"), "backend": backend, "stage": stage}
     record("stages", row | {"seconds": seconds})
 
@@ -57,17 +56,16 @@ def test_stage(benchmark, record, n_threads, backend, stage):
         ("automotive", 20, 50),
         ("movietweetings", 0.01, 1),
         ("citeulike-a", 1, 10),
-        ("gowalla", 1, 10),
     ],
 )
-def test_auto_takes_the_better_solver(benchmark, record, n_threads, name, l1, l2):
+def test_auto_takes_the_better_solver(record, n_threads, name, l1, l2):
     X = datasets.load(name)
     slim = partial(ox.SLIM, lambda_l1=l1, lambda_l2=l2, backend="cpu", n_threads=n_threads)
     solvers = ("gram", "residual")
     for solver in solvers:
         slim(solver=solver).fit(X[:, :500])
     runs = [partial(timed, slim(solver=solver).fit, X) for solver in solvers]
-    times = dict(zip(solvers, benchmark.pedantic(in_turns, (runs, 5, 10), rounds=1), strict=True))
+    times = dict(zip(solvers, in_turns(runs), strict=True))
     chosen = slim().plan(X).solver
     row = {"data": datasets.title(name), "l1": l1, "l2": l2, "auto": chosen}
     record("solvers", row | {solver: rounded(seconds) for solver, seconds in times.items()})
@@ -79,11 +77,11 @@ def first_fit(X, solver):
 
 
 @pytest.mark.parametrize("solver", ["gram", "residual"])
-def test_the_first_call(benchmark, record, monkeypatch, tmp_path, solver):
+def test_the_first_call(record, monkeypatch, tmp_path, solver):
     """A tiny fit in a new process, imports included: with an empty cache, and then a filled one."""
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
     job = (first_fit, datasets.shaped_like(200, 100, 2000), solver)
-    compiling, _ = benchmark.pedantic(peak_memory, job, rounds=1)
+    compiling, _ = peak_memory(*job)
     cached, _ = peak_memory(*job)
     record(
         "first_call",

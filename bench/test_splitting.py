@@ -28,7 +28,7 @@ def data():
 @pytest.mark.parametrize("method", ["random", "last", "time", "users"])
 def test_twenty_million_rows(data, method, record):
     seconds, transpose = in_turns(
-        [partial(timed, ox.split, data, method), partial(timed, data.matrix.tocsc)], most_rounds=3
+        [partial(timed, ox.split, data, method), partial(timed, data.matrix.tocsc)]
     )
     ratio = seconds / transpose
     row = {"method": method, "seconds": rounded(seconds), "transposes": rounded(ratio, 2)}

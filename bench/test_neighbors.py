@@ -1,0 +1,90 @@
+"""The same accuracy sooner: fits with `row_neighbors` and whole searches, beside LensKit."""
+
+from functools import partial
+from importlib.util import find_spec
+from itertools import product
+
+import pytest
+
+import oxicuda_py as ox
+from bench import datasets, peers
+from bench.fits import PUBLISHED, fit_oxicuda, held_out_matrix, measured, ndcg, train_and_test
+from bench.measure import best_of, in_turns, peak_memory, rounded, timed
+
+# λ₂, near what a search finds on validation data. λ₁ is 0.
+TUNED = {"gowalla": 250, "citeulike-a": 50}
+WEIGHTING = {"user_normalization": 0.5, "item_normalization": 0.5}
+ROW_NEIGHBORS = (25, 50, 100, 200, 400, None)
+SPEEDUP_TARGETS, LEAST_SHARE_OF_NDCG = (12, 25), 0.99
+# LensKit's `max_nbrs` and `max_iters`, each at these multiples of the published λ₂.
+LENSKIT_LIMITS, LENSKIT_RIDGES = ((100, 100), (400, 4), (1600, 4), (None, 4)), (0.3, 1)
+# The NDCG@20 to reach, and the cost in fits of LensKit that must be met and that is aimed for.
+SEARCHES = {"gowalla": (0.158, 0.8, 0.4), "citeulike-a": (0.240, 3, 1)}
+
+needs_lenskit = pytest.mark.skipif(not find_spec("lenskit"), reason="LensKit is not installed")
+
+
+def lenskit_shortcuts(X, test, l1, l2, n_threads):
+    """Runs in a process of its own."""
+    rows = []
+    for (max_nbrs, max_iters), ridge in product(LENSKIT_LIMITS, LENSKIT_RIDGES):
+        limits = {"max_nbrs": max_nbrs, "max_iters": max_iters}
+        weights, seconds = peers.fit_lenskit(X, l1, ridge * l2, n_threads, **limits)
+        settings = f"`max_nbrs={max_nbrs}`, `max_iters={max_iters}`, λ₂ = {ridge * l2:.0f}"
+        rows.append((settings, seconds, ndcg(X, weights, test)))
+    return rows
+
+
+@needs_lenskit
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_time_against_accuracy(record, target, n_threads, name):
+    test, X = held_out_matrix(name), datasets.load(name)
+    theirs = measured("lenskit", name, *PUBLISHED[name], n_threads)
+
+    def add(library, settings, seconds, score):
+        row = {"data": datasets.title(name), "library": library, "settings": settings}
+        row |= {"seconds": rounded(seconds), "speedup": rounded(theirs.seconds / seconds)}
+        record("neighbors", row | {"ndcg": round(score, 4)})
+
+    seconds, scores = {}, {}
+    for k in ROW_NEIGHBORS:
+        fit = partial(fit_oxicuda, X, 0, TUNED[name], n_threads, row_neighbors=k, **WEIGHTING)
+        weights, seconds[k] = best_of(fit, least_runs=2 if k else 1)
+        scores[k] = ndcg(X, weights, test)
+        add("oxicuda_py", f"`row_neighbors={k}`", seconds[k], scores[k])
+    add("LensKit", f"No limit, λ₂ = {PUBLISHED[name][1]:.0f}", theirs.seconds, theirs.ndcg)
+    for row in peak_memory(lenskit_shortcuts, X, test, *PUBLISHED[name], n_threads)[0]:
+        add("LensKit", *row)
+
+    if name == "gowalla":
+        what = "Gowalla with `row_neighbors=100`: speed-up over LensKit"
+        target(what, theirs.seconds / seconds[100], *SPEEDUP_TARGETS)
+        assert scores[100] >= LEAST_SHARE_OF_NDCG * scores[None]
+
+
+@needs_lenskit
+@pytest.mark.parametrize("name", SEARCHES)
+def test_the_cost_of_a_search(record, target, n_threads, name):
+    (train, test), (least_ndcg, must, aim) = train_and_test(name), SEARCHES[name]
+    model = ox.SLIM(backend="cpu", n_threads=n_threads)
+    for solver in ("gram", "residual"):  # This loads the compiled code.
+        fit_oxicuda(train.matrix[:200, :2000], 0, 10, n_threads, solver=solver, row_neighbors=2)
+    result, seconds = timed(ox.tune, model, train)
+    score = ox.evaluate(result.model, train, test)["ndcg"]
+    cost = seconds / measured("lenskit", name, *PUBLISHED[name], n_threads).seconds
+    row = {"data": datasets.title(name), "seconds": rounded(seconds), "ndcg": round(score, 4)}
+    record("searches", row | {"fits": rounded(cost, 2)})
+    target(f"{row['data']}: a search, in fits of LensKit", cost, must, aim, at_most=True)
+    assert score >= least_ndcg
+
+
+@pytest.mark.parametrize(
+    ("name", "l1", "l2"), [("ml-1m", 0.00566, 475.9), ("ml-1m", 1, 10), ("ml-100k", 0.01, 1)]
+)
+def test_dense_data_is_no_slower(record, target, n_threads, name, l1, l2):
+    fit = partial(fit_oxicuda, datasets.load(name), l1, l2, n_threads)
+    exact, cut = in_turns([fit, partial(fit, row_neighbors=100)], least_rounds=2)
+    row = {"data": datasets.title(name), "l1": l1, "l2": l2}
+    record("dense", row | {"exact": rounded(exact), "seconds": rounded(cut)})
+    what = f"{row['data']} ({l1:g}, {l2:g}): time with `row_neighbors=100` ÷ without"
+    target(what, cut / exact, 1, at_most=True)
