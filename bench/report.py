@@ -304,7 +304,7 @@ def draw_trade_off(rows):
         panel.minorticks_off()
         panel.grid(alpha=0.25)
         panel.spines[["top", "right"]].set_visible(False)
-    panel.legend(loc="lower left", frameon=False)
+    panel.legend(loc="lower right", frameon=False)
     figure.savefig(TRADE_OFF_CHART, dpi=120)
 
 

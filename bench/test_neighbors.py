@@ -16,21 +16,22 @@ TUNED = {"gowalla": 250, "citeulike-a": 50}
 WEIGHTING = {"user_normalization": 0.5, "item_normalization": 0.5}
 ROW_NEIGHBORS = (25, 50, 100, 200, 400, None)
 SPEEDUP_TARGETS, LEAST_SHARE_OF_NDCG = (12, 25), 0.99
-# LensKit's `max_nbrs` and `max_iters`, each at these multiples of the published λ₂.
-LENSKIT_LIMITS, LENSKIT_RIDGES = ((100, 100), (400, 4), (1600, 4), (None, 4)), (0.3, 1)
+# LensKit's `max_nbrs` and `max_iters`, each at two values of λ₂, since a limit moves the best one.
+MAX_NBRS, MAX_ITERS = (100, 400, 1600, None), 4
+LENSKIT_RIDGES = {"gowalla": (60, 150), "citeulike-a": (20, 45)}
 # The NDCG@20 to reach, and the cost in fits of LensKit that must be met and that is aimed for.
 SEARCHES = {"gowalla": (0.158, 0.8, 0.4), "citeulike-a": (0.240, 3, 1)}
 
 needs_lenskit = pytest.mark.skipif(not find_spec("lenskit"), reason="LensKit is not installed")
 
 
-def lenskit_shortcuts(X, test, l1, l2, n_threads):
+def lenskit_shortcuts(X, test, l1, ridges, n_threads):
     """Runs in a process of its own."""
     rows = []
-    for (max_nbrs, max_iters), ridge in product(LENSKIT_LIMITS, LENSKIT_RIDGES):
-        limits = {"max_nbrs": max_nbrs, "max_iters": max_iters}
-        weights, seconds = peers.fit_lenskit(X, l1, ridge * l2, n_threads, **limits)
-        settings = f"`max_nbrs={max_nbrs}`, `max_iters={max_iters}`, λ₂ = {ridge * l2:.0f}"
+    for max_nbrs, l2 in product(MAX_NBRS, ridges):
+        limits = {"max_nbrs": max_nbrs, "max_iters": MAX_ITERS}
+        weights, seconds = peers.fit_lenskit(X, l1, l2, n_threads, **limits)
+        settings = f"`max_nbrs={max_nbrs}`, `max_iters={MAX_ITERS}`, λ₂ = {l2}"
         rows.append((settings, seconds, ndcg(X, weights, test)))
     return rows
 
@@ -53,7 +54,8 @@ def test_time_against_accuracy(record, target, n_threads, name):
         scores[k] = ndcg(X, weights, test)
         add("oxicuda_py", f"`row_neighbors={k}`", seconds[k], scores[k])
     add("LensKit", f"No limit, λ₂ = {PUBLISHED[name][1]:.0f}", theirs.seconds, theirs.ndcg)
-    for row in peak_memory(lenskit_shortcuts, X, test, *PUBLISHED[name], n_threads)[0]:
+    penalties = PUBLISHED[name][0], LENSKIT_RIDGES[name]
+    for row in peak_memory(lenskit_shortcuts, X, test, *penalties, n_threads)[0]:
         add("LensKit", *row)
 
     if name == "gowalla":

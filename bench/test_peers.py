@@ -26,7 +26,7 @@ WORK = [
 MOST_COST_OF_WEIGHTING, RANKING_TARGETS, THREAD_TARGETS = 1.2, (1.5, 5), (1.7, 1.95)
 # In a shorter fit, the serial steps before and after the solve take too large a share.
 LEAST_SECONDS_FOR_THREADS = 0.5
-TOLERANCES, EARLY_STOP_AIM = (1e-3, 5e-4, 2.5e-4, 1e-4), 5
+TOLERANCES, EARLY_STOP_AIM = (2e-3, 1e-3, 5e-4, 2.5e-4, 1e-4), 5
 
 
 @pytest.mark.parametrize(("name", "l1", "l2", "rivals", "must", "aim"), WORK)
