@@ -9,8 +9,9 @@ from bench.measure import rounded, timed
 
 PENALTIES_ALONE = {"user_normalization": 0, "item_normalization": 0, "rarity_shift": 0}
 NO_TIME = {"half_life": [None], "popularity_blend": 0}
+NO_ORDER = {"fade": [None], "order_window": [None], "two_hops": 0}
 # Recall@20 and NDCG@20 that must be reached. Elsewhere it is what the penalties alone reach.
-TARGETS = {"gowalla": (0.190, 0.158), "movietweetings": (0, 0.160)}
+TARGETS = {"gowalla": (0.190, 0.158), "movietweetings": (0, 0.160), "citeulike-a": (0, 0.240)}
 
 
 def parts(name):
@@ -34,7 +35,7 @@ def test_a_default_search(record, n_threads, name):
     model = ox.SLIM(backend="cpu", n_threads=n_threads)
     for solver in ("gram", "residual"):  # loads the compiled code
         ox.SLIM(backend="cpu", solver=solver).fit(train.matrix[:50, :2000])
-    plain = ox.tune(model, train, **validation, **PENALTIES_ALONE | NO_TIME).model
+    plain = ox.tune(model, train, **validation, **PENALTIES_ALONE | NO_TIME | NO_ORDER).model
     result, seconds = timed(lambda: ox.tune(model, train, **validation))
     before, after = (ox.evaluate(each, train, test) for each in (plain, result.model))
     popular = ox.evaluate("popular", train, test)
@@ -43,10 +44,15 @@ def test_a_default_search(record, n_threads, name):
     scores = {"popular": popular, "plain": before, "tuned": after}
     row |= {key: [round(each[m], 4) for m in ("recall", "ndcg")] for key, each in scores.items()}
     if name == "gowalla":
+        exact = ox.SLIM(**result.model.get_params() | {"row_neighbors": None}).fit(train)
+        whole = {
+            "of": exact.weights_.nnz,
+            "whole": round(ox.evaluate(exact, train, test)["ndcg"], 4),
+        }
         for pruning in ("row_top_k", "top_k"):
-            pruned = ox.SLIM(**result.model.get_params() | {pruning: 100}).fit(train)
+            pruned = ox.SLIM(**exact.get_params() | {pruning: 100}).fit(train)
             kept = {"pruning": f"`{pruning}=100`", "weights": pruned.weights_.nnz}
-            kept |= {"of": result.model.weights_.nnz, "whole": round(after["ndcg"], 4)}
+            kept |= whole
             record("pruning", kept | {"ndcg": round(ox.evaluate(pruned, train, test)["ndcg"], 4)})
     record("accuracy", row)
     least_recall, least_ndcg = TARGETS.get(name, (0, before["ndcg"]))

@@ -93,4 +93,5 @@ def warn(message: str, category: type[Warning] = RecsysWarning) -> None:
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith(f"{__package__}."):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
+    # Filters match the text, which must therefore be without the marks of its arguments.
+    warnings.warn(category(message), stacklevel=level)

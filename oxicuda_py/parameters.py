@@ -191,10 +191,10 @@ class SlimParameters(SharedParameters):
         needs=Need.ORDER,
     )
     reverse_weight: float = declare(
-        _Neutral(0.5),
+        _Neutral(0.3),
         partial(checks.number_within, low=0, high=1),
         Stage.WEIGHTS,
-        "SLIM: with a window, what an item that came before counts. Default: 0.5.",
+        "SLIM: with a window, what an item that came before counts. Default: 0.3.",
         search=(0, 0.15, 0.3, 0.5, 0.7, 1),
         needs=Need.ORDER,
     )
@@ -223,7 +223,7 @@ class SlimParameters(SharedParameters):
         checks.optional_whole_number,
         Stage.WEIGHTS,
         "SLIM: solve for only each history item's strongest pairs. It is faster on sparse data.",
-        search=(50, 100, 200, 400, 800, None),
+        search=(100, 200, 400, 800, None),
         needs=Need.MANY_ITEMS,
     )
     solver: str = _choice(("auto", "gram", "residual"), Stage.SPEED, "SLIM: the solver.")

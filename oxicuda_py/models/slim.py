@@ -65,7 +65,7 @@ class SLIM(SlimParameters, Recommender):
         What an item in a history adds to its own score: more for one that is often repeated.
     order_window : int, optional
         Fit each item to those that came up to this many steps before it, the nearest most.
-    reverse_weight : float, default 0.5
+    reverse_weight : float, default 0.3
         With a window, what an item that came after it counts, beside one that came before.
     two_hops : float, default 0
         Add this times W², from each item's strongest weights, after the fit.

@@ -14,8 +14,8 @@ from oxicuda_py.evaluation.ranges import half_lives, nearest, round_numbers
 from oxicuda_py.parameters import Declaration
 
 # These start at neutral, and stay there unless they help beyond noise.
-_LIKELIEST = {"fade": 0.75, "order_window": 10, "two_hops": 2}
-_STARTS = {"row_neighbors": 100, "repeat_weight": 0.3}
+_LIKELIEST = {"fade": 0.75, "order_window": 20, "two_hops": 5}
+_STARTS = {"row_neighbors": 100, "reverse_weight": 0.3, "repeat_weight": 0.3}
 
 
 class Axis(NamedTuple):

@@ -15,7 +15,6 @@ Point = tuple[int, ...]  # a position along each axis
 # A step that gains a smaller share of the metric than this does not earn another.
 LEAST_GAIN = 0.002
 _TRIALS_PER_AXIS = 5
-_PATIENCE_PER_AXIS = 2  # guided trials in a row that gain nothing
 # While λ₁ is still large, and a fit is cheap.
 _PLACED_FIRST = "lambda_l2"
 
@@ -37,11 +36,17 @@ def expected_trials(axes: Sequence[Axis]) -> int:
 class Climb:
     """Uphill along one axis at a time. The metric is smooth, with one summit.
 
-    A score of 0 means that the model learned nothing.
+    A score of 0 means that the model learned nothing. A higher score replaces the best only if
+    `is_clear` says so of the two points.
     """
 
-    def __init__(self, axes: Sequence[Axis], score: Callable[[Point], float]) -> None:
-        self._axes, self._score = axes, score
+    def __init__(
+        self,
+        axes: Sequence[Axis],
+        score: Callable[[Point], float],
+        is_clear: Callable[[Point, Point], bool] = lambda _point, _best: True,
+    ) -> None:
+        self._axes, self._score, self._is_clear = axes, score, is_clear
         self.scores: dict[Point, float] = {}
         self.best = tuple(axis.start for axis in axes)
 
@@ -60,11 +65,12 @@ class Climb:
                 return
             n_idle = {n: (n_idle[n] + 1) * (self.best[n] == before[n]) for n in dimensions}
 
-    def across(self, dimensions: Sequence[int]) -> list[Point]:
+    def across(self, dimensions: Sequence[int], patience: int = 2) -> list[Point]:
         """The same for axes that interact. Returns the points that were tried, likeliest first.
 
         A step that loses alone may win together with another. So after one pass, a smooth surface
-        through the scores says where to look, and also evens out their noise.
+        through the scores says where to look, and also evens out their noise. It stops after
+        `patience` trials for each axis have gained nothing.
         """
         origin = self.best
         self._improves(sorted(dimensions, key=lambda n: self._axes[n].name != _PLACED_FIRST))
@@ -79,7 +85,7 @@ class Climb:
             }
             surface = Surface(known, [axis.first_step for axis in self._axes])
             untried = [point for point in self._around(free) if point not in self.scores]
-            if n_idle >= _PATIENCE_PER_AXIS * (len(free) - 1) or not untried:
+            if n_idle >= patience * (len(free) - 1) or not untried:
                 return sorted(known, key=surface.expected, reverse=True)
             before = self.scores[self.best]
             n_idle = (
@@ -94,7 +100,9 @@ class Climb:
     def visit(self, point: Point) -> float:
         if point not in self.scores:
             self.scores[point] = self._score(point)
-            self.best = max(self.best, point, key=lambda p: self.scores.get(p, -math.inf))
+            is_higher = self.scores[point] > self.scores.get(self.best, -math.inf)
+            if is_higher and self._is_clear(point, self.best):
+                self.best = point
         return self.scores[point]
 
     def _around(self, dimensions: Sequence[int]) -> Iterator[Point]:

@@ -1,6 +1,8 @@
 """The stages of a search: which parameters are settled when, and on what kind of trial."""
 
+import math
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 
 from oxicuda_py.errors import InsufficientMemory
 from oxicuda_py.parameters import Declaration, Need, Stage
@@ -10,109 +12,125 @@ from oxicuda_py.tuning.trials import Trials
 
 # Of the exact fit's validation score, the share that `row_neighbors` may give up.
 MOST_LOSS = 0.005
+# An exact fit with fewer weights than this is quick and small already, so it gives up nothing.
+FEW_WEIGHTS = 10_000_000
+
+_ONE_STANDARD_ERROR = 0.68  # as the confidence of an interval
+_OF_FIT = (Stage.PROBLEM, Stage.WEIGHTS)
+_NOT_ORDER = [need for need in (None, *Need) if need is not Need.ORDER]
 
 
-def climb_in_stages(
-    trials: Trials, axes: Sequence[Axis], declared: Mapping[str, Declaration]
-) -> Point:
+class Stages:
     """First what matters most, then the fit, and then all that needs none, on the best W."""
-    places = {axis.name: n for n, axis in enumerate(axes)}
-    neighbors = places.get("row_neighbors")
-    if neighbors is not None and axes[neighbors].exhaustive:
-        neighbors = None
 
-    def dimensions(stages: Sequence[Stage], needs: Sequence[Need | None]) -> list[int]:
-        wanted = (declared[name] for name in places)
-        return [n for n, d in enumerate(wanted) if d.stage in stages and d.needs in needs]
+    def __init__(
+        self, trials: Trials, axes: Sequence[Axis], declared: Mapping[str, Declaration]
+    ) -> None:
+        self._trials, self._axes = trials, axes
+        self._declared = [declared[axis.name] for axis in axes]
+        self._places = {axis.name: n for n, axis in enumerate(axes) if not axis.exhaustive}
+        self._is_rough = trials.start_rough_trials()
+        self._climb = Climb(axes, trials.run, self._is_clear)
 
-    of_fit = (Stage.PROBLEM, Stage.WEIGHTS)
-    is_rough = trials.start_rough_trials()
-    climb = Climb(axes, trials.run)
-    climb.begin()
-    of_time = dimensions([Stage.SCORES], [Need.TIMES])
-    timeless = climb.best
-    for n in of_time:
-        timeless = moved_to(
-            timeless, n, axes[n].values.index(None) if None in axes[n].values else 0
-        )
-    climb.visit(timeless)
-    scoring, fade = (
-        dimensions([Stage.SCORES], [Need.REPEATS]),
-        dimensions([Stage.SCORES], [Need.ORDER]),
-    )
-    if scoring and fade:  # A fade of 0 counts repeats, and owes nothing to their order.
-        climb.visit(moved_to(climb.best, fade[0], 1 % len(axes[fade[0]].values)))
-    climb.along(scoring)
-    scoring += of_time + _adopted(climb, trials, axes, fade)
-    climb.along(scoring)
-    if order := dimensions(of_fit, [Need.ORDER]):
-        # The order term is smaller than G, so the λ₁ that a search starts at would smother it.
-        climb.along([n for n, axis in enumerate(axes) if declared[axis.name].is_penalty][::-1])
-        order = _adopted(climb, trials, axes, order, places.get("lambda_l1"))
-    fitted = [n for n in dimensions(of_fit, [None, Need.MANY_ITEMS]) if n != neighbors]
-    likeliest = climb.across(fitted)
-    if order:
+    def best(self) -> Point:
+        climb, neighbors = self._climb, self._places.get("row_neighbors")
+        is_sampled = self._trials.is_sampled
+        if neighbors is not None and not is_sampled:
+            climb.best = moved_to(climb.best, neighbors, 1)  # A small catalogue can afford more.
+        climb.begin()
+        scoring = sorted(self._settle_histories() + self._dimensions([Stage.SCORES], [None]))
+        order = self._try_order()
+        fitted = [n for n in self._dimensions(_OF_FIT, _NOT_ORDER) if n != neighbors]
+        likeliest = climb.across(fitted, patience=1 if self._is_rough else 2)
         climb.along(order)
-        likeliest = [climb.best]
-    scoring = sorted(scoring + dimensions([Stage.SCORES], [None]))
-    if is_rough:
-        climb.along(scoring)
-        trials.stop_rough_trials()
-        settled = [
-            tuple(p[n] if n in fitted else at for n, at in enumerate(climb.best)) for p in likeliest
-        ]
-        climb = _best_in_whole(trials, axes, settled, climb.best)
-    finish = _adopted(climb, trials, axes, dimensions([Stage.FINISH], [Need.ORDER]))
-    finish += dimensions([Stage.FINISH], [need for need in (None, *Need) if need is not Need.ORDER])
-    if finish or not is_rough:
-        climb.along(finish + scoring)
-    return climb.best if neighbors is None else _fewest(trials, axes, climb.best, neighbors)
+        if self._is_rough:
+            climb.along(scoring)
+            self._trials.stop_rough_trials()
+            chosen = climb.best if neighbors is None else self._choose(neighbors, is_sampled)
+            self._fit_in_whole([chosen, *likeliest])
+        finish = self._adopted(self._dimensions([Stage.FINISH], [Need.ORDER]))
+        finish += self._dimensions([Stage.FINISH], _NOT_ORDER)
+        if finish or not self._is_rough:
+            climb.along(finish + scoring)
+        return climb.best
 
+    def _dimensions(self, stages: Sequence[Stage], needs: Sequence[Need | None]) -> list[int]:
+        return [n for n, d in enumerate(self._declared) if d.stage in stages and d.needs in needs]
 
-def _adopted(
-    climb: Climb,
-    trials: Trials,
-    axes: Sequence[Axis],
-    dimensions: list[int],
-    lowered: int | None = None,
-) -> list[int]:
-    """The axes, if leaving neutral for their likeliest values gains beyond noise, or else none.
+    def _is_clear(self, point: Point, best: Point) -> bool:
+        """Near the summit a large fit's score is flat, and to follow its noise costs accuracy."""
+        moved = [n for n, at in enumerate(point) if at != best[n]]
+        is_new_fit = any(self._declared[n].stage in _OF_FIT for n in moved)
+        if not (self._is_rough and is_new_fit) or any(self._axes[n].exhaustive for n in moved):
+            return True
+        return self._trials.beats(point, best, _ONE_STANDARD_ERROR)
 
-    Rows in an order that means nothing gain a little by chance. `lowered` goes down with them.
-    """
-    neutral = point = climb.best
-    for dimension in dimensions:
-        point = moved_to(point, dimension, axes[dimension].likeliest or point[dimension])
-    if point == neutral:
-        return dimensions
-    if lowered is not None:
-        point = moved_to(point, lowered, max(point[lowered] - 2, 0))
-    climb.visit(point)
-    if climb.best == neutral and lowered is None:
-        climb.visit(tuple((a + b) // 2 for a, b in zip(neutral, point, strict=True)))
-    if trials.beats(climb.best, neutral):
-        return dimensions
-    climb.restart(neutral)
-    return []
+    def _settle_histories(self) -> list[int]:
+        """Repeats, the fade and what is trending, which need no fit. Returns those in use."""
+        climb, timeless = self._climb, self._climb.best
+        of_time, repeats, fade = (
+            self._dimensions([Stage.SCORES], [need])
+            for need in (Need.TIMES, Need.REPEATS, Need.ORDER)
+        )
+        for name, neutral in (("half_life", None), ("popularity_blend", 0)):
+            if (n := self._places.get(name)) is not None:
+                timeless = moved_to(timeless, n, self._axes[n].values.index(neutral))
+        climb.visit(timeless)
+        if repeats and (n := self._places.get("fade")) is not None:
+            # A fade of 0 only counts repeats, so it owes nothing to their order.
+            climb.visit(moved_to(climb.best, n, self._axes[n].values.index(0)))
+        climb.along(repeats)
+        is_counting = any(climb.best[n] for n in fade)
+        in_use = repeats + of_time + (fade if is_counting else self._adopted(fade))
+        climb.along(in_use)
+        return in_use
 
+    def _try_order(self) -> list[int]:
+        if order := self._dimensions(_OF_FIT, [Need.ORDER]):
+            self._climb.along([n for n, d in enumerate(self._declared) if d.is_penalty][::-1])
+        # The order term is smaller than G, so the same λ₁ would smother it.
+        return self._adopted(order, lowered=self._places.get("lambda_l1"))
 
-def _best_in_whole(
-    trials: Trials, axes: Sequence[Axis], likeliest: list[Point], best: Point
-) -> Climb:
-    """The better of the best by the surface and by its own score, or the next that fits memory."""
-    n_finalists, climb = len({likeliest[0], best}), Climb(axes, trials.run)
-    for point in (likeliest[0], best, *likeliest[1:]):
+    def _adopted(self, dimensions: list[int], lowered: int | None = None) -> list[int]:
+        """The axes, if leaving neutral for their likeliest values gains beyond noise, or else none.
+
+        Rows in an order that means nothing gain a little by chance.
+        """
+        climb = self._climb
+        neutral = point = climb.best
+        for dimension in dimensions:
+            point = moved_to(point, dimension, self._axes[dimension].likeliest or point[dimension])
+        if point == neutral:
+            return dimensions
+        if lowered is not None:
+            point = moved_to(point, lowered, max(point[lowered] - 2, 0))
         climb.visit(point)
-        if len(trials.scores) == n_finalists:
-            break
-    if not trials.scores:
-        raise InsufficientMemory(f"No setting could be fitted in whole: {trials.failures[0]}")
-    return climb
+        if climb.best == neutral and lowered is None:
+            climb.visit(tuple((a + b) // 2 for a, b in zip(neutral, point, strict=True)))
+        if self._trials.beats(climb.best, neutral):
+            return dimensions
+        climb.restart(neutral)
+        return []
 
+    def _choose(self, neighbors: int, is_large: bool) -> Point:
+        """The best point with as few neighbors as come close to the exact fit, or with all."""
+        trials, positions = self._trials, range(len(self._axes[neighbors].values))
+        *limited, exact = (moved_to(self._climb.best, neighbors, at) for at in positions)
+        if is_large:
+            # The exact fit would take longer than the search. Each doubling gains about half as
+            # much as the one before, so all that is left to gain is about twice the next.
+            for point, doubled in pairwise(limited):
+                if trials.run(point) >= (1 - MOST_LOSS / 2.5) * trials.run(doubled):
+                    return point
+            return exact if trials.run(exact) > -math.inf else limited[-1]
+        enough = (1 - MOST_LOSS) * trials.run(exact)
+        if trials.n_weights.get(exact, FEW_WEIGHTS) < FEW_WEIGHTS:
+            return exact
+        return next((point for point in limited if trials.run(point) >= enough), exact)
 
-def _fewest(trials: Trials, axes: Sequence[Axis], best: Point, dimension: int) -> Point:
-    """With as few neighbors as come close to the exact fit, which is the last of the axis."""
-    positions = range(best[dimension], len(axes[dimension].values))
-    *limited, exact = (moved_to(best, dimension, position) for position in positions)
-    enough = (1 - MOST_LOSS) * trials.run(exact)
-    return next((point for point in limited if trials.run(point) >= enough), exact)
+    def _fit_in_whole(self, ranked: list[Point]) -> None:
+        """Go on from the first that fits the memory."""
+        for point in ranked:
+            if self._trials.run(point) > -math.inf:
+                return self._climb.restart(point)
+        raise InsufficientMemory(f"No setting could be fitted in whole: {self._trials.failures[0]}")

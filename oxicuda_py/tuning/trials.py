@@ -64,6 +64,7 @@ class Trials:
         self._is_rough = False
         self._results: dict[Point, Evaluation] = {}
         self.scores: dict[Point, float] = {}  # of exact fits, or for now of rough ones
+        self.n_weights: dict[Point, int] = {}
         self.rows: list[dict[str, Any]] = []
         self.failures: list[str] = []
 
@@ -86,12 +87,16 @@ class Trials:
         self._sample, self._is_rough, self._best = None, False, None
         self.scores, self._results, self._kept = {}, {}, {}
 
-    def beats(self, point: Point, other: Point) -> bool:
+    def beats(self, point: Point, other: Point, confidence: float = 0.95) -> bool:
         """Whether it is better beyond noise."""
         if point == other or other not in self._results:
             return point != other
-        lead = self._results[point].compare(self._results[other])
+        lead = self._results[point].compare(self._results[other], confidence)
         return bool(lead.loc[self._goal.metric, "low"] > 0)
+
+    @property
+    def is_sampled(self) -> bool:
+        return self._sample is not None
 
     def parameters(self, point: Point) -> dict[str, Any]:
         return {axis.name: axis.values[at] for axis, at in zip(self._axes, point, strict=True)}
@@ -120,6 +125,7 @@ class Trials:
             "rough": self._is_rough,
         }
         self.rows.append(parameters | metrics | cost | sampling)
+        self.n_weights[point] = n_weights
         self.scores[point] = score if n_weights else 0.0
         if self._best is None or self.scores[point] > self.scores[self._best]:
             self._best = point

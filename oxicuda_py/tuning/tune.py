@@ -29,7 +29,7 @@ from oxicuda_py.serving.ranking import Progress, part_of
 from oxicuda_py.tuning import plot
 from oxicuda_py.tuning.ranges import Axis
 from oxicuda_py.tuning.search import Point, expected_trials, grid
-from oxicuda_py.tuning.stages import climb_in_stages
+from oxicuda_py.tuning.stages import Stages
 from oxicuda_py.tuning.trials import Goal, Trials, described
 from oxicuda_py.tuning.validation import Validation, final_data, hold_out
 
@@ -37,6 +37,7 @@ OBJECTIVES = tuple(metric for metric in METRICS if metric != "coverage")
 
 _RANDOM_OR_ORDER = checks.DefaultText("random")
 _WITH_NO_SOLVE = (Stage.FINISH, Stage.SCORES)
+_SHORT_HISTORY = 10  # A longer one reaches enough items in one hop.
 _SHARE_OF_SEARCH = 0.8  # of the progress shown; the rest is the refit
 
 
@@ -236,9 +237,12 @@ def _axes(model: Recommender, given: dict[str, Axis], held: Validation) -> list[
 
 def _unsuited(model: Recommender, data: Interactions) -> set[str]:
     """The parameters that this data or the model's other settings rule out."""
-    if data.matrix.data.min() < 0:
-        return {"order_window", "row_neighbors"}
-    return {"row_neighbors"} if getattr(model, "max_neighbors", None) else set()
+    unsuited = {"order_window", "row_neighbors"} if data.matrix.data.min() < 0 else set()
+    if getattr(model, "max_neighbors", None):
+        unsuited.add("row_neighbors")
+    if data.matrix.nnz > _SHORT_HISTORY * data.shape[0]:
+        unsuited.add("two_hops")
+    return unsuited
 
 
 def _search(
@@ -257,7 +261,7 @@ def _search(
             trials.run(point)
         best = max(trials.scores, key=trials.scores.__getitem__)
     else:
-        best = climb_in_stages(trials, axes, declarations(model))
+        best = Stages(trials, axes, declarations(model)).best()
     _warn_of_doubts(trials, axes, best)
     chosen = trials.parameters(best)
     if chosen.get("order_window", ...) is None:

@@ -1,11 +1,12 @@
 """Every failure is one line that names the cause, and no file is harmed."""
 
+import warnings
 from pathlib import Path
 
 import pytest
 
 from oxicuda_py.cli.messages import with_flags
-from oxicuda_py.errors import InvalidConfig, argument
+from oxicuda_py.errors import InvalidConfig, argument, warn
 
 
 @pytest.mark.parametrize(
@@ -96,3 +97,11 @@ def test_arguments_are_spelled_as_flags_but_users_text_is_not(named, flag):
 )
 def test_every_command_has_help(oxicuda, command):
     assert "Usage" in oxicuda(command, "--help").out
+
+
+def test_a_filter_of_warnings_sees_the_plain_text():
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Raise max_iter")
+        warn(f"Raise {argument('max_iter')}.")
+        with pytest.raises(UserWarning, match="Raise tol"):
+            warn(f"Raise {argument('tol')}.")

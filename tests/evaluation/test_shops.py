@@ -148,7 +148,7 @@ def test_a_model_with_repeats_is_tuned_and_judged_for_them_with_no_further_flag(
 def test_a_search_finds_the_order_of_sessions():
     train, test = cut(SESSIONS)
     found = ox.tune(ox.SLIM(), train, k=3, next_item=True)
-    assert found.best_params["fade"] >= 1 and found.best_params["reverse_weight"] < 0.5
+    assert found.best_params["fade"] >= 1 and found.best_params["order_window"]
     result = ox.evaluate(found.model, train, test, 3, next_item=True, baselines=True)
     assert result.strongest == "next"
     assert result.metrics["ndcg"] > 0.95 * result.baselines["next"].metrics["ndcg"]

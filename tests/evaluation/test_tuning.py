@@ -14,7 +14,7 @@ from oxicuda_py.evaluation.metrics import METRICS
 from oxicuda_py.models.ease import EaseFitter
 from oxicuda_py.parameters import declarations
 from oxicuda_py.training.runner import LocalRunner
-from oxicuda_py.tuning import ranges, search, trials
+from oxicuda_py.tuning import ranges, search, stages, trials
 from tests.data.views import seen
 from tests.evaluation.logs import drifting_log
 
@@ -319,13 +319,22 @@ def test_a_parameter_that_is_set_to_its_default_holds_too(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:The best")
-def test_a_large_catalogue_gets_as_few_neighbors_as_lose_little():
+def test_a_large_model_gets_as_few_neighbors_as_lose_little(monkeypatch):
     train, validation = ox.split(shaped_like(2500, 1200, 60_000))
+    assert ox.tune(ox.SLIM(), train, validation=validation).model.row_neighbors is None
+    monkeypatch.setattr(stages, "FEW_WEIGHTS", 0)
     found = ox.tune(ox.SLIM(), train, validation=validation)
     exact = clone(found.model).set_params(row_neighbors=None).fit(train)
     scores = [ox.evaluate(each, train, validation)["ndcg"] for each in (found.model, exact)]
     assert scores[0] == pytest.approx(found.best_score, abs=2e-4) and scores[0] > 0.994 * scores[1]
+    assert found.model.row_neighbors is not None
     assert found.trials["rough"].sum() > 10 and found.trials["row_neighbors"].isna().sum() == 1
+    monkeypatch.setattr(trials, "SAMPLED_PAIRS", 3000)
+    monkeypatch.setattr(trials, "SAMPLED_ITEMS", 200)
+    large = ox.tune(ox.SLIM(), train, validation=validation)
+    exact = clone(large.model).set_params(row_neighbors=None).fit(train)
+    assert large.trials["row_neighbors"].notna().all()
+    assert large.best_score > 0.995 * ox.evaluate(exact, train, validation)["ndcg"]
     for model in (ox.SLIM(row_neighbors=None), ox.SLIM(max_neighbors=50)):
         assert "row_neighbors" not in ox.tune(model, train, validation=validation).trials
     signed = train.matrix.copy()
@@ -366,24 +375,15 @@ def test_rows_without_times_are_validated_in_their_order_unless_they_were_sorted
     assert ox.tune(ox.EASE(), log, k=5, lambda_l2=9).validation == "random"
 
 
-@pytest.mark.parametrize("n_finalists", [1, 2])
-def test_a_large_search_samples_its_trials_and_fits_the_finalists_whole(monkeypatch, n_finalists):
-    across = search.Climb.across
-
-    def favouring(climb, dimensions):
-        """The surface prefers the point with the best score, or the next best."""
-        tried = sorted(across(climb, dimensions), key=climb.scores.get, reverse=True)
-        return tried[n_finalists - 1 :]
-
+def test_a_large_search_samples_its_trials_and_fits_the_best_whole(monkeypatch):
     train, validation = ox.split(shaped_like(2500, 800, 60_000))
     whole = ox.tune(ox.SLIM(), train, validation=validation)
     monkeypatch.setattr(trials, "SAMPLED_PAIRS", 3000)
     monkeypatch.setattr(trials, "SAMPLED_ITEMS", 200)
-    monkeypatch.setattr(search.Climb, "across", favouring)
     found = ox.tune(ox.SLIM(), train, validation=validation)
     sampled, confirmed = (found.trials[found.trials["sampled"] == mark] for mark in (True, False))
     assert len(sampled) > 10 and sampled["ndcg"].isna().all() and sampled["sample_score"].all()
-    assert len(confirmed.drop_duplicates(SEARCHED[:4])) == n_finalists
+    assert len(confirmed.drop_duplicates(SEARCHED[:4])) == 1
     assert found.best_score == confirmed["ndcg"].max() > 0.98 * whole.best_score
     assert ox.evaluate(found.model, train, validation)["ndcg"] == pytest.approx(
         found.best_score, abs=1e-3

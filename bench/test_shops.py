@@ -1,0 +1,97 @@
+"""Orders, reviews and clicks: a default search on the training part, judged once on the test."""
+
+import gzip
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import oxicuda_py as ox
+from bench.measure import rounded, timed
+
+MOST_SECONDS = 60
+
+
+def folder(name):
+    path = Path(os.environ.get("OXICUDA_DATA", ""), name)
+    if not path.is_dir():
+        pytest.skip(f"OXICUDA_DATA does not name a folder with {name}/ in it")
+    return path
+
+
+def sequences(path):
+    with (gzip.open if path.suffix == ".gz" else open)(path) as lines:
+        return [list(map(int, line.split()[1:])) for line in lines]
+
+
+def log_of(rows):
+    users = np.repeat(np.arange(len(rows)), list(map(len, rows)))
+    return pd.DataFrame({"user": users, "item": np.concatenate(rows)})
+
+
+def online_retail():
+    """Purchases of known customers. The last tenth is held out, for those with a history."""
+    options = {"skip_missing": True, "skip_returns": True, "binary": True}
+    data = ox.read_interactions(folder("online-retail"), **options)
+    train, test = ox.split(data, "time", test_fraction=0.1, keep_repeats=True)
+    return train, train, test.select(users=train.user_ids[np.diff(train.matrix.indptr) > 0])
+
+
+def beauty():
+    """Each user's last item is the test. As in the papers, the one before it is not fitted on."""
+    rows = sequences(folder("beauty") / "sequences.txt")
+    return (log_of([row[part] for row in rows]) for part in np.s_[:-2, :-1, -1:])
+
+
+def diginetica():
+    """The test sessions follow the others, and each click comes a second after the last."""
+    train, test = (sequences(folder("diginetica") / f"{part}.txt.gz") for part in ("train", "test"))
+    log = log_of(train + test)
+    log["timestamp"] = 1_400_000_000 + log.index
+    is_training = log["user"] < len(train)
+    return log[is_training], log[is_training], log[~is_training]
+
+
+# The parts, how to validate, how to judge, and for each metric what it must reach and its aim.
+CASES = {
+    "Online Retail": (online_retail, "time", {"allow_seen": True}, {"ndcg": (0.350, 0.380)}),
+    "Beauty": (beauty, "last", {"k": 10}, {"hit_rate": (0, 0), "ndcg": (0.054, 0.062)}),
+    "Diginetica": (
+        diginetica,
+        "time",
+        {"allow_seen": True, "next_item": True},
+        {"hit_rate": (0.510, 0.545), "mrr": (0.185, 0.192)},
+    ),
+}
+
+
+@pytest.mark.filterwarnings("ignore:The best lambda", "ignore:The user id")
+@pytest.mark.parametrize("name", CASES)
+def test_a_default_search_on_a_shops_log(record, n_threads, name):
+    parts, validation, judging, targets = CASES[name]
+    train, histories, test = parts()
+    model = ox.SLIM(backend="cpu", n_threads=n_threads)
+    ox.SLIM(backend="cpu", order_window=2).fit(log_of([[0, 1]]))  # It loads the compiled code.
+    found, seconds = timed(lambda: ox.tune(model, train, validation=validation, **judging))
+    result = ox.evaluate(found.model, histories, test, baselines=train, **judging)
+    rival = result.baselines[result.strongest]
+    leads = result.compare(rival)
+    for metric, (_, aim) in targets.items():
+        row = {"data": name, "metric": f"{metric}@{result.k}", "baseline": result.strongest}
+        row |= {"theirs": rival.metrics[metric], "ours": result.metrics[metric]}
+        row |= leads.loc[metric, ["low", "high"]].to_dict()
+        record("shops", {k: round(v, 4) if isinstance(v, float) else v for k, v in row.items()})
+        if aim:
+            print(f"{name}, {metric}: {result.metrics[metric]:.4f}, and the aim is {aim}.")
+    row = {"data": name, "trials": len(found.trials), "seconds": rounded(seconds)}
+    record("shops_chosen", row | {"best": found.best_params})
+    for part, each in result.parts.items():
+        recalls = {"ours": each.metrics["recall"], "theirs": rival.parts[part].metrics["recall"]}
+        record(
+            "shops_parts",
+            {"data": name, "part": part} | {k: round(v, 4) for k, v in recalls.items()},
+        )
+    assert all(result.metrics[metric] >= must for metric, (must, _) in targets.items())
+    assert leads.loc["ndcg", "low"] > 0 and seconds < MOST_SECONDS
