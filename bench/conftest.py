@@ -39,7 +39,13 @@ def target(request, record):
     """Record a figure beside its targets, and fail if it misses the one that it must reach."""
 
     def check(what, value, must, aim=None, *, at_most=False):
-        row = {"what": what, "value": rounded(value), "must": must, "aim": aim, "at_most": at_most}
+        row = {
+            "what": what,
+            "value": rounded(value, 4),
+            "must": must,
+            "aim": aim,
+            "at_most": at_most,
+        }
         request.config.stash.setdefault(TARGETS, []).append(row)
         record("targets", row, key="what")
         assert must is None or (value <= must if at_most else value >= must), what

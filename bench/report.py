@@ -190,7 +190,27 @@ TABLES = {
         | {"λ₁, λ₂": chosen("lambda_l1", "lambda_l2")}
         | {"β, γ, α": chosen("user_normalization", "item_normalization", "rarity_shift")}
         | {"Half-life, blend": chosen("half_life", "popularity_blend")}
+        | {"Fade, neighbors": chosen("fade", "row_neighbors")}
         | {"Trials": field("trials"), "With the refit": seconds("seconds")},
+    ),
+    "shops": (
+        "shops",
+        {"Data": field("data"), "Metric": lambda row: row["metric"].replace("_", " ")}
+        | {"Strongest baseline": lambda row: f"{row['theirs']:.4f}, `{row['baseline']}`"}
+        | {"SLIM, default search": field("ours", ".4f")}
+        | {"Lead, at 95%": lambda row: f"{row['low']:+.4f} to {row['high']:+.4f}"},
+    ),
+    "shops_chosen": (
+        "shops_chosen",
+        {"Data": field("data"), "λ₁, λ₂": chosen("lambda_l1", "lambda_l2")}
+        | {"Fade, weight for repeats": chosen("fade", "repeat_weight")}
+        | {"Window, reverse, two hops": chosen("order_window", "reverse_weight", "two_hops")}
+        | {"Trials": field("trials"), "With the refit": seconds("seconds")},
+    ),
+    "shops_parts": (
+        "shops_parts",
+        {"Data": field("data"), "Recall@20 of": field("part")}
+        | {"Strongest baseline": field("theirs", ".4f"), "SLIM": field("ours", ".4f")},
     ),
     "pruning": (
         "pruning",

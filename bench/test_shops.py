@@ -57,7 +57,7 @@ def diginetica():
 # The parts, how to validate, how to judge, and for each metric what it must reach and its aim.
 CASES = {
     "Online Retail": (online_retail, "time", {"allow_seen": True}, {"ndcg": (0.350, 0.380)}),
-    "Beauty": (beauty, "last", {"k": 10}, {"hit_rate": (0, 0), "ndcg": (0.054, 0.062)}),
+    "Beauty": (beauty, "last", {"k": 10}, {"hit_rate": (None, None), "ndcg": (0.054, 0.062)}),
     "Diginetica": (
         diginetica,
         "time",
@@ -69,7 +69,7 @@ CASES = {
 
 @pytest.mark.filterwarnings("ignore:The best lambda", "ignore:The user id")
 @pytest.mark.parametrize("name", CASES)
-def test_a_default_search_on_a_shops_log(record, n_threads, name):
+def test_a_default_search_on_a_shops_log(record, target, n_threads, name):
     parts, validation, judging, targets = CASES[name]
     train, histories, test = parts()
     model = ox.SLIM(backend="cpu", n_threads=n_threads)
@@ -78,13 +78,11 @@ def test_a_default_search_on_a_shops_log(record, n_threads, name):
     result = ox.evaluate(found.model, histories, test, baselines=train, **judging)
     rival = result.baselines[result.strongest]
     leads = result.compare(rival)
-    for metric, (_, aim) in targets.items():
+    for metric in targets:
         row = {"data": name, "metric": f"{metric}@{result.k}", "baseline": result.strongest}
         row |= {"theirs": rival.metrics[metric], "ours": result.metrics[metric]}
         row |= leads.loc[metric, ["low", "high"]].to_dict()
         record("shops", {k: round(v, 4) if isinstance(v, float) else v for k, v in row.items()})
-        if aim:
-            print(f"{name}, {metric}: {result.metrics[metric]:.4f}, and the aim is {aim}.")
     row = {"data": name, "trials": len(found.trials), "seconds": rounded(seconds)}
     record("shops_chosen", row | {"best": found.best_params})
     for part, each in result.parts.items():
@@ -93,5 +91,8 @@ def test_a_default_search_on_a_shops_log(record, n_threads, name):
             "shops_parts",
             {"data": name, "part": part} | {k: round(v, 4) for k, v in recalls.items()},
         )
-    assert all(result.metrics[metric] >= must for metric, (must, _) in targets.items())
-    assert leads.loc["ndcg", "low"] > 0 and seconds < MOST_SECONDS
+    for metric, (must, aim) in targets.items():
+        if must:
+            target(f"{name}, {metric}@{result.k}", result.metrics[metric], must, aim)
+    target(f"{name}, seconds for the search", seconds, MOST_SECONDS, at_most=True)
+    assert leads.loc["ndcg", "low"] > 0

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import pairwise
 
 from oxicuda_py.errors import InsufficientMemory
@@ -30,7 +31,8 @@ class Stages:
         self._declared = [declared[axis.name] for axis in axes]
         self._places = {axis.name: n for n, axis in enumerate(axes) if not axis.exhaustive}
         self._is_rough = trials.start_rough_trials()
-        self._climb = Climb(axes, trials.run, self._is_clear)
+        searched = [n for n in self._places.values() if self._declared[n].stage in _OF_FIT]
+        self._climb = Climb(axes, trials.run, partial(_is_clear, trials, searched * self._is_rough))
 
     def best(self) -> Point:
         climb, neighbors = self._climb, self._places.get("row_neighbors")
@@ -56,14 +58,6 @@ class Stages:
 
     def _dimensions(self, stages: Sequence[Stage], needs: Sequence[Need | None]) -> list[int]:
         return [n for n, d in enumerate(self._declared) if d.stage in stages and d.needs in needs]
-
-    def _is_clear(self, point: Point, best: Point) -> bool:
-        """Near the summit a large fit's score is flat, and to follow its noise costs accuracy."""
-        moved = [n for n, at in enumerate(point) if at != best[n]]
-        is_new_fit = any(self._declared[n].stage in _OF_FIT for n in moved)
-        if not (self._is_rough and is_new_fit) or any(self._axes[n].exhaustive for n in moved):
-            return True
-        return self._trials.beats(point, best, _ONE_STANDARD_ERROR)
 
     def _settle_histories(self) -> list[int]:
         """Repeats, the fade and what is trending, which need no fit. Returns those in use."""
@@ -134,3 +128,9 @@ class Stages:
             if self._trials.run(point) > -math.inf:
                 return self._climb.restart(point)
         raise InsufficientMemory(f"No setting could be fitted in whole: {self._trials.failures[0]}")
+
+
+def _is_clear(trials: Trials, dimensions: list[int], point: Point, best: Point) -> bool:
+    """Near the summit a large fit's score is flat, and to follow its noise costs accuracy."""
+    is_new_fit = any(point[n] != best[n] for n in dimensions)
+    return not is_new_fit or trials.beats(point, best, _ONE_STANDARD_ERROR)
