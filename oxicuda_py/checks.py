@@ -33,6 +33,8 @@ LEFT_OUT: Any = _LeftOut()
 
 
 def whole_number(name: str, value: Any, minimum: int = 1) -> int:
+    if type(value) is int and value >= minimum:  # A request need not wait for the check below.
+        return value
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
         raise InvalidConfig(
             f"{argument(name)} must be a whole number of at least {minimum}, not {value!r}."

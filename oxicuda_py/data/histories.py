@@ -30,7 +30,15 @@ class Histories:
     @cached_property
     def values(self) -> Rows:
         """What each item counts for in each history."""
-        return self.events.under(self.rule).to_rows()
+        events = self.events
+        if self._counts_all and np.count_nonzero(events.opens_pair) == len(events.items):
+            return events.to_rows()
+        return events.under(self.rule).to_rows()
+
+    @property
+    def _counts_all(self) -> bool:
+        """Whether every item counts 1, as in the usual request."""
+        return self.events.ratings is None and self.rule.duplicates != "sum"
 
     def faded(self, fade: float) -> Rows:
         """The same, when an event n steps before its user's latest counts (1 + n)^−fade.
@@ -56,6 +64,8 @@ class Histories:
     @cached_property
     def seen(self) -> Rows:
         """Every item of each history, even one whose value is zero."""
+        if self._counts_all:
+            return self.values
         is_complete = len(self.values.indices) == np.count_nonzero(self.events.opens_pair)
         return self.values if is_complete else self.events.pattern()
 

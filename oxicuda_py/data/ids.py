@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from itertools import repeat
 from numbers import Integral
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -100,6 +101,8 @@ def axis_ids(ids: Any, length: int, what: str) -> Ids:
     if array.dtype != object:
         ascending = np.sort(array)
         repeated = ascending[1:][ascending[1:] == ascending[:-1]][:1].tolist()
+    elif len(set(array.tolist())) == length:
+        repeated = []
     else:
         repeated = [text for text, count in Counter(array.tolist()).items() if count > 1]
     if repeated:
@@ -136,6 +139,15 @@ class IdIndex:
         positions = np.full(len(wanted), -1, np.int64)
         positions[is_integer] = self._look_up(wanted[is_integer].astype(np.int64))
         return positions
+
+    def find_known(self, ids: Any) -> NDArray[np.int32] | None:
+        """A shortcut for the usual request, a list of known text ids. None for anything else."""
+        if type(ids) is not list or len(ids) < 2 or self.ids.dtype != object:
+            return None
+        try:
+            return np.fromiter(itemgetter(*ids)(self._positions), np.int32, len(ids))
+        except (KeyError, TypeError):
+            return None
 
     def require(self, ids: Any, what: str, remedy: str = "") -> NDArray[np.int64]:
         """The position of each id. `what`, such as "item", names them if any is unknown."""

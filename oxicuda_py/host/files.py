@@ -2,7 +2,6 @@
 
 import os
 import re
-import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -38,7 +37,7 @@ def atomic_write(path: str | os.PathLike[str], *, only_if_new: bool = False) -> 
             yield stream
         return
     target = Path(path).resolve()
-    partial = target.with_name(f".{target.name}.{secrets.token_hex(4)}{PARTIAL_SUFFIX}")
+    partial = target.with_name(f".{target.name}.{os.urandom(4).hex()}{PARTIAL_SUFFIX}")
     try:
         file = partial.open("xb")
     except OSError as error:

@@ -1,7 +1,6 @@
 """Running calls that release the GIL on several threads."""
 
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache
 from itertools import islice, pairwise
@@ -31,6 +30,8 @@ def as_finished(
 
     The calling thread only waits, so Ctrl-C reaches it at once.
     """
+    from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait  # slow to import
+
     remaining = iter(tasks)
     pool = ThreadPoolExecutor(n_threads, thread_name_prefix="oxicuda")
     try:

@@ -92,6 +92,8 @@ class Eligible(NamedTuple):
 
     @classmethod
     def of(cls, model: Contents, asking: Histories, filters: ItemFilters) -> "Eligible":
+        if all(each is None for each in filters):
+            return _EVERY_ITEM
         items, reading = model.items, model.reading or {}
         excluded, own_excluded = _read("exclude", filters.exclude, items, asking, reading)
         pool, own_candidates = _read("candidates", filters.candidates, items, asking, reading)
@@ -115,12 +117,17 @@ class Eligible(NamedTuple):
         return cls(np.delete(np.arange(len(items), dtype=np.int32), excluded))
 
 
+_EVERY_ITEM = Eligible()
+
+
 def _read(
     name: str, source: Any, items: IdIndex, asking: Histories, reading: Mapping[str, Any]
 ) -> tuple[Indices | None, Rows | None]:
     """The items that a filter names: for everyone, or for each user."""
     if source is None:
         return None, None
+    if (found := items.find_known(source)) is not None:
+        return distinct(found), None
     try:
         named = _ids_or_pairs(source, items, asking.user_ids, reading)
     except RecsysError as error:

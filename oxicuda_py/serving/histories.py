@@ -37,7 +37,7 @@ def requested_histories(
             "Give either histories (a vector, a matrix, Interactions or a DataFrame) or "
             "items=[…]. A model holds no histories, so a user's id alone is not enough."
         )
-    has_order = not isinstance(items, Set) or isinstance(items, KeysView)
+    has_order = type(items) is list or not isinstance(items, Set) or isinstance(items, KeysView)
     if source is not None or hasattr(items, "iloc"):
         from oxicuda_py.data import requests
 
@@ -93,6 +93,11 @@ def _history_of_items(
 
     Each member is a step, oldest first, and a member that is itself a list is a basket.
     """
+    if has_order and (found := catalogue.find_known(items)) is not None:
+        order = found.argsort(kind="stable")
+        indptr, n_items = np.array([0, len(found)], np.int32), len(catalogue.ids)
+        events = Events(indptr, found[order], n_items, None, None, order.astype(np.int32))
+        return Histories(events, rule, None, catalogue.ids[:0], single=True)
     is_rated, sizes = isinstance(items, Mapping), None
     if isinstance(items, list | tuple) and not _BASKETS.isdisjoint(map(type, items)):
         baskets = [each if type(each) in _BASKETS else [each] for each in items]

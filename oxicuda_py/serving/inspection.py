@@ -26,9 +26,9 @@ WEIGHTS_PER_FRAME = 1 << 20
 def explanation(scoring: Scoring, model: Contents, history: Rows, target: int) -> Any:
     ids, sources, values = model.items.ids, history.indices, history.values
     if scoring.fitted.is_sparse:
-        rows, weights = scoring.sparse_rows(sources), np.zeros(len(sources), np.float32)
-        into_target = rows.indices == target
-        np.add.at(weights, owners(rows.lengths)[into_target], rows.values[into_target])
+        lengths, others, entries = scoring.sparse_rows(sources)
+        weights, into_target = np.zeros(len(sources), np.float32), others == target
+        np.add.at(weights, owners(lengths)[into_target], entries[into_target])
     else:
         weights = np.array([scoring.dense_row(item)[target] for item in sources], np.float32)
     if scoring.bonus is not None:

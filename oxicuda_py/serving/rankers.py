@@ -3,6 +3,8 @@
 Both have the `top_k` of `backends.protocol.Ranker`, and give the same bits.
 """
 
+from typing import Any
+
 import numpy as np
 
 from oxicuda_py.errors import BackendUnavailable
@@ -30,13 +32,16 @@ class SingleRanker:
     ) -> tuple[Indices, Floats]:
         items, scores = self._candidates(history, pool, k + len(hidden.indices), adds_bonus)
         if items is None:
-            scores[hidden.indices] = -np.inf
+            scores.put(hidden.indices, -np.inf)
         else:
-            scores[among(items, hidden.indices)] = -np.inf
+            places = items[:-1].searchsorted(hidden.indices)
+            scores[places[items[places] == hidden.indices]] = -np.inf
         best = _best_places(scores, k)
         scores = scores[best]
-        indices = np.where(scores > -np.inf, best if items is None else items[best], -1)
-        return indices.astype(np.int32), scores
+        indices = (best if items is None else items[best]).astype(np.int32)
+        if scores[-1] == -np.inf:
+            indices[scores == -np.inf] = -1
+        return indices, scores
 
     def _candidates(
         self, history: Rows, pool: Indices | None, n_wanted: int | None, adds_bonus: bool
@@ -49,19 +54,20 @@ class SingleRanker:
             for item, value in zip(history.indices.tolist(), history.values, strict=True):
                 scores += value * scoring.dense_row(item)
         else:
-            rows = scoring.sparse_rows(history.indices)
-            products = rows.values * history.values.repeat(rows.lengths)
+            lengths, reached, products = scoring.sparse_rows(history.indices)
+            if np.count_nonzero(history.values != 1):
+                products = products * history.values.repeat(lengths)
             reaches_few = _SCORES_PER_SEARCH * (len(products) + (n_wanted or n_items)) < n_items
             if reaches_few and n_wanted and bonus is None:
-                return _scores_of_few(rows.indices, products, pool, n_wanted)
-            np.add.at(scores := np.zeros(n_items, np.float32), rows.indices, products)
+                return _scores_of_few(reached, products, pool, n_wanted)
+            np.add.at(scores := np.zeros(n_items, np.float32), reached, products)
         if bonus is not None:
             scores += bonus
-        return pool, scores if pool is None else scores[pool]
+        return pool, scores if pool is None else scores.take(pool)
 
 
 def _scores_of_few(
-    reached: Indices, products: Floats, pool: Indices | None, n_wanted: int
+    reached: Any, products: Floats, pool: Indices | None, n_wanted: int
 ) -> tuple[Indices, Floats]:
     """The items that the history reaches, and enough of those that tie at zero."""
     n_lowest = n_wanted + len(reached)

@@ -67,6 +67,8 @@ class Ranking:
     adds_bonus: bool = True
 
     def whole(self, progress: Progress = None) -> Recommendations:
+        if self.histories.single and progress is None and (full := self._full_list()):
+            return full
         if (n_users := len(self.histories)) > 1:
             what = f"Holding {self.width:,} recommendations for each of {n_users:,} users"
             remedy = "Lower k, or stream them with recommend_batches."
@@ -79,6 +81,20 @@ class Ranking:
         for start in range(0, max(n_users, 1), step):
             stop = min(start + step, n_users)
             yield self._block(start, stop, part_of(progress, start, stop, n_users))
+
+    def _full_list(self) -> Recommendations | None:
+        """A shortcut for one history, whose best items usually leave nothing to drop or fill."""
+        pool = self.eligible.pool
+        if self.quota is not None or (pool is not None and len(pool) < self.width):
+            return None
+        best = self.ranker.top_k(self.values, self._hidden(0, 1), pool, self.width, self.adds_bonus)
+        if best[1][-1] <= max(self.min_score, 0):
+            return None
+        return self._result(*best, self.histories.user_ids, 0)
+
+    def _result(self, indices: Indices, scores: Floats, users: Any, n_weak: int) -> Recommendations:
+        ids, n_unknown = self.model.items.ids, len(self.histories.unknown)
+        return Recommendations(indices, scores, users, ids, n_unknown, n_weak, self.model.table)
 
     def _block(self, start: int, stop: int, progress: Progress) -> Recommendations:
         indices = np.empty((stop - start, self.width), np.int32)
@@ -100,16 +116,8 @@ class Ranking:
         if self.histories.single:
             filled = indices >= 0
             indices, scores = indices[filled], scores[filled]
-        user_ids = self.histories.user_ids
-        return Recommendations(
-            indices,
-            scores,
-            None if user_ids is None else user_ids[start:stop],
-            self.model.items.ids,
-            len(self.histories.unknown),
-            n_weak_users,
-            self.model.table,
-        )
+        users = None if self.histories.user_ids is None else self.histories.user_ids[start:stop]
+        return self._result(indices, scores, users, n_weak_users)
 
     def _batches(self, start: int, stop: int) -> tuple[list[tuple[int, int]], int]:
         """Ranges of users, counted from `start`, that fit the working memory, and their threads."""

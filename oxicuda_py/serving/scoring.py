@@ -5,8 +5,10 @@ rows of W that it needs. Both round every product and add in the same order, so 
 """
 
 import math
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from oxicuda_py.errors import InvalidConfig, InvalidData, argument
 from oxicuda_py.host.lazy import cached_property
@@ -16,7 +18,7 @@ from oxicuda_py.serving.popularity import by_popularity
 from oxicuda_py.serving.trend import current_popularity
 from oxicuda_py.serving.weights import FLOAT32_MAX, Weights, largest_magnitude
 from oxicuda_py.sparse.keys import appended, owners
-from oxicuda_py.sparse.rows import Floats, Indices, Rows, offsets_of
+from oxicuda_py.sparse.rows import Floats, Indices, Offsets, Rows, offsets_of
 
 # Rounding may carry a float32 sum a little past its exact value.
 _LARGEST_SCORE = FLOAT32_MAX / 2
@@ -95,18 +97,22 @@ class Scoring:
             scores += self.bonus[wanted.indices]
         return scores
 
-    def sparse_rows(self, items: Indices) -> Rows:
-        """These rows of sparse `weights`, without the copy of them all. The diagonal comes last."""
+    def sparse_rows(self, items: Indices) -> tuple[Offsets, NDArray[np.integer], Floats]:
+        """The lengths, indices and values of these rows of sparse `weights`, end to end.
+
+        It needs no copy of all the rows. A row's entry of the diagonal comes last in it.
+        """
         indptr, indices, values = self.fitted.stored
-        starts, stops = indptr[items], indptr[items + 1]
-        spans = list(map(slice, starts.tolist(), stops.tolist())) or [slice(0)]
-        indices = np.concatenate([indices[span] for span in spans], dtype=np.intp)
-        values = np.concatenate([values[span] for span in spans])
+        starts, stops = indptr.take(items), indptr[1:].take(items)
+        spans, lengths = list(map(slice, starts.tolist(), stops.tolist())), stops - starts
+        indices, values = _joined(indices, spans).astype(np.intp), _joined(values, spans)
         if self._scales is not None:
-            values *= self._scales[0][items].repeat(stops - starts)
+            values = values * self._scales[0].take(items).repeat(lengths)
             values *= self._scales[1].take(indices)
-        rows = Rows(offsets_of(stops - starts), indices, values)
-        return rows if self.diagonal is None else appended(rows, items, self.diagonal[items])
+        if self.diagonal is None:
+            return lengths, indices, values
+        rows = appended(Rows(offsets_of(lengths), indices, values), items, self.diagonal[items])
+        return lengths + 1, rows.indices, rows.values
 
     def dense_row(self, item: int) -> Floats:
         row = self.fitted.stored[item]
@@ -114,3 +120,8 @@ class Scoring:
         if self.diagonal is not None:
             row[item] += self.diagonal[item]
         return row
+
+
+def _joined(array: NDArray[Any], spans: list[slice]) -> NDArray[Any]:
+    """For many short spans, this takes half as long as np.concatenate."""
+    return np.frombuffer(b"".join(map(array.data.__getitem__, spans)), array.dtype)

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -23,7 +22,7 @@ from oxicuda_py.sparse.rows import Floats, Rows, offsets_of
 
 _Scalar = str | int | float | bool | None
 # A Python string may hold half a surrogate pair, and it must come back as it was.
-_ENCODING = ("utf-8", "surrogatepass")
+_ERRORS = "surrogatepass"
 _LARGEST_RATE = 2.0**32
 _RULE_ADDITIONS = {"ignore_ratings": False, "event_values": None, "event_column": None}
 
@@ -121,7 +120,7 @@ def _plain(name: str, value: Any) -> _Scalar:
 def _id_arrays(ids: Ids) -> Arrays:
     if ids.dtype != object:
         return {"item_ids": ids}
-    encoded = [text.encode(*_ENCODING) for text in ids]
+    encoded = [text.encode("utf-8", _ERRORS) for text in ids]
     return {
         "item_id_bytes": np.frombuffer(b"".join(encoded), np.uint8),
         "item_id_offsets": offsets_of(np.fromiter(map(len, encoded), np.int64, len(encoded))),
@@ -142,11 +141,12 @@ def _read_ids(arrays: Arrays) -> Ids:
         return axis_ids(ids, len(ids), "item_ids")
     text = _vector(arrays, "item_id_bytes", "u").tobytes()
     offsets = _offsets(arrays, "item_id_offsets", len(text))
+    spans = map(slice, offsets[:-1].tolist(), offsets[1:].tolist())
     try:
-        texts = [text[start:stop].decode(*_ENCODING) for start, stop in pairwise(offsets.tolist())]
+        texts = [text[span].decode("utf-8", _ERRORS) for span in spans]
     except UnicodeDecodeError:
         raise InvalidData("item_id_bytes is not UTF-8") from None
-    return axis_ids(np.array(texts, dtype=object), len(texts), "item_ids")
+    return axis_ids(texts, len(texts), "item_ids")
 
 
 def _read_weights(arrays: Arrays, n_items: int) -> Weights:

@@ -43,6 +43,8 @@ def rows_or_empty(source: Rows, rows: NDArray[np.integer]) -> Rows:
 
 def row_range(source: Rows, start: int, stop: int) -> Rows:
     """These consecutive rows, which share their entries with the source."""
+    if stop - start == source.n_rows:
+        return source
     indptr = source.indptr[start : stop + 1]
     entries = slice(indptr[0], indptr[-1])
     return Rows(indptr - indptr[0], source.indices[entries], source.values[entries])
@@ -86,6 +88,7 @@ def distinct(values: NDArray[Any]) -> NDArray[Any]:
 
 def changes(values: NDArray[Any]) -> NDArray[np.bool_]:
     """Whether each value differs from the one before it. The first does."""
-    differs = np.ones(len(values), bool)
+    differs = np.empty(len(values), bool)
+    differs[:1] = True
     np.not_equal(values[1:], values[:-1], out=differs[1:])
     return differs

@@ -58,7 +58,7 @@ class Rows(NamedTuple):
 
     @property
     def lengths(self) -> Offsets:
-        return np.diff(self.indptr)
+        return self.indptr[1:] - self.indptr[:-1]
 
     @property
     def nbytes(self) -> int:
