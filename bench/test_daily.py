@@ -1,0 +1,122 @@
+"""A shop's days: a server's start, items with no events, and a refit beside a new search."""
+
+import os
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.feature_extraction.text import TfidfVectorizer
+
+import oxicuda_py as ox
+from bench import datasets
+from bench.measure import best_of, in_turns, rounded, timed
+
+K = 20
+START_TARGET, NEW_ITEMS_TARGET = 2.5, 1.25
+REFIT_LOSS, REFIT_TIME = 0.01, 0.2
+SHOP = {"skip_missing": True, "skip_returns": True, "binary": True}
+TEST_DAYS = 20
+
+
+def real(name):
+    path = Path(os.environ.get("OXICUDA_DATA", "."), name)
+    if not path.exists():
+        pytest.skip(f"$OXICUDA_DATA has no {name}")
+    return path
+
+
+def test_start_to_first_answer(record, tmp_path):
+    X = datasets.load("gowalla")
+    data = ox.Interactions(X, item_ids=[f"item-{item}" for item in range(X.shape[1])])
+    model = ox.SLIM(lambda_l1=1, lambda_l2=10, row_top_k=32, rarity_shift=0.1, fade=0.5)
+    model.set_params(fade=None).fit(data).set_params(fade=0.5).save(path := tmp_path / "model.npz")
+    history = data.item_ids[X[[0]].indices].tolist()
+    serve = f"import oxicuda_py as ox; ox.ItemModel.load({str(path)!r}).recommend(items={history})"
+
+    def process(program):
+        return partial(timed, partial(subprocess.run, [sys.executable, "-c", program], check=True))
+
+    ours, numpy = in_turns([process(serve), process("import numpy")], most_rounds=15)
+    row = {"bytes": path.stat().st_size, "seconds": rounded(ours), "numpy_seconds": rounded(numpy)}
+    record("start", row)
+    assert ours / numpy <= START_TARGET
+
+
+def cosine_lists(table, train, new):
+    """Each user's best new items by the cosines of TF-IDF, summed over the history."""
+    words = table.groupby("item")["attribute"].agg(list)
+    F = TfidfVectorizer(analyzer=list).fit_transform(words)
+    of_old, of_new = (F[words.index.get_indexer(ids)] for ids in (train.item_ids, new))
+    scores = (train.matrix @ of_old) @ of_new.T.toarray()
+    best = np.argpartition(-scores, K, axis=1)[:, :K]
+    columns = {"user": train.user_ids.repeat(K), "item": new[best.ravel()]}
+    return pd.DataFrame(columns | {"score": np.take_along_axis(scores, best, 1).ravel()})
+
+
+def beauty_with_new_items(seed):
+    """The old items' log, their last event of each user, and all events of the new items."""
+    log = pd.DataFrame(
+        [
+            (int(user), int(item))
+            for user, *items in map(
+                str.split, real("beauty/sequences.txt").read_text().splitlines()
+            )
+            for item in items
+        ],
+        columns=["user", "item"],
+    )
+    # They stay shuffled, so that equal scores owe nothing to the items' numbers.
+    items = np.random.default_rng(seed).permutation(log["item"].unique())
+    log["item"] = pd.Index(items).get_indexer(log["item"])
+    table = pd.read_csv(real("beauty/attributes.csv"))
+    table["item"] = pd.Index(items).get_indexer(table["item"])
+    is_new = log["item"] < len(items) // 5
+    train, test = ox.split(ox.read_interactions(log[~is_new]), "last")
+    of_new = ox.read_interactions(log[is_new & log["user"].isin(train.user_ids)])
+    return train, test, of_new, table
+
+
+def test_new_items_by_their_features(record, n_threads):
+    train, test, of_new, table = beauty_with_new_items(seed=0)
+    new = np.arange(table["item"].nunique() // 5)
+    cosine = ox.evaluate(cosine_lists(table, train, new), train, of_new, K)["ndcg"]
+    search = partial(ox.tune, ox.SLIM(n_threads=n_threads), train, validation="last")
+    plain = search().model
+    without = ox.evaluate(plain, train, test, K)["ndcg"]
+    models = {
+        "Tuned without the table, then the default weight": ox.refit(
+            plain, train, item_features=table
+        ),
+        "Tuned with the table": search(item_features=table).model,
+    }
+    for name, model in models.items():
+        lists = model.recommend(train, K, candidates=new).to_frame()
+        row = {"model": name, "weight": model.feature_weight, "cosine": rounded(cosine)}
+        row |= {"new": rounded(ox.evaluate(lists, train, of_new, K)["ndcg"])}
+        row |= {"old": rounded(ox.evaluate(model, train, test, K)["ndcg"])}
+        record("features", row | {"old_without": rounded(without)})
+    assert row["new"] >= NEW_ITEMS_TARGET * cosine
+    assert row["old"] >= rounded(without)
+
+
+def test_a_refit_beside_a_new_search(record, n_threads):
+    days = sorted(real("online-retail").iterdir())
+    today, test = days[:-TEST_DAYS], ox.read_interactions(days[-TEST_DAYS:], **SHOP)
+
+    def search(files):
+        model = ox.SLIM(repeats=True, n_threads=n_threads)
+        return ox.tune(model, ox.read_interactions(files, **SHOP)).model
+
+    yesterday = search(today[:-1])
+    refitted, seconds = best_of(partial(timed, ox.refit, yesterday, today), most_runs=2)
+    searched, search_seconds = timed(search, today)
+    histories = ox.read_interactions(today, **SHOP)
+    ours, theirs = (ox.evaluate(each, histories, test, K)["ndcg"] for each in (refitted, searched))
+    row = {"seconds": rounded(seconds), "search_seconds": rounded(search_seconds)}
+    record("refit", row | {"ndcg": rounded(ours, 4), "search_ndcg": rounded(theirs, 4)})
+    assert ours >= (1 - REFIT_LOSS) * theirs
+    assert seconds <= REFIT_TIME * search_seconds
