@@ -11,6 +11,7 @@ from oxicuda_py.host.memory import format_bytes
 ROOT = Path(__file__).resolve().parent.parent
 RESULTS = ROOT / "bench" / "results" / "cpu.json"
 PAGES = (ROOT / "README.md", ROOT / "docs" / "performance.md", ROOT / "docs" / "accuracy.md")
+PAGES += (ROOT / "docs" / "daily.md", ROOT / "docs" / "items.md")
 CHART = ROOT / "docs" / "images" / "performance.png"
 TRADE_OFF_CHART = CHART.with_stem("time-against-accuracy")
 SLOT = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -219,6 +220,22 @@ TABLES = {
             "Weights kept": lambda row: f"{row['weights'] / row['of']:.0%}",
         }
         | {"Change in NDCG@20": lambda row: f"{row['ndcg'] / row['whole'] - 1:+.1%}"},
+    ),
+    "start": (
+        "start",
+        {"Model": lambda row: format_bytes(row["bytes"]), "First answer": seconds("seconds")}
+        | {"`import numpy`": seconds("numpy_seconds"), "Ratio": ratio("seconds", "numpy_seconds")},
+    ),
+    "features": (
+        "features",
+        {"NDCG@20": field("model"), "`feature_weight`": field("weight", "g")}
+        | {"New items": field("new", ".4f"), "By the cosine": field("cosine", ".4f")}
+        | {"Old items": field("old", ".4f"), "Without features": field("old_without", ".4f")},
+    ),
+    "refit": (
+        "refit",
+        {"Refit": seconds("seconds"), "Its NDCG@20": field("ndcg", ".4f")}
+        | {"New search": seconds("search_seconds"), "The search's": field("search_ndcg", ".4f")},
     ),
     "request": (
         "request",

@@ -16,8 +16,6 @@ from bench import datasets
 from bench.measure import best_of, in_turns, rounded, timed
 
 K = 20
-START_TARGET, NEW_ITEMS_TARGET = 2.5, 1.25
-REFIT_LOSS, REFIT_TIME = 0.01, 0.2
 SHOP = {"skip_missing": True, "skip_returns": True, "binary": True}
 TEST_DAYS = 20
 
@@ -29,21 +27,21 @@ def real(name):
     return path
 
 
-def test_start_to_first_answer(record, tmp_path):
+def test_start_to_first_answer(record, target, tmp_path):
     X = datasets.load("gowalla")
     data = ox.Interactions(X, item_ids=[f"item-{item}" for item in range(X.shape[1])])
-    model = ox.SLIM(lambda_l1=1, lambda_l2=10, row_top_k=32, rarity_shift=0.1, fade=0.5)
-    model.set_params(fade=None).fit(data).set_params(fade=0.5).save(path := tmp_path / "model.npz")
+    model = ox.SLIM(lambda_l1=1, lambda_l2=10, row_top_k=32, rarity_shift=0.1)
+    model.fit(data).set_params(fade=0.5).save(path := tmp_path / "model.npz")
     history = data.item_ids[X[[0]].indices].tolist()
     serve = f"import oxicuda_py as ox; ox.ItemModel.load({str(path)!r}).recommend(items={history})"
 
     def process(program):
         return partial(timed, partial(subprocess.run, [sys.executable, "-c", program], check=True))
 
-    ours, numpy = in_turns([process(serve), process("import numpy")], most_rounds=15)
+    ours, numpy = in_turns([process(serve), process("import numpy")], least_rounds=9)
     row = {"bytes": path.stat().st_size, "seconds": rounded(ours), "numpy_seconds": rounded(numpy)}
     record("start", row)
-    assert ours / numpy <= START_TARGET
+    target("Start to the first answer, over `import numpy`", ours / numpy, 2.5, 1.5, at_most=True)
 
 
 def cosine_lists(table, train, new):
@@ -58,7 +56,7 @@ def cosine_lists(table, train, new):
 
 
 def beauty_with_new_items(seed):
-    """The old items' log, their last event of each user, and all events of the new items."""
+    """The old items' log less each user's last, those last, the new items' log, and the table."""
     log = pd.DataFrame(
         [
             (int(user), int(item))
@@ -69,7 +67,7 @@ def beauty_with_new_items(seed):
         ],
         columns=["user", "item"],
     )
-    # They stay shuffled, so that equal scores owe nothing to the items' numbers.
+    # The items are numbered at random, so that equal scores owe nothing to their old order.
     items = np.random.default_rng(seed).permutation(log["item"].unique())
     log["item"] = pd.Index(items).get_indexer(log["item"])
     table = pd.read_csv(real("beauty/attributes.csv"))
@@ -80,7 +78,7 @@ def beauty_with_new_items(seed):
     return train, test, of_new, table
 
 
-def test_new_items_by_their_features(record, n_threads):
+def test_new_items_by_their_features(record, target, n_threads):
     train, test, of_new, table = beauty_with_new_items(seed=0)
     new = np.arange(table["item"].nunique() // 5)
     cosine = ox.evaluate(cosine_lists(table, train, new), train, of_new, K)["ndcg"]
@@ -95,15 +93,16 @@ def test_new_items_by_their_features(record, n_threads):
     }
     for name, model in models.items():
         lists = model.recommend(train, K, candidates=new).to_frame()
-        row = {"model": name, "weight": model.feature_weight, "cosine": rounded(cosine)}
-        row |= {"new": rounded(ox.evaluate(lists, train, of_new, K)["ndcg"])}
-        row |= {"old": rounded(ox.evaluate(model, train, test, K)["ndcg"])}
-        record("features", row | {"old_without": rounded(without)})
-    assert row["new"] >= NEW_ITEMS_TARGET * cosine
-    assert row["old"] >= rounded(without)
+        of_features = ox.evaluate(lists, train, of_new, K)["ndcg"]
+        old = ox.evaluate(model, train, test, K)["ndcg"]
+        figures = {"new": of_features, "cosine": cosine, "old": old, "old_without": without}
+        row = {"model": name, "weight": model.feature_weight}
+        record("features", row | {key: rounded(value, 4) for key, value in figures.items()})
+    target("Beauty's new items: NDCG@20 over the cosine's", of_features / cosine, 1.25, 1.7)
+    target("Beauty's old items: NDCG@20 over that without features", old / without, 1)
 
 
-def test_a_refit_beside_a_new_search(record, n_threads):
+def test_a_refit_beside_a_new_search(record, target, n_threads):
     days = sorted(real("online-retail").iterdir())
     today, test = days[:-TEST_DAYS], ox.read_interactions(days[-TEST_DAYS:], **SHOP)
 
@@ -112,11 +111,11 @@ def test_a_refit_beside_a_new_search(record, n_threads):
         return ox.tune(model, ox.read_interactions(files, **SHOP)).model
 
     yesterday = search(today[:-1])
-    refitted, seconds = best_of(partial(timed, ox.refit, yesterday, today), most_runs=2)
+    refitted, seconds = best_of(partial(timed, ox.refit, yesterday, today), least_runs=2)
     searched, search_seconds = timed(search, today)
     histories = ox.read_interactions(today, **SHOP)
     ours, theirs = (ox.evaluate(each, histories, test, K)["ndcg"] for each in (refitted, searched))
     row = {"seconds": rounded(seconds), "search_seconds": rounded(search_seconds)}
     record("refit", row | {"ndcg": rounded(ours, 4), "search_ndcg": rounded(theirs, 4)})
-    assert ours >= (1 - REFIT_LOSS) * theirs
-    assert seconds <= REFIT_TIME * search_seconds
+    target("A refit's NDCG@20 over a new search's", ours / theirs, 0.99)
+    target("A refit's time over a new search's", seconds / search_seconds, 0.2, at_most=True)

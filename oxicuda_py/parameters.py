@@ -149,11 +149,11 @@ class SharedParameters(ScoringParameters):
         0, 2, Stage.PROBLEM, "γ: penalises popular items more.", search=(0, 0.25, 0.5, 0.75, 1)
     )
     feature_weight: float = declare(
-        _Neutral(1),
+        _Neutral(0.3),
         partial(checks.number_within, low=0, high=1e6),
         Stage.FINISH,
-        "With a table of items, what their features count. Default: 1.",
-        search=(0.01, 0.03, 0.1, 0.3, 1, 3, 10),  # At 0, new items would have no weights.
+        "With a table of items, what their features count. Default: 0.3.",
+        search=(0.03, 0.1, 0.2, 0.3, 0.5, 1, 3),  # At 0, new items would have no weights.
         needs=Need.FEATURES,
     )
     row_top_k: int | None = declare(

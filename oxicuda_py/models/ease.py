@@ -65,7 +65,7 @@ class EASE(EaseParameters, Recommender):
         Whether a user's own items may be recommended, unless a call says otherwise.
     repeat_weight : float, default 0
         What an item in a history adds to its own score: more for one that is often repeated.
-    feature_weight : float, default 1
+    feature_weight : float, default 0.3
         With a table of items, what their features count beside the events.
     fill_popular : bool, default False
         Rank the items that score 0 by popularity, and not by index. `tune` sets it.

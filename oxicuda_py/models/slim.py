@@ -69,7 +69,7 @@ class SLIM(SlimParameters, Recommender):
         With a window, what an item that came after it counts, beside one that came before.
     two_hops : float, default 0
         Add this times W², from each item's strongest weights, after the fit.
-    feature_weight : float, default 1
+    feature_weight : float, default 0.3
         With a table of items, what their features count beside the events.
     fill_popular : bool, default False
         Rank the items that score 0 by popularity, and not by index. `tune` sets it.

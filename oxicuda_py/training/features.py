@@ -16,12 +16,12 @@ from oxicuda_py.native.pruning import keep_largest
 from oxicuda_py.native.rearrange import join_rows
 from oxicuda_py.sparse.rows import Indices, Offsets, Rows
 
-N_NEAREST = 50
+N_NEAREST, N_NEAREST_OF_COMMON = 50, 10
 # A word leads to at most this many items, so that a common one costs no more than a rare one.
 ITEMS_PER_WORD = 500
 # An item with fewer users than this borrows. It keeps so many weights, of the strongest so many
 # of each of its nearest.
-FEW_USERS, N_BORROWED, N_LENT = 3, 300, 100
+FEW_USERS, N_BORROWED, N_LENT = 3, 200, 100
 # What the nearest items themselves count, in units of an item's strongest weight.
 DIRECT_WEIGHT = 4
 
@@ -46,8 +46,10 @@ class NearestItems:
         nearest = need @ self._nearest(words, _diagonal(has_users) @ words)
         # New items are searched apart, or a large new range would find only itself.
         new_words = _diagonal(~has_users) @ words
-        self._direct = nearest + nearest.T + self._nearest(new_words, new_words)
         self._lenders = _diagonal(popularity < FEW_USERS) @ nearest
+        direct = self._largest(nearest.__getitem__, N_NEAREST, N_NEAREST_OF_COMMON)
+        direct = direct.maximum(self._lenders)
+        self._direct = direct + direct.T + self._nearest(new_words, new_words)
 
     def additions(self, weights: Any) -> sp.csr_array:
         """What the features add to W, which is sparse or dense, at a `feature_weight` of 1."""

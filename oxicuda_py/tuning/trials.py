@@ -105,6 +105,8 @@ class Trials:
         if point in self.scores:
             return self.scores[point]
         parameters, began = self.parameters(point), time.perf_counter()
+        if self._is_rough and "feature_weight" in parameters:
+            parameters["feature_weight"] = 0.0  # Borrowing would cost more than the loose fit.
         try:
             model = self._fitter.item_model(self._solved(point, parameters), parameters)
         except (InsufficientMemory, InvalidLambda) as error:

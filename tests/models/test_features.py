@@ -44,7 +44,7 @@ def test_a_new_item_borrows_from_what_shares_no_word_with_it():
 
 def test_the_weight_scales_what_is_added_to_the_plain_fit(model):
     plain = np.pad(dense(type(model)(lambda_l2=50).fit(LOG)), (0, len(NEW)))
-    added = dense(model) - plain
+    added = (dense(model) - plain) / model.feature_weight
     for weight in (0, 3):
         model.set_params(feature_weight=weight).fit(LOG, item_features=TABLE)
         np.testing.assert_allclose(dense(model), plain + weight * added, atol=1e-3)
