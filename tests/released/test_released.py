@@ -1,5 +1,6 @@
 """What each release promised still holds: its surface, its model files and its checkpoints."""
 
+import inspect
 import json
 import shutil
 from pathlib import Path
@@ -37,6 +38,8 @@ def keeps(name, promise, today):
             new[1] in (old[1], -1) and new[2] <= old[2]
             for old, new in zip(promise, today, strict=True)
         )
+    if isinstance(promise, list) and promise[1] == repr(inspect.Parameter.empty):
+        return today[1] == promise[1]  # It is **keywords, whose place means nothing.
     if isinstance(promise, list) and promise[1] is None:
         return today[0] == promise[0]
     if isinstance(promise, dict) and today == promise | {"default": [promise["default"]]}:
