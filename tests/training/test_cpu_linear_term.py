@@ -7,11 +7,15 @@ import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
+from oxicuda_py.backends.cpu import solvers
 from oxicuda_py.backends.problem import Problem
 from oxicuda_py.backends.selection import select_backend
+from oxicuda_py.data.synthetic import catalogue
 from oxicuda_py.native import strongest
 from oxicuda_py.native.residual import tail
+from oxicuda_py.native.residual.solver import ResidualScratch
 from oxicuda_py.parameters import SlimParameters
+from oxicuda_py.training import batching
 from oxicuda_py.training.trainer import Trainer
 from tests.cuda.cases import interactions
 from tests.slim_checks import assert_solves, each_solver, force_best_sellers, random_term, scrambled
@@ -83,3 +87,15 @@ def test_each_row_of_the_gram_matrix_keeps_its_largest(
     found = select_backend("cpu", None, 3).strongest_gram_rows(problem, k, floor)
     assert (found.values > floor).all()
     assert_array_equal(found.to_csr(300).toarray(), gram * (ranks < k) * (gram > floor))
+
+
+def test_scratch_is_renewed_after_heavy_batches_and_changes_no_weight(monkeypatch):
+    X, made, allocate = catalogue(3000), [], ResidualScratch.allocate
+    monkeypatch.setattr(ResidualScratch, "allocate", lambda *a: made.append(a) or allocate(*a))
+    monkeypatch.setattr(batching, "WORK_PER_OVERHEAD", 1)
+    parameters = SlimParameters(row_neighbors=20, backend="cpu", solver="residual", n_threads=1)
+    expected = fit(X, parameters, None).weights
+    assert len(made) == 1
+    monkeypatch.setattr(solvers, "HEAVY_BATCH_ENTRIES", 200_000)
+    assert_array_equal(fit(X, parameters, None).weights.data, expected.data)
+    assert len(made) > 2

@@ -1,6 +1,8 @@
 """The two solvers on the CPU: what their threads share, and the scratch that each one borrows."""
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -19,6 +21,9 @@ from oxicuda_py.native.simd import LANES
 from oxicuda_py.native.structures import Batch, HeadRows, ProblemArrays, Settings, Solution
 from oxicuda_py.sparse.keys import pair_keys
 from oxicuda_py.sparse.rows import Indices, Rows
+
+# With a given linear term, a batch is heavy if its candidates have more entries of X than this.
+HEAVY_BATCH_ENTRIES = 2**23
 
 
 def arrays_of(problem: Problem) -> ProblemArrays:
@@ -82,12 +87,19 @@ class CpuGramSolver(_CpuSolver):
             solve_columns(self._arrays, source, scratch, batch)
 
 
+@dataclass
+class _ThreadScratch:
+    arrays: ResidualScratch | None = None
+    was_heavy: bool = False
+
+
 class CpuResidualSolver(_CpuSolver):
     def __init__(self, problem: Problem, n_threads: int, n_head: int) -> None:
         super().__init__(problem)
         arrays, widest = self._arrays, _widest_tile(problem)
         head = HeadRows(*head_rows(arrays.by_user, arrays.by_item, arrays.reach, n_head, n_threads))
-        self._scratch = ScratchPool(lambda: ResidualScratch.allocate(arrays, head, widest))
+        self._allocate = partial(ResidualScratch.allocate, arrays, head, widest)
+        self._scratch = ScratchPool(_ThreadScratch)
 
     @staticmethod
     def memory(problem: Problem, n_head: int, head_entries: int) -> tuple[int, int]:
@@ -98,8 +110,14 @@ class CpuResidualSolver(_CpuSolver):
         return head, scratch + 8 * (LANES * n_head + head_entries)
 
     def _solve(self, batch: Batch) -> None:
+        n_entries = batch.has_term and self._problem.item_lengths[batch.allowed.indices].sum()
+        is_heavy = bool(n_entries > HEAVY_BATCH_ENTRIES)
         with self._scratch.borrow() as scratch:
-            solve_tiles(self._arrays, scratch, batch)
+            # The heavy batches come first. New scratch gives back the pages that they touched.
+            if scratch.arrays is None or (scratch.was_heavy and not is_heavy):
+                scratch.arrays = self._allocate()
+            scratch.was_heavy = is_heavy
+            solve_tiles(self._arrays, scratch.arrays, batch)
 
 
 def _widest_tile(problem: Problem) -> int | None:
