@@ -10,11 +10,14 @@ from oxicuda_py.host.memory import format_bytes
 
 ROOT = Path(__file__).resolve().parent.parent
 RESULTS = ROOT / "bench" / "results" / "cpu.json"
-PAGES = (ROOT / "README.md", ROOT / "docs" / "performance.md", ROOT / "docs" / "accuracy.md")
-PAGES += (ROOT / "docs" / "daily.md", ROOT / "docs" / "items.md")
+PAGES = (
+    ROOT / "README.md",
+    *(ROOT / "docs" / f"{n}.md" for n in ("performance", "accuracy", "shops", "daily", "items")),
+)
 CHART = ROOT / "docs" / "images" / "performance.png"
 TRADE_OFF_CHART = CHART.with_stem("time-against-accuracy")
 SLOT = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+HEADLINE_SETTINGS = re.compile("`row_neighbors=(100|None)`|No limit")
 NAMES = {"irspack": "irspack", "lenskit": "LensKit", "scikit-learn": "scikit-learn"}
 
 
@@ -165,6 +168,12 @@ TABLES = {
         | {"Fit": seconds("seconds"), "NDCG@20": field("ndcg", ".4f")}
         | OUTCOME,
     ),
+    "neighbors_headline": (
+        "neighbors",
+        {"Data": field("data"), "Library": field("library"), "Settings": field("settings")}
+        | {"Fit": seconds("seconds"), "NDCG@20": field("ndcg", ".4f")}
+        | OUTCOME,
+    ),
     "dense": (
         "dense",
         WORK | {"Exact": seconds("exact"), "`row_neighbors=100`": seconds("seconds")},
@@ -291,6 +300,8 @@ def table(name, results):
     if section not in results:
         return "Not measured.\n"
     rows = results[section]
+    if name == "neighbors_headline":
+        rows = [row for row in rows if HEADLINE_SETTINGS.match(row["settings"])]
     if name == "growth":
         rows = [(a, b) for a, b in pairwise(rows) if a["catalogue"] == b["catalogue"]]
     cells = ([show(row) for show in columns.values()] for row in rows)

@@ -55,5 +55,12 @@ def test_a_default_search(record, n_threads, name):
             kept |= whole
             record("pruning", kept | {"ndcg": round(ox.evaluate(pruned, train, test)["ndcg"], 4)})
     record("accuracy", row)
+    if name == "gowalla":
+        matrix = ox.Interactions(train.matrix, train.user_ids, train.item_ids)
+        bare, seconds = timed(lambda: ox.tune(model, matrix))
+        metrics = ox.evaluate(bare.model, matrix, test)
+        row = row | {"data": "Gowalla, as a bare matrix", "split": bare.validation}
+        row |= {"trials": len(bare.trials), "seconds": rounded(seconds), "best": bare.best_params}
+        record("accuracy", row | {"tuned": [round(metrics[m], 4) for m in ("recall", "ndcg")]})
     least_recall, least_ndcg = TARGETS.get(name, (0, before["ndcg"]))
     assert after["recall"] >= least_recall and after["ndcg"] >= least_ndcg

@@ -19,11 +19,8 @@ def main(log: str, folder: Path) -> None:
     # Tune on the past, and judge once on what followed.
     train, test = ox.split(data, "time", test_fraction=0.1)
     found = ox.tune(ox.SLIM(row_top_k=100), train, validation="time")
-    ours = ox.evaluate(found.model, train, test, k=[5, 20], details=True)
-    print(found.best_params, ours.intervals(), sep="\n")
-    for baseline in ("popular", "recent"):
-        theirs = ox.evaluate(baseline, train, test, k=[5, 20], details=True)
-        print(f"Against {baseline}:", ours.compare(theirs).loc[["ndcg@5", "ndcg@20"]], sep="\n")
+    result = ox.evaluate(found.model, train, test, k=[5, 20], baselines=True)
+    print(found.best_params, result.intervals(), result.verdict(), sep="\n")
 
     # Fit on all of it. Send everyone ten items, and remember which.
     found.model.fit(data).save(folder / "model.npz")
@@ -33,7 +30,7 @@ def main(log: str, folder: Path) -> None:
     # The next day: renew the trend with no fit, and send nobody the same again.
     model = ox.load(folder / "model.npz")
     if model.half_life:
-        model.update(next_day)
+        model.update(next_day, rows="new")
     model.recommend(everything, k=10, exclude=sent).to_frame().to_parquet(
         folder / "tomorrow.parquet"
     )

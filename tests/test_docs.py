@@ -12,6 +12,7 @@ import pytest
 from bench import report
 from bench.datasets import shaped_like
 from oxicuda_py.cli import main
+from tests import logs
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -39,10 +40,22 @@ def write_ratings():
     ratings[held_out].to_csv("test.csv", index=False)
 
 
+def write_orders_and_clicks():
+    """Monthly files, with guests and returns among their rows."""
+    orders = logs.shop().rename(columns={"user": "customer", "item": "product"})
+    orders["quantity"] = np.where(orders.index % 50, 2, -1)
+    orders["customer"] = orders["customer"].astype("Int64").mask(orders.index % 30 == 0)
+    Path("orders").mkdir()
+    for month, rows in orders.groupby(orders["timestamp"] // (30 * logs.DAY)):
+        rows.to_csv(f"orders/{month}.csv", index=False)
+    logs.sessions().to_csv("clicks.csv", index=False)
+
+
 @pytest.mark.parametrize("page", [p for p in PAGES if any(examples(p))], ids=lambda page: page.name)
 def test_the_examples_run_without_a_warning(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     write_ratings()
+    write_orders_and_clicks()
     names = {}
     for example in examples(page):
         if isinstance(example, str):

@@ -129,7 +129,7 @@ def test_the_example_goes_from_a_log_to_the_next_days_export(tmp_path, pytestcon
         tmp_path / "log.csv", tmp_path
     )
     shown = capsys.readouterr().out
-    assert "half_life" in shown and "True" in shown.partition("Against popular")[2]
+    assert "half_life" in shown and "the strongest baseline, 'recent'" in shown
     today, tomorrow = (
         pd.read_parquet(tmp_path / f"{day}.parquet") for day in ("today", "tomorrow")
     )
