@@ -55,12 +55,15 @@ class Arrangement:
     ) -> "Arrangement":
         n_users, original = rows.n_rows, _order_of_items(rows, n_items, algebra, by_users)
         by_item = algebra.transpose(rows, n_items, _inverse(original, algebra))
+        # On the host the caller keeps its values anyway. A device frees them before the next sort.
+        values = rows.values if isinstance(algebra, HostRows) else by_item.values
         del rows
         problem = Problem.of_rows(algebra.transpose(by_item, n_users), by_item, algebra)
         nbytes = problem.by_user.nbytes + by_item.nbytes
         nbytes += BYTES_PER_ITEM * n_items + BYTES_PER_USER * n_users
-        if problem.binary:  # one array of ones serves both ways
-            problem = problem._replace(by_user=problem.by_user._replace(values=by_item.values))
+        if problem.binary:  # One array of ones serves both ways.
+            by_user, by_item = (rows._replace(values=values) for rows in (problem.by_user, by_item))
+            problem = problem._replace(by_user=by_user, by_item=by_item)
             nbytes -= by_item.values.nbytes
         original = algebra.to_host(original)
         return cls(problem, algebra, original, _inverse(original, HostRows()), nbytes)

@@ -18,9 +18,15 @@ LEAST_BATCHES_PER_WORKER = 16
 
 def column_order(problem: Problem, tile_stages: tuple[int, ...]) -> Indices:
     """Heaviest first. With stages only roughly so, since each tile's should share candidates."""
+    keys, term = np.arange(problem.n_items, dtype=np.int32), problem.linear_term
     if not tile_stages:
-        return np.arange(problem.n_items, dtype=np.int32)
-    return grow_tiles(problem.by_user, problem.by_item, np.array(tile_stages))
+        return keys
+    if term is None:
+        return grow_tiles(problem.by_user, problem.by_item, np.array(tile_stages))
+    # A column's most popular candidate costs it most, so those with the same one go together.
+    filled = np.flatnonzero(term.lengths)
+    keys[filled] = np.minimum(filled, term.indices[term.indptr[filled]])
+    return np.argsort(keys, kind="stable").astype(np.int32)
 
 
 def sample_of_columns(problem: Problem, share: float, tile: int) -> Indices:

@@ -15,6 +15,7 @@ from oxicuda_py.native import strongest
 from oxicuda_py.native.residual import tail
 from oxicuda_py.native.residual.solver import ResidualScratch
 from oxicuda_py.parameters import SlimParameters
+from oxicuda_py.sparse.rows import Rows
 from oxicuda_py.training import batching
 from oxicuda_py.training.trainer import Trainer
 from tests.cuda.cases import interactions
@@ -99,3 +100,10 @@ def test_scratch_is_renewed_after_heavy_batches_and_changes_no_weight(monkeypatc
     monkeypatch.setattr(solvers, "HEAVY_BATCH_ENTRIES", 200_000)
     assert_array_equal(fit(X, parameters, None).weights.data, expected.data)
     assert len(made) > 2
+
+
+def test_columns_with_the_same_most_popular_candidate_are_next_to_each_other():
+    B = np.zeros((6, 6), np.float32)
+    B[[0, 1, 2, 4, 4, 5], [1, 0, 1, 0, 2, 1]] = 1
+    problem = Problem.of(interactions("binary", 10, 6)).with_linear_term(Rows.of(sp.csr_array(B)))
+    assert batching.column_order(problem, (16,)).tolist() == [0, 1, 4, 2, 5, 3]
