@@ -102,6 +102,7 @@ def test_new_items_by_their_features(record, target, n_threads):
     target("Beauty's old items: NDCG@20 over that without features", old / without, 1)
 
 
+@pytest.mark.filterwarnings("ignore:The user id")  # The shop writes its customers as floats.
 def test_a_refit_beside_a_new_search(record, target, n_threads):
     days = sorted(real("online-retail").iterdir())
     today, test = days[:-TEST_DAYS], ox.read_interactions(days[-TEST_DAYS:], **SHOP)
