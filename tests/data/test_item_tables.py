@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 
 import oxicuda_py as ox
@@ -15,6 +14,7 @@ OWN = pd.DataFrame({"user": ["c", "d", "d"], "item": ["tea", "jam", "bun"]})
 
 
 def test_the_ids_come_first_and_lists_are_kept(tmp_path):
+    pl = pytest.importorskip("polars")
     frame = pd.DataFrame(ITEMS)
     frame.to_parquet(tmp_path / "items.parquet")
     frame.to_json(tmp_path / "items.jsonl", orient="records", lines=True)
@@ -59,6 +59,7 @@ def test_a_filter_for_each_user_never_becomes_one_for_all():
         )
         return set(zip(frame["user"], frame["item"], strict=True))
 
+    pl = pytest.importorskip("polars")
     series = OWN.set_index("user")["item"]
     for own in (OWN, series, series.rename(None), series.to_frame()):
         assert listed(own) == {("c", "tea"), ("d", "jam"), ("d", "bun")}

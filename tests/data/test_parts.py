@@ -5,7 +5,6 @@ import json
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -120,7 +119,7 @@ def test_the_keys_of_folders_are_columns(tmp_path, users, ids):
 
 
 def test_a_key_that_the_files_hold_too_keeps_its_type(tmp_path):
-    log = pl.DataFrame({"user": ["7", "8"], "item": ["x", "y"]})
+    log = pytest.importorskip("polars").DataFrame({"user": ["7", "8"], "item": ["x", "y"]})
     log.write_parquet(tmp_path / "log", partition_by=["user"])
     assert seen(ox.read_interactions(tmp_path / "log")) == {("7", "x"), ("8", "y")}
 
