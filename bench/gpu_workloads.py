@@ -52,6 +52,12 @@ def _with_ratings(*shape):
     return x
 
 
+def _with_events(name):
+    """The file itself where there is one, since a search uses the order of its rows."""
+    paths = datasets.paths(name)
+    return ox.read_interactions(paths, binary=True) if paths else datasets.load(name)
+
+
 def _sample(x):
     """Columns from the most popular to the least, spread evenly over the logarithm of the rank."""
     by_popularity = np.argsort(-np.bincount(x.indices, minlength=x.shape[1]), kind="stable")
@@ -191,6 +197,20 @@ class Ranking(Workload):
         return gpu_kernels.ranking_rows(gpu, call, self.data, _made(self._fit).weights_)
 
 
+class Search(Workload):
+    """The default search with its refit. The loss is minus the best validation score."""
+
+    def ready(self, backend):
+        return partial(ox.tune, ox.SLIM(backend=backend), self.data)
+
+    def loss(self, result):
+        return -result.best_score
+
+    def kernel_rows(self, gpu, call):
+        call()
+        return []  # The fits and the ranking have rows of their own.
+
+
 class Ease(Workload):
     def ready(self, backend):
         return partial(ox.EASE(backend=backend).fit, self.data)
@@ -232,6 +252,7 @@ def full_size():
         f"The same with row_neighbors=100: {title}": Neighbors(gowalla, **PUBLISHED),
         f"SLIM, a given linear term: {title}": GivenTerm(gowalla, **PUBLISHED),
         f"Top {K}: {title}": Ranking(gowalla),
+        f"The default search: {title}": Search((_with_events, "gowalla")),
         "SLIM: Generated, shaped like ML-20M": Workload(like_ml_20m),
         "SLIM: Generated, a million items": Workload((catalogue, 1_000_000)),
         "Ridge2FoldCV: Large": Ridge((ridge_workloads.large,)),
@@ -250,6 +271,7 @@ def tiny():
         "neighbors": Neighbors(dense, "residual", k=5),
         "term": GivenTerm(dense, "gram"),
         "ranking": Ranking(dense),
+        "search": Search((datasets.shaped_like, 30, 12, 120)),
         "ridge": Ridge((ridge_workloads.large, 8)),
         "ratings": Workload((_with_ratings, *sparse[1:]), "gram"),
         "ease": Ease(sparse),
