@@ -194,7 +194,7 @@ class SlimParameters(SharedParameters):
         _Neutral(0.3),
         partial(checks.number_within, low=0, high=1),
         Stage.WEIGHTS,
-        "SLIM: with a window, what an item that came before counts. Default: 0.3.",
+        "SLIM: with a window, what a pair in the reverse order counts. Default: 0.3.",
         search=(0, 0.15, 0.3, 0.5, 0.7, 1),
         needs=Need.ORDER,
     )

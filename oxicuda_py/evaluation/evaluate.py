@@ -19,8 +19,8 @@ from oxicuda_py.evaluation.held_out import HeldOut, protocol_of
 from oxicuda_py.evaluation.metrics import measure
 from oxicuda_py.evaluation.queries import BY_USER
 from oxicuda_py.evaluation.results import Evaluation
-from oxicuda_py.serving.item_model import NO_SIGNAL, ItemModel
-from oxicuda_py.serving.ranking import Progress
+from oxicuda_py.serving.item_model import ItemModel
+from oxicuda_py.serving.ranking import NO_SIGNAL, Progress
 from oxicuda_py.serving.recommendations import Recommendations
 
 MANY_REPEATS = 0.1  # as a share of the test pairs

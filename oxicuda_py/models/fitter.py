@@ -48,7 +48,7 @@ class Fitter(ABC):
         self.matrix = matrix_of(data) if isinstance(data, Interactions) else data
         self._trends: dict[float, Trend] = {}
         self._nearest: NearestItems | None = None
-        self._of_features: tuple[Any, Any] = None, None  # what they add, after the W that it is for
+        self._of_features: tuple[Any, Any] = None, None  # the last W, and what features add to it
 
     def parameters(self, changes: Mapping[str, Any] | None = None) -> Any:
         """The model's, checked, with these changes."""

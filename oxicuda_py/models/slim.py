@@ -188,7 +188,7 @@ class SlimFitter(Fitter):
         super().__init__(model, data)
         self._trainer = Trainer(self.matrix, self.parameters(), client)
         self._n_threads = self.parameters().n_threads or default_thread_count()
-        # The last of each, after what it was made from, since a search asks for it many times.
+        # Each is the last key with its result, since a search asks for the same one many times.
         self._order_term: tuple[Any, Rows | None] = None, None
         self._second_hop: tuple[Any, Any] = None, None
 

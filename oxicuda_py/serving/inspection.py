@@ -31,17 +31,17 @@ def explanation(scoring: Scoring, model: Contents, history: Rows, target: int) -
         np.add.at(weights, owners(lengths)[into_target], entries[into_target])
     else:
         weights = np.array([scoring.dense_row(item)[target] for item in sources], np.float32)
-    if scoring.bonus is not None:
+    if scoring.blend is not None:
         sources, values = np.append(sources, -1), np.append(values, np.float32(1))
-        weights = np.append(weights, scoring.bonus[target])
+        weights = np.append(weights, scoring.blend[target])
     parts = values * weights
     order = np.argsort(-parts, kind="stable")
     order = order[parts[order] != 0]
     items = ids[sources[order]]
-    if scoring.bonus is not None:
+    if scoring.blend is not None:
         items = np.where(sources[order] < 0, np.array(None), items)
     columns = {"value": values[order], "weight": weights[order], "contribution": parts[order]}
-    types = {} if scoring.bonus is None else {"item": _nullable_type(ids)}
+    types = {} if scoring.blend is None else {"item": _nullable_type(ids)}
     return as_table({"item": items, **columns, **names_at(model.table, sources[order])}, types)
 
 
@@ -61,16 +61,12 @@ def neighbors(lists: Recommendations, positions: NDArray[np.integer], model: Con
 
 
 def weight_frames(scoring: Scoring, model: Contents, progress: Progress) -> Iterator[Any]:
-    """All rows in order, and then the bonus as a row without an item."""
+    """All rows in order, and then the blend as a row without an item."""
     import scipy.sparse as sp
 
-    matrix, ids, n_items, bonus = (
-        scoring.weights.matrix,
-        model.items.ids,
-        scoring.n_items,
-        scoring.bonus,
-    )
-    types = {} if bonus is None else {"item": _nullable_type(ids)}
+    matrix, blend = scoring.weights.matrix, scoring.blend
+    ids, n_items = model.items.ids, scoring.n_items
+    types = {} if blend is None else {"item": _nullable_type(ids)}
 
     def frame(item_ids: Any, items: Any, others: Any, weights: Floats) -> Any:
         columns = {"item": item_ids, "neighbor": ids[others], "weight": weights}
@@ -86,9 +82,9 @@ def weight_frames(scoring: Scoring, model: Contents, progress: Progress) -> Iter
         yield frame(ids[items], items, rows.indices, rows.values)
         if progress is not None:
             progress(stop / n_items)
-    if bonus is not None:
-        blended = np.flatnonzero(bonus)
-        yield frame([None] * len(blended), np.full(len(blended), -1), blended, bonus[blended])
+    if blend is not None:
+        blended = np.flatnonzero(blend)
+        yield frame([None] * len(blended), np.full(len(blended), -1), blended, blend[blended])
 
 
 def each_item_alone(ids: Ids, positions: NDArray[np.integer], single: bool) -> Histories:

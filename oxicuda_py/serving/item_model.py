@@ -22,7 +22,6 @@ from oxicuda_py.serving.contents import Contents
 from oxicuda_py.serving.filters import Eligible, ItemFilters
 from oxicuda_py.serving.histories import history_values, requested_histories
 from oxicuda_py.serving.rankers import BatchRanker, SingleRanker
-from oxicuda_py.serving.ranking import NO_SIGNAL as NO_SIGNAL
 from oxicuda_py.serving.ranking import Progress, Ranking, lowest_score
 from oxicuda_py.serving.recommendations import Recommendations
 from oxicuda_py.serving.scoring import Scoring
@@ -286,7 +285,7 @@ class ItemModel:
         alone = inspection.each_item_alone(items.ids, positions, of_one)
         filters = ItemFilters(candidates, exclude, active_within, available, max_per)
         ranking = self._ranking(alone, k, filters, False, None, "drop")
-        ranking.adds_bonus = False
+        ranking.adds_blend = False
         return inspection.neighbors(ranking.whole(), positions, self.contents)
 
     def explain(

@@ -24,13 +24,13 @@ class SingleRanker:
     def __init__(self, scoring: Scoring) -> None:
         self._scoring = scoring
 
-    def scores(self, history: Rows, adds_bonus: bool = True) -> Floats:
-        return self._candidates(history, None, None, adds_bonus)[1]
+    def scores(self, history: Rows, adds_blend: bool = True) -> Floats:
+        return self._candidates(history, None, None, adds_blend)[1]
 
     def top_k(
-        self, history: Rows, hidden: Rows, pool: Indices | None, k: int, adds_bonus: bool
+        self, history: Rows, hidden: Rows, pool: Indices | None, k: int, adds_blend: bool
     ) -> tuple[Indices, Floats]:
-        items, scores = self._candidates(history, pool, k + len(hidden.indices), adds_bonus)
+        items, scores = self._candidates(history, pool, k + len(hidden.indices), adds_blend)
         if items is None:
             scores.put(hidden.indices, -np.inf)
         else:
@@ -44,11 +44,11 @@ class SingleRanker:
         return indices, scores
 
     def _candidates(
-        self, history: Rows, pool: Indices | None, n_wanted: int | None, adds_bonus: bool
+        self, history: Rows, pool: Indices | None, n_wanted: int | None, adds_blend: bool
     ) -> tuple[Indices | None, Floats]:
         """Ascending items that include the best `n_wanted`, or None for all, and their scores."""
         scoring, n_items = self._scoring, self._scoring.n_items
-        bonus = scoring.bonus if adds_bonus else None
+        blend = scoring.blend if adds_blend else None
         if not scoring.fitted.is_sparse:
             scores = np.zeros(n_items, np.float32)
             for item, value in zip(history.indices.tolist(), history.values, strict=True):
@@ -58,11 +58,11 @@ class SingleRanker:
             if np.count_nonzero(history.values != 1):
                 products = products * history.values.repeat(lengths)
             reaches_few = _SCORES_PER_SEARCH * (len(products) + (n_wanted or n_items)) < n_items
-            if reaches_few and n_wanted and bonus is None:
+            if reaches_few and n_wanted and blend is None:
                 return _scores_of_few(reached, products, pool, n_wanted)
             np.add.at(scores := np.zeros(n_items, np.float32), reached, products)
-        if bonus is not None:
-            scores += bonus
+        if blend is not None:
+            scores += blend
         return pool, scores if pool is None else scores.take(pool)
 
 
@@ -94,7 +94,7 @@ def _best_places(scores: Floats, k: int) -> Offsets:
 
 
 class BatchRanker:
-    """The bonus is the row of one more item, which is in every history and in no list."""
+    """The blend is the row of one more item, which is in every history and in no list."""
 
     def __init__(self, scoring: Scoring) -> None:
         from oxicuda_py.backends.selection import backend_for, select_backend
@@ -103,16 +103,16 @@ class BatchRanker:
             self.backend = backend_for(scoring.parameters)
         except BackendUnavailable:  # It was fitted on another machine, and all backends rank alike.
             self.backend = select_backend("auto", None, scoring.parameters.n_threads)
-        weights, bonus = scoring.weights, scoring.bonus
-        self._bonus_item = None if bonus is None else weights.n_items
-        weights = weights if bonus is None else weights.with_last_row(bonus)
+        weights, blend = scoring.weights, scoring.blend
+        self._blend_item = None if blend is None else weights.n_items
+        weights = weights if blend is None else weights.with_last_row(blend)
         self._ranker = self.backend.ranker(weights.matrix)
 
     def top_k(
-        self, histories: Rows, hidden: Rows, pool: Indices | None, k: int, adds_bonus: bool
+        self, histories: Rows, hidden: Rows, pool: Indices | None, k: int, adds_blend: bool
     ) -> tuple[Indices, Floats]:
-        if self._bonus_item is not None:
-            # It comes last, so that the bonus is added last, as it is for one history.
-            hidden = appended(hidden, self._bonus_item, 1)
-            histories = appended(histories, self._bonus_item, 1) if adds_bonus else histories
+        if self._blend_item is not None:
+            # It comes last, so that the blend is added last, as it is for one history.
+            hidden = appended(hidden, self._blend_item, 1)
+            histories = appended(histories, self._blend_item, 1) if adds_blend else histories
         return self._ranker.top_k(histories, hidden, pool, k)

@@ -58,13 +58,13 @@ class Ranking:
     histories: Histories
     values: Rows  # of the histories
     model: Contents
-    width: int
+    width: int  # of a list: k, or the whole catalogue if that is less
     eligible: Eligible
     quota: Quota | None
     allow_seen: bool
     min_score: float  # Lower scores are dropped.
     no_signal: str
-    adds_bonus: bool = True
+    adds_blend: bool = True
 
     def whole(self, progress: Progress = None) -> Recommendations:
         if self.histories.single and progress is None and (full := self._full_list()):
@@ -87,7 +87,7 @@ class Ranking:
         pool = self.eligible.pool
         if self.quota is not None or (pool is not None and len(pool) < self.width):
             return None
-        best = self.ranker.top_k(self.values, self._hidden(0, 1), pool, self.width, self.adds_bonus)
+        best = self.ranker.top_k(self.values, self._hidden(0, 1), pool, self.width, self.adds_blend)
         if best[1][-1] <= max(self.min_score, 0):
             return None
         return self._result(*best, self.histories.user_ids, 0)
@@ -182,7 +182,7 @@ class Ranking:
         if shortlists is None:
             self._rank_pool(histories, hidden, indices, scores)
         else:
-            found = self.scoring.scores_at(histories, shortlists, self.adds_bonus)
+            found = self.scoring.scores_at(histories, shortlists, self.adds_blend)
             _write_best(shortlists._replace(values=found), indices, scores)
         if self.min_score > -np.inf:
             dropped = scores < self.min_score
@@ -224,7 +224,7 @@ class Ranking:
         if k < width:
             indices[:, k:], scores[:, k:] = -1, -np.inf
         if k > 0:
-            best = self.ranker.top_k(histories, hidden, pool, k, self.adds_bonus)
+            best = self.ranker.top_k(histories, hidden, pool, k, self.adds_blend)
             indices[:, :k], scores[:, :k] = best
 
     def _zero_ties(self, histories: Rows, scores: Floats) -> NDArray[np.bool_]:

@@ -1,4 +1,4 @@
-"""What a model scores with: W, shifted and lifted, a diagonal for repeats, and a popularity bonus.
+"""What a model scores with: W, shifted and lifted, a diagonal for repeats, and the blend.
 
 Many histories are scored with a rescaled copy of W. One history is scored in NumPy, from the few
 rows of W that it needs. Both round every product and add in the same order, so their bits agree.
@@ -25,7 +25,7 @@ _LARGEST_SCORE = FLOAT32_MAX / 2
 
 
 class Scoring:
-    """score = history @ weights + bonus. With neutral parameters, `weights` is W itself."""
+    """score = history @ weights + blend. With neutral parameters, `weights` is W itself."""
 
     def __init__(self, contents: Contents, parameters: ScoringParameters) -> None:
         counts, trend = contents.popularity, contents.trend
@@ -44,10 +44,10 @@ class Scoring:
             shifts = np.maximum(counts, 1.0) ** parameters.rarity_shift
             by_column = (1 if trend is None else trend.lift) / shifts
             self._scales = shifts.astype(np.float32), by_column.astype(np.float32)
-        self.bonus: Floats | None = None
+        self.blend: Floats | None = None
         if parameters.popularity_blend:
             shares = counts / max(counts.sum(), 1) if trend is None else trend.shares
-            self.bonus = (parameters.popularity_blend * shares).astype(np.float32)
+            self.blend = (parameters.popularity_blend * shares).astype(np.float32)
         self.diagonal: Floats | None = None
         if parameters.repeat_weight:
             rates = np.ones(len(counts)) if contents.repeat_rates is None else contents.repeat_rates
@@ -89,12 +89,12 @@ class Scoring:
 
     def scores(self, histories: Rows) -> Floats:
         scores = self.weights.scores(histories)
-        return scores if self.bonus is None else np.add(scores, self.bonus, out=scores)
+        return scores if self.blend is None else np.add(scores, self.blend, out=scores)
 
-    def scores_at(self, histories: Rows, wanted: Rows, adds_bonus: bool = True) -> Floats:
+    def scores_at(self, histories: Rows, wanted: Rows, adds_blend: bool = True) -> Floats:
         scores = self.weights.scores_at(histories, wanted)
-        if adds_bonus and self.bonus is not None:
-            scores += self.bonus[wanted.indices]
+        if adds_blend and self.blend is not None:
+            scores += self.blend[wanted.indices]
         return scores
 
     def sparse_rows(self, items: Indices) -> tuple[Offsets, NDArray[np.integer], Floats]:

@@ -56,15 +56,15 @@ class Fit(NamedTuple):
 class Trainer:
     """Fits SLIM on one X, any number of times, and keeps what the next fit can use again.
 
-    Only the steps from the first whose parameters have changed are done again. The penalties are
-    in none of them, so a search keeps the plan of its first fit, and G while β holds.
+    Only the steps from the first whose parameters have changed are done again. Other penalties
+    change none of them, but for a λ₁ that cuts a large linear term, and G is kept while β holds.
     """
 
     def __init__(
         self, X: sp.csr_array | DeviceData, parameters: SlimParameters, client: Any = None
     ) -> None:
         """X is canonical. It is fitted on the backend of `parameters`, or by a client's workers."""
-        self._data, self._machine, self._client = X, parameters, client
+        self._data, self._parameters, self._client = X, parameters, client
         self._steps: list[tuple[object, Any]] = []  # what each was made for, and what it made
         self._runner: LocalRunner | DaskRunner | None = None
         self._term: Rows | None = None  # held, so that no other object gets its id
@@ -104,8 +104,8 @@ class Trainer:
         if checkpoint is not None:
             folder = Checkpoint(checkpoint, self._data, parameters, start, linear_term)
             parameters = folder.resumed(parameters)
-            if parameters.backend != self._machine.backend:
-                self._machine, self._steps = parameters, []
+            if parameters.backend != self._parameters.backend:
+                self._parameters, self._steps = parameters, []
                 vars(self).pop("_backend", None)
         runner = self._runner_for(parameters, linear_term)
         # A checkpoint brings each batch to the host, so W is then put together there.
@@ -140,8 +140,8 @@ class Trainer:
         if isinstance(self._data, DeviceData):
             return self._data.backend
         if self._client is not None:  # the workers choose their own
-            return select_backend("cpu", None, self._machine.n_threads)
-        return backend_for(self._machine)
+            return select_backend("cpu", None, self._parameters.n_threads)
+        return backend_for(self._parameters)
 
     def _step(self, step: _Step, key: object, make: Callable[[], Made]) -> Made:
         """What this step made for the key, made again if the key or an earlier step has changed."""
@@ -153,11 +153,11 @@ class Trainer:
         return self._steps[step][1]
 
     def _arranged(self, parameters: SlimParameters | None = None) -> Arrangement:
-        data, backend, k = self._data, self._backend, (parameters or self._machine).row_neighbors
+        data, backend, k = self._data, self._backend, (parameters or self._parameters).row_neighbors
 
         def arrange() -> Arrangement:
             if not isinstance(data, DeviceData):
-                return Arrangement.on(backend, data, replace(self._machine, row_neighbors=k))
+                return Arrangement.on(backend, data, replace(self._parameters, row_neighbors=k))
             with (algebra := backend.row_algebra).active():
                 return Arrangement.of_rows(data.take_rows(), len(data.item_ids), algebra, bool(k))
 

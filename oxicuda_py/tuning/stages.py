@@ -32,7 +32,8 @@ class Stages:
         self._places = {axis.name: n for n, axis in enumerate(axes) if not axis.exhaustive}
         self._is_rough = trials.start_rough_trials()
         searched = [n for n in self._places.values() if self._declared[n].stage in _OF_FIT]
-        self._climb = Climb(axes, trials.run, partial(_is_clear, trials, searched * self._is_rough))
+        sticky = searched if self._is_rough else []
+        self._climb = Climb(axes, trials.run, partial(_is_clear, trials, sticky))
 
     def best(self) -> Point:
         climb, neighbors = self._climb, self._places.get("row_neighbors")
@@ -40,16 +41,24 @@ class Stages:
         if neighbors is not None and not is_sampled:
             climb.best = moved_to(climb.best, neighbors, 1)  # A small catalogue can afford more.
         climb.begin()
+
+        # These need no new fit, and on a shop's log they matter most.
         scoring = sorted(self._settle_histories() + self._dimensions([Stage.SCORES], [None]))
+
+        # Each trial along these is a fit.
         order = self._try_order()
         fitted = [n for n in self._dimensions(_OF_FIT, _NOT_ORDER) if n != neighbors]
-        likeliest = climb.across(fitted, patience=1 if self._is_rough else 2)
+        ranked = climb.across(fitted, patience=1 if self._is_rough else 2)
         climb.along(order)
+
+        # Rough trials only order the points, so the best one is fitted again exactly.
         if self._is_rough:
             climb.along(scoring)
             self._trials.stop_rough_trials()
             chosen = climb.best if neighbors is None else self._choose(neighbors, is_sampled)
-            self._fit_in_whole([chosen, *likeliest])
+            self._fit_in_whole([chosen, *ranked])
+
+        # Two hops and features are added to that W, and may move the best of the scoring.
         finish = self._adopted(self._dimensions([Stage.FINISH], [Need.ORDER]))
         finish += self._dimensions([Stage.FINISH], _NOT_ORDER)
         if finish or not self._is_rough:

@@ -106,14 +106,15 @@ class Trials:
             return self.scores[point]
         parameters, began = self.parameters(point), time.perf_counter()
         if self._is_rough and "feature_weight" in parameters:
-            parameters["feature_weight"] = 0.0  # Borrowing would cost more than the loose fit.
+            # Adding the features' weights would cost more than the loose fit.
+            parameters["feature_weight"] = 0.0
         try:
             model = self._fitter.item_model(self._solved(point, parameters), parameters)
         except (InsufficientMemory, InvalidLambda) as error:
             if not self.rows:
                 raise
             self.failures.append(f"{described(parameters)}: {error.template}")
-            return -math.inf
+            return self.scores.setdefault(point, -math.inf)
         n_weights = model.n_weights
         cost = {"n_weights": n_weights, "fit_seconds": time.perf_counter() - began}
         self._results[point] = self._measure(model)

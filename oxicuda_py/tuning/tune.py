@@ -24,8 +24,7 @@ from oxicuda_py.models.features import with_item_table
 from oxicuda_py.models.kinds import fitter_class
 from oxicuda_py.models.recommender import Recommender, record_tuning
 from oxicuda_py.parameters import Need, Stage, checked, declarations, is_set
-from oxicuda_py.serving.item_model import NO_SIGNAL
-from oxicuda_py.serving.ranking import Progress, part_of
+from oxicuda_py.serving.ranking import NO_SIGNAL, Progress, part_of
 from oxicuda_py.tuning import plot
 from oxicuda_py.tuning.ranges import Axis
 from oxicuda_py.tuning.search import Point, expected_trials, grid
@@ -168,7 +167,7 @@ def tune(
     data = with_item_table(as_interactions(train), item_features)
     if validation is _RANDOM_OR_ORDER and at is None:
         looks_ahead = allow_seen or next_item or (together and data.times is not None)
-        if looks_ahead or (_is_open(model, given) and has_own_order(data) and not together):
+        if looks_ahead or (_is_search(model, given) and has_own_order(data) and not together):
             validation = usual_method(data)
     held = hold_out(data, validation, validation_fraction, at, seed, allow_seen, protocol)
     if held.method == "random" and data.times is not None:
@@ -181,9 +180,10 @@ def tune(
     axes = _axes(model, given, held)
 
     searching = part_of(progress, 0, _SHARE_OF_SEARCH, 1)
-    table, best_params, best_score = _search(model, held, axes, goal, searching)
+    tuned = clone(model).set_params(fill_popular=True)
+    table, best_params, best_score = _search(tuned, held, axes, goal, searching)
     best_params["fill_popular"] = table["fill_popular"] = True
-    tuned = clone(model).set_params(**best_params)
+    tuned.set_params(**best_params)
     times = [part.times.max() for part in (data, held.given) if part and part.times is not None]
     tuning = {"allow_seen": allow_seen, "protocol": held.held_out.protocol}
     until = str(max(times).astype("datetime64[s]")) if times else None
@@ -209,7 +209,7 @@ def _given_axes(model: Recommender, listed: dict[str, Any]) -> dict[str, Axis]:
     return {name: Axis.given(name, values, searched[name]) for name, values in listed.items()}
 
 
-def _is_open(model: Recommender, given: dict[str, Axis]) -> bool:
+def _is_search(model: Recommender, given: dict[str, Axis]) -> bool:
     """Whether there is a search, and not just the values that the user listed."""
     return any(each.is_penalty and name not in given for name, each in declarations(model).items())
 
@@ -217,11 +217,11 @@ def _is_open(model: Recommender, given: dict[str, Axis]) -> bool:
 def _axes(model: Recommender, given: dict[str, Axis], held: Validation) -> list[Axis]:
     """The penalties, then the others that shape the fit, and then those that need none."""
     declared = declarations(model)
-    is_open = _is_open(model, given)
+    is_search = _is_search(model, given)
     axes, unfit = dict(given), _unsuited(model, held.fitting)
     for name, each in declared.items():
         is_free = each.is_penalty or not (is_set(model, name) or name in unfit)
-        if is_open and each.search is not None and is_free and each.needs in (None, *held.offers):
+        if is_search and each.search is not None and is_free and each.needs in (None, *held.offers):
             axes[name] = given.get(name) or Axis.derived(name, held.fitting, each)
     if "order_window" not in axes and getattr(model, "order_window", None) is None:
         axes = {

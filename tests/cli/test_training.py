@@ -179,7 +179,7 @@ def test_the_choices_in_the_help_are_those_of_the_library():
     from oxicuda_py.data.splits import METHODS
     from oxicuda_py.data.tables.options import FORMATS
     from oxicuda_py.parameters import declarations
-    from oxicuda_py.serving.item_model import NO_SIGNAL
+    from oxicuda_py.serving.ranking import NO_SIGNAL
     from oxicuda_py.training.solvers import SOLVERS
     from oxicuda_py.tuning.tune import OBJECTIVES
 

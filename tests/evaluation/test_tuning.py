@@ -47,6 +47,18 @@ def visits(axes, height):
     return points
 
 
+@pytest.mark.filterwarnings("ignore:The best")
+def test_a_trial_fills_its_lists_as_the_tuned_model_does():
+    train, test = ox.split(shaped_like(300, 200, 900))
+    grid = {"lambda_l1": 1, "lambda_l2": 10}
+    found = ox.tune(ox.SLIM(), train, validation=test, no_signal="keep", **grid)
+    filled, unfilled = (
+        ox.evaluate(model, train, test, no_signal="keep")["ndcg"]
+        for model in (found.model, ox.SLIM(**grid).fit(train))
+    )
+    assert found.best_score == filled != unfilled
+
+
 def test_the_best_trial_is_refitted_on_all_the_data(result):
     best = result.trials.loc[result.trials["ndcg"].idxmax()]
     assert (result.best_params, result.best_score) == (

@@ -36,7 +36,7 @@ def dense(weights):
 
 
 def stated_scoring(W, log, rarity_shift, half_life, popularity_blend):
-    """The weights and the bonus, as docs/accuracy.md defines them."""
+    """The weights and the blend, as docs/accuracy.md defines them."""
     ages = (log["time"].max() - log["time"]) / pd.Timedelta(days=1)
     recent = np.bincount(log["item"], 0.5 ** (ages / half_life), N_ITEMS)
     shares, smoothing = recent / recent.sum(), 2 / recent.sum()
@@ -51,17 +51,17 @@ def stated_scoring(W, log, rarity_shift, half_life, popularity_blend):
 def test_every_way_of_scoring_follows_the_formulas(backend, kind):
     fitted = dense(kind(lambda_l2=20, backend=backend).fit(DATA).weights_)
     model = kind(lambda_l2=20, backend=backend, **SCORING).fit(DATA)
-    weights, bonus = stated_scoring(fitted, LOG, **SCORING)
+    weights, blend = stated_scoring(fitted, LOG, **SCORING)
     assert_allclose(dense(model.weights_), weights, rtol=1e-5)
     scores = model.predict(DATA)
-    assert_allclose(scores, DATA.matrix @ weights + bonus, atol=1e-5)
+    assert_allclose(scores, DATA.matrix @ weights + blend, atol=1e-5)
 
     everything = dict.fromkeys(DATA.user_ids, range(N_ITEMS))
     for filters in ({}, {"candidates": range(N_ITEMS)}, {"candidates": everything}):
         found = model.recommend(DATA, N_ITEMS, allow_seen=True, **filters)
         assert found.indices.tolist() == [plain_ranking(s, range(N_ITEMS), N_ITEMS) for s in scores]
         assert_array_equal(found.scores, np.take_along_axis(scores, found.indices, axis=1))
-    assert model.recommend(items=[], k=1).indices.tolist() == [bonus.argmax()]
+    assert model.recommend(items=[], k=1).indices.tolist() == [blend.argmax()]
 
 
 @each_kind
@@ -105,10 +105,10 @@ def test_an_update_from_the_whole_log_or_its_latest_rows(part):
     later = LOG[-80:].assign(time=LOG["time"] + pd.Timedelta(days=5), item=LOG["item"] // 2)
     whole = pd.concat([LOG, later])
     model = ox.SLIM(lambda_l2=20, **SCORING).fit(DATA).update(whole[part])
-    weights, bonus = stated_scoring(
+    weights, blend = stated_scoring(
         dense(ox.SLIM(lambda_l2=20).fit(DATA).weights_), whole, **SCORING
     )
-    assert_allclose(model.predict(DATA), DATA.matrix @ weights + bonus, atol=1e-5)
+    assert_allclose(model.predict(DATA), DATA.matrix @ weights + blend, atol=1e-5)
 
 
 def test_updates_that_cannot_be_right_say_so():
