@@ -152,8 +152,7 @@ def evaluate(
                 note("If those settings were tuned on the held-out entries too, they flatter it.")
         del origin
         note(f"Fitted {timed_fit(model, train)}.")
-    if model.item_model_.tuning.get("allow_seen") and not (judging.allow_seen or model.repeats):
-        warn("The model was tuned with --allow-seen, and is judged without it. Pass it here too.")
+    _warn_if_tuned_otherwise(model.item_model_, judging)
     lengths = k[0] if len(k) == 1 else k
     with progress_bar("Evaluating") as progress:
         result = ox.evaluate(
@@ -178,6 +177,18 @@ def evaluate(
         note("These are the default penalties, which overfit. Judge a model from `oxicuda tune`.")
 
 
+def _warn_if_tuned_otherwise(model: "ox.ItemModel", judging: Judging) -> None:
+    by_event, protocol = judging.next_item or judging.together, model.tuning.get("protocol")
+    left_out = {
+        "--allow-seen": model.tuning.get("allow_seen")
+        and not (judging.allow_seen or model.allows_seen()),
+        "--next-item": protocol == "next item" and not by_event,
+        "--together": protocol == "together" and not by_event,
+    }
+    for flag in filter(left_out.get, left_out):
+        warn(f"The model was tuned with {flag}, and is judged without it. Pass it here too.")
+
+
 def _note_repeats(data: "ox.Interactions") -> None:
     from oxicuda_py.data.interactions import events_of
     from oxicuda_py.evaluation.evaluate import MANY_REPEATS
@@ -185,7 +196,7 @@ def _note_repeats(data: "ox.Interactions") -> None:
     n_events = len(events_of(data))
     if (n_repeats := n_events - data.seen.nnz) >= MANY_REPEATS * n_events:
         note(
-            f"{n_repeats:,} of {n_events:,} events are repeats, which this test leaves out. To "
+            f"{n_repeats:,} of {n_events:,} events are repeats, which the model may not list. To "
             "predict them too, pass --repeats."
         )
 

@@ -26,7 +26,7 @@ def refit(
     *,
     items: ItemsFile = None,
     force: Annotated[
-        bool, option("--force", help="Go on even if the log is far smaller, or ends earlier.")
+        bool, option("--force", help="Go on even if the log looks like a broken export.")
     ] = False,
     as_json: AsJson = False,
     values: Values,
@@ -54,6 +54,8 @@ def refit(
         ids = as_ids(report[f"{kind}_items"])
         note(f"{counted(len(ids), f'{kind} item')}{': ' * (len(ids) > 0)}{listed(ids)}.")
     note(f"{report['moved']:.1%} of the items in users' top 10 changed.")
+    if not items and (table := old.item_model_.contents.table) and table.is_described.any():
+        note("The model's table of items was kept. For today's stock and names, pass --items.")
     save_model(model, output or model_file)
     if as_json:
         print_json(report)

@@ -34,8 +34,9 @@ def print_report(name: str, result: Any, against: Any = None, as_json: bool = Fa
         }
         print_json(report | {"protocol": result.protocol, "strongest": strongest})
         return
+    titles = _TITLES | ({"next": "What came with them"} if result.protocol == "together" else {})
     suffix = f"@{result.k}" if isinstance(result.k, int) else ""
-    rows = [["", name, *map(_TITLES.get, rivals)]]
+    rows = [["", name, *map(titles.get, rivals)]]
     for metric in result.metrics:
         rows.append([metric + suffix, *(f"{each.metrics[metric]:.4f}" for each in judged.values())])
     recall = "recall" if suffix else f"recall@{max(result.k)}"
@@ -43,7 +44,7 @@ def print_report(name: str, result: Any, against: Any = None, as_json: bool = Fa
         cells = (f"{e.parts[part].metrics[recall]:.4f}" if e.parts else "" for e in judged.values())
         rows.append([f"{recall + suffix} of {part}", *cells])
     print_table(rows)
-    title = _TITLES[strongest].lower()
+    title = titles[strongest].lower()
     note(
         result.verdict(
             rivals[strongest], title + " (the strongest baseline)" * (len(result.baselines) > 1)

@@ -85,6 +85,12 @@ class ItemTable:
         return np.array([n if text is None else firsts.setdefault(text, n) for n, text in texts])
 
     @cached_property
+    def is_described(self) -> NDArray[np.bool_]:
+        """Whether a column that is not the log's says anything of each item."""
+        cells = [self.cells(name) for name in self.columns if name not in self.of_log]
+        return np.array([any(row) for row in zip(*cells, strict=True)] or [False] * len(self.ids))
+
+    @cached_property
     def name_column(self) -> str | None:
         found = (n for pattern in _NAMES for n in self.columns if re.fullmatch(pattern, n, re.I))
         return next(found, None)
@@ -93,7 +99,8 @@ class ItemTable:
 def _is_yes(text: str, column: str) -> bool:
     word = text.strip().casefold().replace("_", " ")
     try:
-        return _FLAGS[word] if word in _FLAGS else float(word) > 0
+        # Only the sign matters, so a comma may be the decimal mark or group the thousands.
+        return _FLAGS[word] if word in _FLAGS else float(word.replace(",", "")) > 0
     except ValueError:
         raise InvalidData(
             f"The column {column!r} holds {text[:40]!r}, which does not say whether an item is "

@@ -56,7 +56,7 @@ class Baselines:
             # After any other split, the training data holds part of the test data's own time.
             "recent": is_later,
             "again": self._allow_seen and held_out.is_repeat.any(),
-            "next": has_order and (held_out.follows or self._protocol == TOGETHER),
+            "next": (has_order and held_out.follows) or self._protocol == TOGETHER,
         }
         return [name for name in BASELINES if applies[name]]
 
@@ -65,7 +65,7 @@ class Baselines:
             raise InvalidData(
                 "The baseline 'recent' needs times, and the data has none. Use 'popular'."
             )
-        if name == "next" and events_of(self._data).order is None:
+        if name == "next" and events_of(self._data).order is None and self._protocol != TOGETHER:
             raise InvalidData(
                 "The baseline 'next' needs the order of events, and a matrix has none."
             )

@@ -8,14 +8,14 @@ import numpy as np
 
 from oxicuda_py import checks
 from oxicuda_py.data.convert import as_interactions, with_ids
-from oxicuda_py.data.events import Times
 from oxicuda_py.data.ids import IdIndex
-from oxicuda_py.data.interactions import Interactions, events_of, under_rule
+from oxicuda_py.data.interactions import under_rule
 from oxicuda_py.data.tables.frames import as_frame
-from oxicuda_py.errors import InvalidConfig, argument, warn
+from oxicuda_py.errors import InvalidConfig, argument
 from oxicuda_py.evaluation.baselines import BASELINES, Baselines
 from oxicuda_py.evaluation.foreign import ForeignLists
 from oxicuda_py.evaluation.held_out import HeldOut, protocol_of
+from oxicuda_py.evaluation.leaks import is_later, warn_of_leaks
 from oxicuda_py.evaluation.metrics import measure
 from oxicuda_py.evaluation.queries import BY_USER
 from oxicuda_py.evaluation.results import Evaluation
@@ -95,7 +95,7 @@ def evaluate(
     test = with_ids(test, model.rule, model.reading, needs_kinds=False) or test
     held_out = HeldOut.of(catalogue, model.rule, train, test, protocol)
     held_out.warn_if_mostly_unreachable(allow_seen)
-    _warn_if_tuned_on(test, model, train)
+    warn_of_leaks(model, train, test, allow_seen)
     lists = held_out.lists_of(model, longest(ks), allow_seen, no_signal, progress)
     if not details and baselines is False:
         return measure(lists, held_out, ks).metrics
@@ -109,27 +109,6 @@ def evaluate(
             lists = rules.lists(name, held_out)
             result.baselines[name] = measure(lists, held_out, ks, repeats_apart=apart)
     return replace(result, counts=counts)
-
-
-def is_later(test: Any, train: Any) -> bool:
-    """Whether both have times, and all of the test follows all of the training data."""
-    after, before = _times(test), _times(train)
-    return bool(len(after) and len(before) and after.min() >= before.max())
-
-
-def _times(data: Any) -> Times:
-    times = events_of(data).times if isinstance(data, Interactions) else None
-    return np.empty(0, "datetime64[s]") if times is None else times
-
-
-def _warn_if_tuned_on(test: Any, model: ItemModel, train: Any) -> None:
-    until = model.tuning.get("until")
-    if until and is_later(test, train) and _times(test).min() < np.datetime64(until):
-        warn(
-            f"The model's settings were tuned on events up to {until}, and the test begins at "
-            f"{_times(test).min().astype('datetime64[s]')}, so these metrics flatter it. Tune on "
-            "the training part alone, or test on later events."
-        )
 
 
 def checked_lengths(k: Any) -> int | list[int]:

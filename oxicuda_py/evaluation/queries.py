@@ -75,10 +75,11 @@ def by_event(past: Histories, future: Histories, protocol: str) -> tuple[Queries
     with nothing to predict it from is left out.
     """
     before, after = past.events.read_by(past.rule), future.events.read_by(future.rule)
+    flag = argument("together" if protocol == TOGETHER else "next_item")
     if before.order is None or after.order is None:
         raise InvalidData(
-            f"{argument('next_item')} needs the order of events, and a matrix has none. Give logs, "
-            "with times or with their rows in order."
+            f"{flag} needs the order of events, and a matrix has none. Give logs, with times or "
+            "with their rows in order."
         )
     before, after = replace(before, n_items=after.n_items).in_one_order(after)
     log, targets = before.followed_by(after), after.by_step(future.rule)
@@ -106,7 +107,7 @@ def by_event(past: Histories, future: Histories, protocol: str) -> tuple[Queries
     if not is_asked.any():
         raise InvalidData(
             "No held-out event has another of its user before it or beside it, so none can be "
-            f"predicted. Check the column of the users, or leave out {argument('next_item')}."
+            f"predicted. Check the column of the users, or leave out {flag}."
         )
     is_known = log.items < past.events.n_items
     source = replace(past, events=replace(log.select(is_known), n_items=past.events.n_items))
@@ -125,6 +126,5 @@ def _numbered_steps(log: Events, part: Events) -> tuple[Indices, Indices]:
         for events in (log, part)
     ]
     steps = distinct(keys[0])
-    return steps.searchsorted(keys[0]).astype(np.int32), steps.searchsorted(keys[1]).astype(
-        np.int32
-    )
+    of_log, of_part = (steps.searchsorted(each).astype(np.int32) for each in keys)
+    return of_log, of_part

@@ -23,9 +23,7 @@ def with_item_table(data: Interactions, source: Any) -> Interactions:
         _check_ids(table.ids, known)
     own = reading.item_table or ItemTable(data.item_ids, {})
     # An item that only yesterday's log described has vanished with it.
-    cells = [table.cells(name) for name in table.columns if name not in table.of_log]
-    joins = np.array([any(row) for row in zip(*cells, strict=True)] or False)
-    ids = _extended(data.item_ids, table.ids[joins & (known.find(table.ids) < 0)])
+    ids = _extended(data.item_ids, table.ids[table.is_described & (known.find(table.ids) < 0)])
     of_log = tuple(dict.fromkeys(table.of_log + own.of_log))
     table = ItemTable.of(ids, table.cells_at(ids) | own.cells_at(ids), of_log)
     events = replace(events_of(data), n_items=len(ids))

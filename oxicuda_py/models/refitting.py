@@ -8,19 +8,16 @@ from sklearn.base import clone
 
 from oxicuda_py import checks
 from oxicuda_py.data.convert import as_histories
-from oxicuda_py.data.interactions import Interactions, events_of, matrix_of
+from oxicuda_py.data.interactions import Interactions, events_of, reading_of
 from oxicuda_py.errors import InvalidData, argument
 from oxicuda_py.io import read_for_model
+from oxicuda_py.models.damage import signs_of_damage
 from oxicuda_py.models.features import with_item_table
 from oxicuda_py.models.kinds import fitter_class, load
 from oxicuda_py.models.recommender import Recommender
-from oxicuda_py.serving.activity import Activity
-from oxicuda_py.serving.contents import Contents
 from oxicuda_py.serving.item_model import ItemModel
-from oxicuda_py.serving.popularity import item_popularity
 from oxicuda_py.serving.ranking import Progress
 
-SMALLEST_SHARE = 0.75  # of yesterday's log
 _USERS_COMPARED, _LIST_LENGTH = 1000, 10
 
 
@@ -44,7 +41,7 @@ def refit(
     item_features : DataFrame or path, optional
         Today's table of items, in place of the model's.
     force : bool, default False
-        Go on even if the log is under three quarters of the model's, or ends earlier.
+        Go on even if the log looks broken: far smaller than the model's, or ending earlier.
     progress : callable, optional
         Called with the fraction done.
     **reading
@@ -61,6 +58,8 @@ def refit(
     old = model.item_model_
     if not isinstance(log, Interactions):
         reading.setdefault("feature_columns", log_columns(old))
+    elif "skip_returns" not in {**reading, **reading_of(log).options}:
+        _require_no_returns(old, log)
     data = read_for_model(log, old.rule, old.reading, for_fit=True, **reading)
     return refit_on(model, data, item_features, force, progress)
 
@@ -75,12 +74,12 @@ def refit_on(
 ) -> Recommender:
     """The same, from data that was read for the model."""
     old = model.item_model_
-    if not checks.flag("force", force) and (problem := _sign_of_damage(old.contents, data)):
-        raise InvalidData(
-            f"{problem}, as a broken export would. Give the whole log or, if this one is right, "
-            f"pass {argument('force', True)}."
-        )
     data = with_item_table(data, old.contents.table if item_features is None else item_features)
+    if not checks.flag("force", force) and (sign := next(signs_of_damage(old.contents, data), "")):
+        raise InvalidData(
+            f"{sign}, as a broken export would. Export it again or, if this one is right, pass "
+            f"{argument('force', True)}."
+        )
     fitted: Recommender = clone(model).fit(data, progress=progress)
     new = fitted.item_model_
     fitted.refitted_ = {
@@ -93,21 +92,14 @@ def refit_on(
     return fitted
 
 
-def _sign_of_damage(old: Contents, data: Interactions) -> str | None:
-    """Older files have no count of events, and only those with a trend have a time."""
-    size, size_before, unit = len(events_of(data)), old.n_events, "events"
-    if size_before is None:
-        size, size_before = int(item_popularity(matrix_of(data)).sum()), int(old.popularity.sum())
-        unit = "entries"
-    if size < SMALLEST_SHARE * size_before:
-        return f"The log has {size:,} {unit} where the model's had {size_before:,}"
-    before, now = old.activity or old.trend, Activity.of_log(events_of(data), data.rule)
-    if before is not None and now is None:
-        return "The log has no times where the model's had"
-    if before is not None and now is not None and now.as_of < before.as_of:
-        end, end_before = (each.as_of.astype("datetime64[s]") for each in (now, before))
-        return f"The log ends at {end}, before the model's did at {end_before}"
-    return None
+def _require_no_returns(old: ItemModel, data: Interactions) -> None:
+    """Rows are skipped as a table is read, so it is too late for data that was read otherwise."""
+    ratings = events_of(data).ratings
+    if old.reading.get("skip_returns") is True and ratings is not None and (ratings <= 0).any():
+        raise InvalidData(
+            "The model's log was read without its returns, and this data has them. Read it with "
+            f"{argument('skip_returns', True)}, or give the files themselves."
+        )
 
 
 def _only_in(model: ItemModel, other: ItemModel) -> list[Any]:

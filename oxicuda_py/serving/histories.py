@@ -20,7 +20,7 @@ from oxicuda_py.sparse.keys import distinct, owners
 from oxicuda_py.sparse.rows import Floats, Rows
 
 UNKNOWN_USERS = ("error", "new")
-_BASKETS = frozenset({list, tuple, set, frozenset})
+_BASKETS = frozenset({list, tuple, set, frozenset, dict})
 
 
 def requested_histories(
@@ -91,33 +91,41 @@ def _history_of_items(
 ) -> Histories:
     """A list of ids is read like a file without ratings, and a mapping like one with them.
 
-    Each member is a step, oldest first, and a member that is itself a list is a basket.
+    Each member is a step, oldest first, and a member that is itself a list or a dict is a basket.
     """
     if has_order and (found := catalogue.find_known(items)) is not None:
         order = found.argsort(kind="stable")
         indptr, n_items = np.array([0, len(found)], np.int32), len(catalogue.ids)
         events = Events(indptr, found[order], n_items, None, None, order.astype(np.int32))
         return Histories(events, rule, None, catalogue.ids[:0], single=True)
-    is_rated, sizes = isinstance(items, Mapping), None
+    rated, sizes = [items] if isinstance(items, Mapping) else [], None
     if isinstance(items, list | tuple) and not _BASKETS.isdisjoint(map(type, items)):
         baskets = [each if type(each) in _BASKETS else [each] for each in items]
+        rated = [basket for basket in baskets if type(basket) is dict]
         items, sizes = [item for basket in baskets for item in basket], list(map(len, baskets))
-    ids = as_ids(list(items) if is_rated else items, "items")
+    ids = as_ids(list(items) if rated else items, "items")
     positions = catalogue.find(ids)
     lines = positions.argsort(kind="stable").astype(np.int32)
     unknown = ids[:0]
     if n_unknown := np.count_nonzero(positions < 0):
         lines, unknown = lines[n_unknown:], distinct(ids[positions < 0])
-    ratings = _ratings(items, rule)[lines] if is_rated else None
+    given = [rating for basket in rated for rating in basket.values()]
+    has_pairs = sizes and any(kind_name(each) in (rule.event_values or ()) for each in unknown)
+    if has_pairs or (rated and len(given) != len(ids)):
+        raise InvalidData(
+            "To give ratings or kinds of event in order, make every step a dict, as in "
+            "items=[{'tea': 'view'}, {'tea': 'purchase', 'jam': 'purchase'}]."
+        )
+    ratings = _ratings(given, rule)[lines] if rated else None
     indptr, known = np.array([0, len(lines)], np.int32), positions[lines].astype(np.int32)
     steps = lines if sizes is None else owners(np.array(sizes))[lines].astype(np.int32)
     events = Events(indptr, known, len(catalogue), ratings, None, steps if has_order else 0 * steps)
     return Histories(events, for_values(rule), None, unknown, single=True)
 
 
-def _ratings(items: Mapping[Any, Any], rule: ValueRule) -> Floats:
+def _ratings(given: list[Any], rule: ValueRule) -> Floats:
     kinds = rule.event_values or {}
-    values: Any = [kinds.get(kind_name(v), v) if isinstance(v, str) else v for v in items.values()]
+    values: Any = [kinds.get(kind_name(v), v) if isinstance(v, str) else v for v in given]
     with suppress(TypeError, ValueError, OverflowError):
         if all(abs(value) <= FLOAT32_MAX for value in values):
             return np.array(values, np.float32).reshape(len(values))

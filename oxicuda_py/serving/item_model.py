@@ -102,7 +102,7 @@ class ItemModel:
 
     @property
     def tuning(self) -> Mapping[str, Any]:
-        """How `tune` judged it, if it did: `allow_seen`, `next_item`, and the time `until`."""
+        """How `tune` judged it, if it did: `allow_seen`, the `protocol`, and the time `until`."""
         return MappingProxyType(self.contents.tuning or {})
 
     def allows_seen(self, allow_seen: bool = checks.LEFT_OUT) -> bool:
@@ -192,7 +192,8 @@ class ItemModel:
         users : id or list of ids, optional
             Only these users of `histories`, in this order. One id gives one history.
         items : list of ids, or mapping from id to rating, optional
-            One new history, oldest first, instead of `histories`. A list in the list is a basket.
+            One new history, oldest first, instead of `histories`. A list in the list is a basket,
+            and a dict in it is one with ratings or kinds of event.
         candidates : list of ids, or items for each user, optional
             Rank only these items. Any that the model does not know are skipped with a warning.
             For each user, give a mapping from user to items, a table of pairs or Interactions.

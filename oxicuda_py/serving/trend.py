@@ -63,17 +63,31 @@ class Trend(NamedTuple):
         return (self.shares + smoothing) / (self.total / self.total.sum() + smoothing)
 
 
-def warn_of_stray_dates(times: Times, half_life: float, n_events: int) -> None:
-    """`times` include the latest of `n_events`. A few long after the rest take the whole trend."""
-    n_last = min(int(_STRAY_SHARE * n_events) + 1, len(times))
-    last = np.sort(np.partition(times.view(np.int64), -n_last)[-n_last:]).view(times.dtype)
-    gaps, span = np.diff(last) / _DAY, (last[0] - times.min()) / _DAY
-    # A pause that is short beside the log, such as a holiday, is no sign of a mistake.
-    if len(gaps) and gaps.max() > max(_STRAY_HALF_LIVES * half_life, span / 10):
+class StrayDates(NamedTuple):
+    """A few events long after all the others."""
+
+    n_events: int
+    before: np.datetime64  # the last of the others
+    after: np.datetime64
+
+    @classmethod
+    def among(cls, times: Times, least_gap: float, n_events: int) -> "StrayDates | None":
+        """`times` include the latest of `n_events`, and the gap is in days."""
+        n_last = min(int(_STRAY_SHARE * n_events) + 1, len(times))
+        last = np.sort(np.partition(times.view(np.int64), -n_last)[-n_last:]).view(times.dtype)
+        gaps, span = np.diff(last) / _DAY, (last[0] - times.min()) / _DAY
+        # A pause that is short beside the log, such as a holiday, is no sign of a mistake.
+        if not len(gaps) or gaps.max() <= max(least_gap, span / 10):
+            return None
         before, after = last[gaps.argmax() :][:2].astype("datetime64[s]")
+        return cls(int(len(gaps) - gaps.argmax()), before, after)
+
+
+def warn_of_stray_dates(times: Times, half_life: float, n_events: int) -> None:
+    if stray := StrayDates.among(times, _STRAY_HALF_LIVES * half_life, n_events):
         warn(
-            f"Only {len(gaps) - gaps.argmax():,} of {n_events:,} events are later than {before}, "
-            f"from {after} on, and they alone decide what is trending. If those dates are "
+            f"Only {stray.n_events:,} of {n_events:,} events are later than {stray.before}, from "
+            f"{stray.after} on, and they alone decide what is trending. If those dates are "
             "mistakes, remove their rows, and fit again or update with "
             f"{argument('rows', 'whole')}."
         )

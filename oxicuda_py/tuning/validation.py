@@ -11,8 +11,8 @@ from oxicuda_py.data.interactions import Interactions, reading_of
 from oxicuda_py.data.joining import join
 from oxicuda_py.data.splits import METHODS, has_own_order, split
 from oxicuda_py.errors import InvalidConfig, InvalidData, argument
-from oxicuda_py.evaluation.evaluate import is_later
 from oxicuda_py.evaluation.held_out import ADVICE_ON_SESSIONS, HeldOut
+from oxicuda_py.evaluation.leaks import is_later
 from oxicuda_py.parameters import Need
 
 # When each event is predicted, this many tell two trials apart well enough.

@@ -287,6 +287,9 @@ def test_sessions_are_judged_click_by_click(oxicuda):
     report = oxicuda("evaluate clicks.csv --next-item --order-window 2 --fade 2 --json").json
     assert (report["protocol"], report["strongest"]) == ("next item", "next")
     assert report["model"]["hit_rate"] > 2 * report["popularity"]["hit_rate"]
+    oxicuda("tune clicks.csv --next-item --l1 1 --l2 50 -o next.npz")
+    assert "tuned with --next-item" in oxicuda("evaluate next.npz clicks.csv").err
+    assert "What came with them" in oxicuda("evaluate clicks.csv --together --time-column none").out
 
 
 def test_a_warm_start_says_which_settings_it_drops(oxicuda):

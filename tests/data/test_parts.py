@@ -139,6 +139,11 @@ def test_json_lines_keep_ids_as_they_are_written(read, monkeypatch, block):
         read(text + '{"reviewerID": \n', "reviews.jsonl")
 
 
+def test_one_id_in_two_spellings_is_pointed_out(read):
+    with pytest.warns(ox.RecsysWarning, match=r"'7.0' and '7' both occur.* has 1 such"):
+        read("user,item\n7.0,a\n8.0,a\n7,b\n9,b\n", "orders.csv")
+
+
 def test_a_shops_daily_exports(data_folder):
     with pytest.warns(ox.RecsysWarning, match="saved as a float"):
         data = ox.read_interactions(

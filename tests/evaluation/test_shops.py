@@ -170,3 +170,22 @@ def test_a_test_on_the_period_of_the_tuning_is_pointed_out(tmp_path):
     ox.tune(ox.EASE(repeats=True), SHOP, lambda_l2=[10, 100]).model.save(tmp_path / "model.npz")
     with pytest.warns(ox.RecsysWarning, match="tuned on events up to 2024"):
         ox.evaluate(ox.load(tmp_path / "model.npz").fit(train), train, test)
+
+
+def test_a_test_that_the_fit_or_the_histories_have_seen_is_pointed_out():
+    (train, test), model = cut(SHOP), ox.SLIM(repeats=True).fit(SHOP)
+    with pytest.warns(ox.RecsysWarning, match="fitted on events up to 2024"):
+        ox.evaluate(model, train, test)
+    with pytest.warns(ox.RecsysWarning, match=f"{len(test):,} of the {len(test):,} test events"):
+        ox.evaluate(model, SHOP, test)
+
+
+def test_baskets_have_the_same_baselines_in_any_order_of_rows_and_as_a_matrix():
+    train, test = ox.split(ox.read_interactions(SESSIONS[["user", "item"]]), "random", n_test=2)
+    model, rows = ox.SLIM().fit(train), train.to_frame()[["user", "item"]]
+    matrix = ox.Interactions(train.matrix, train.user_ids, train.item_ids)
+    found = [
+        ox.evaluate(model, rows, test, together=True, baselines=each).baselines["next"].metrics
+        for each in (rows.sample(frac=1, random_state=0), rows, matrix)
+    ]
+    assert found[0] == found[1] == found[2]

@@ -12,6 +12,7 @@ from tests.released.freeze import log as released_log
 LOG, TABLE = shop(), catalogue()
 END = LOG["timestamp"].max()
 TODAY = pd.concat([LOG[LOG["item"] != 79], LOG[:30].assign(item=200, timestamp=END + DAY)])
+MISDATED = pd.concat([LOG, LOG[:1].assign(timestamp=END + 3650 * DAY)])
 
 
 def exported(log, path):
@@ -71,13 +72,38 @@ def test_a_new_table_replaces_the_old():
         (LOG[::2], f"has {len(LOG[::2]):,} events where the model's had {len(LOG):,}"),
         (LOG[LOG["timestamp"] < END], "ends at .* before the model's did"),
         (LOG[["user", "item"]], "has no times"),
+        (LOG.assign(user=0), "has 80 entries where the model's had"),
+        (LOG.assign(user=range(len(LOG))), "No user of the log has two items"),
+        (LOG.assign(item="0" + LOG["item"].astype(str)), "lacks 80 of the model's items"),
+        (MISDATED, "jumps from .* for its last 1 of"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:Every weight is zero")
 def test_a_broken_export_is_refused_unless_forced(log, message):
     old = ox.SLIM().fit(LOG)
     with pytest.raises(ox.InvalidData, match=f"{message}.*force=True"):
         ox.refit(old, log)
     assert ox.refit(old, log, force=True).refitted_["events"] == len(log)
+
+
+def test_a_gap_that_was_let_through_once_is_not_refused_again():
+    forced = ox.refit(ox.SLIM().fit(LOG), MISDATED, force=True)
+    assert ox.refit(forced, MISDATED).refitted_["moved"] == 0
+
+
+def test_a_table_that_was_cut_short_is_refused():
+    with pytest.raises(ox.InvalidData, match=f"describes 20 items where .* had {len(TABLE)}"):
+        ox.refit(ox.SLIM().fit(LOG, item_features=TABLE), LOG, item_features=TABLE[:20])
+
+
+def test_data_that_was_read_with_the_returns_that_the_model_skips_is_refused():
+    log = LOG.assign(quantity=np.where(np.arange(len(LOG)) % 50, 1, -1))
+    old = ox.SLIM().fit(ox.read_interactions(log, skip_returns=True, binary=True))
+    with pytest.warns(ox.RecsysWarning):
+        with_returns = ox.read_interactions(log)
+    with pytest.raises(ox.InvalidData, match="skip_returns=True"):
+        ox.refit(old, with_returns)
+    assert ox.refit(old, ox.read_interactions(log, skip_returns=True)).refitted_["moved"] == 0
 
 
 def test_a_file_of_an_earlier_release_is_refitted_and_guarded():

@@ -113,3 +113,16 @@ def test_a_model_with_repeats_recommends_them_unless_told_not_to(model, tmp_path
         assert own & set(each.recommend(LOG, 3, users=0).items)
         assert not own & set(each.recommend(LOG, 3, users=0, allow_seen=False).items)
         assert 5 not in each.similar_items(5)["item"].tolist()
+
+
+def test_steps_with_kinds_of_event_are_read_as_a_log_of_them_is():
+    kinds = np.resize(["view", "purchase", "view"], len(log := logs.shop()))
+    data = ox.read_interactions(log.assign(event=kinds), event_values={"view": 1, "purchase": 5})
+    model = ox.SLIM(fade=1, repeat_weight=1).fit(data)
+    steps = [{3: "view"}, {3: "purchase", 1: "view"}, {2: "view"}]
+    rows = [(0, item, kind, at) for at, step in enumerate(steps) for item, kind in step.items()]
+    history = pd.DataFrame(rows, columns=["user", "item", "event", "timestamp"])
+    assert_array_equal(model.predict(items=steps), model.predict(history, users=0))
+    for unclear in ([("3", "purchase")], [{3: "view"}, 2]):
+        with pytest.raises(ox.InvalidData, match="make every step a dict"):
+            model.predict(items=unclear)

@@ -131,8 +131,16 @@ def warn_of_respelled_ids(ids: Ids, role: str) -> None:
             f"different {role}s may now share it. Export that column as text."
         )
     elif len(pointed) and _matching(ids, r"\d+(\.0+)?").all():
-        warn(
-            f"The {role} id {pointed[0]!r} looks like a whole number that was saved as a float. "
-            f"Ids are kept as typed, so it will not match {pointed[0].partition('.')[0]!r}. Export "
-            "that column as text."
-        )
+        wholes = [text.partition(".")[0] for text in pointed]
+        if len(twice := np.flatnonzero(pd.Index(wholes).isin(ids))):
+            warn(
+                f"The {role} ids {pointed[twice[0]]!r} and {wholes[twice[0]]!r} both occur, and "
+                f"count as two {role}s. The log has {len(twice):,} such. Export that column as "
+                "text, alike in every file."
+            )
+        else:
+            warn(
+                f"The {role} id {pointed[0]!r} looks like a whole number that was saved as a "
+                f"float. Ids are kept as typed, so it will not match {wholes[0]!r}. Export that "
+                "column as text."
+            )
