@@ -1,4 +1,5 @@
 import json
+import os
 import platform
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
@@ -80,6 +81,14 @@ def record(request, n_threads):
         path.write_text(_a_row_a_line(results))
 
     return add
+
+
+def real(name):
+    """The path of data that has no generated stand-in."""
+    path = Path(os.environ.get("OXICUDA_DATA", "."), name)
+    if not path.exists():
+        pytest.skip(f"$OXICUDA_DATA has no {name}")
+    return path
 
 
 def _processor():

@@ -1,10 +1,8 @@
 """A shop's days: a server's start, items with no events, and a refit beside a new search."""
 
-import os
 import subprocess
 import sys
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -13,18 +11,12 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 
 import oxicuda_py as ox
 from bench import datasets
+from bench.conftest import real
 from bench.measure import best_of, in_turns, rounded, timed
 
 K = 20
 SHOP = {"skip_missing": True, "skip_returns": True, "binary": True}
 TEST_DAYS = 20
-
-
-def real(name):
-    path = Path(os.environ.get("OXICUDA_DATA", "."), name)
-    if not path.exists():
-        pytest.skip(f"$OXICUDA_DATA has no {name}")
-    return path
 
 
 def test_start_to_first_answer(record, target, tmp_path):

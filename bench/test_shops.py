@@ -1,24 +1,16 @@
 """Orders, reviews and clicks: a default search on the training part, judged once on the test."""
 
 import gzip
-import os
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import oxicuda_py as ox
+from bench.conftest import real
 from bench.measure import rounded, timed
 
 MOST_SECONDS = 60
-
-
-def folder(name):
-    path = Path(os.environ.get("OXICUDA_DATA", ""), name)
-    if not path.is_dir():
-        pytest.skip(f"OXICUDA_DATA does not name a folder with {name}/ in it")
-    return path
 
 
 def sequences(path):
@@ -34,20 +26,20 @@ def log_of(rows):
 def online_retail():
     """Purchases of known customers. The last tenth is held out, for those with a history."""
     options = {"skip_missing": True, "skip_returns": True, "binary": True}
-    data = ox.read_interactions(folder("online-retail"), **options)
+    data = ox.read_interactions(real("online-retail"), **options)
     train, test = ox.split(data, "time", test_fraction=0.1, keep_repeats=True)
     return train, train, test.select(users=train.user_ids[np.diff(train.matrix.indptr) > 0])
 
 
 def beauty():
     """Each user's last item is the test. As in the papers, the one before it is not fitted on."""
-    rows = sequences(folder("beauty") / "sequences.txt")
+    rows = sequences(real("beauty") / "sequences.txt")
     return (log_of([row[part] for row in rows]) for part in np.s_[:-2, :-1, -1:])
 
 
 def diginetica():
     """The test sessions follow the others, and each click comes a second after the last."""
-    train, test = (sequences(folder("diginetica") / f"{part}.txt.gz") for part in ("train", "test"))
+    train, test = (sequences(real("diginetica") / f"{part}.txt.gz") for part in ("train", "test"))
     log = log_of(train + test)
     log["timestamp"] = 1_400_000_000 + log.index
     is_training = log["user"] < len(train)
