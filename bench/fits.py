@@ -12,6 +12,7 @@ from bench import datasets, peers
 from bench.measure import best_of, peak_memory, peak_so_far, timed
 from bench.objective import objective
 from oxicuda_py.backends.selection import select_backend
+from oxicuda_py.data.ids import IdIndex
 from oxicuda_py.sparse.rows import Rows
 
 # λ₁ and λ₂, at which LensKit's fit is the unit of time. Gowalla's are those of BARS.
@@ -68,8 +69,8 @@ def held_out_matrix(name):
     """With the rows and columns of the training part, which has all of its users and items."""
     train, test = train_and_test(name)
     users, items = test.matrix.nonzero()
-    users = train.user_ids.searchsorted(test.user_ids[users])
-    items = train.item_ids.searchsorted(test.item_ids[items])
+    users = IdIndex(train.user_ids).require(test.user_ids, "user")[users]
+    items = IdIndex(train.item_ids).require(test.item_ids, "item")[items]
     return sp.csr_array((np.ones(len(users)), (users, items)), train.shape)
 
 
