@@ -30,9 +30,10 @@ class Histories:
     @cached_property
     def values(self) -> Rows:
         """What each item counts for in each history."""
-        events = self.events
-        if self._counts_all and np.count_nonzero(events.opens_pair) == len(events.items):
-            return events.to_rows()
+        events, n_events = self.events, len(self.events.items)
+        # The usual request is a few different items, for which a set is quicker than NumPy.
+        if self.single and self._counts_all and len(set(events.items.tolist())) == n_events:
+            return Rows(events.indptr.astype(np.int64), events.items, np.ones(n_events, np.float32))
         return events.under(self.rule).to_rows()
 
     @property

@@ -228,8 +228,8 @@ def _hold_out_per_user(
     if (n_left < lengths).any():
         # One shuffle of all the entries breaks the ties, so that a seed gives the same parts in
         # every release.
-        numbers, places = np.arange(len(entries), dtype=np.int32), np.empty(len(entries), np.int32)
-        places[random.permuted(numbers)] = numbers
+        places = np.empty(len(entries), np.int32)
+        places[random.permutation(len(entries))] = np.arange(len(entries), dtype=np.int32)
         keys, cuts = _cut_at_largest(places[tied], lengths, n_left)
         held_out[entries[tied][keys >= cuts]] = True
     else:

@@ -69,7 +69,7 @@ def history_values(histories: Histories, model: Contents, scoring: Scoring) -> R
         warn(f"{problem}. For now, all of a history counts as one step.")
         fade = None
     values = histories.values if fade is None else histories.faded(fade)
-    scoring.require_finite_scores(values)
+    scoring.require_finite_scores(values, are_counts=histories.events.ratings is None)
     return values
 
 

@@ -22,6 +22,7 @@ from oxicuda_py.sparse.rows import Floats, Indices, Offsets, Rows, offsets_of
 
 # Rounding may carry a float32 sum a little past its exact value.
 _LARGEST_SCORE = FLOAT32_MAX / 2
+_MOST_EVENTS = 2**31
 
 
 class Scoring:
@@ -76,7 +77,9 @@ class Scoring:
         largest = self.fitted.largest * math.prod(float(s.max()) for s in self._scales or ())
         return largest + (0 if self.diagonal is None else float(self.diagonal.max()))
 
-    def require_finite_scores(self, histories: Rows) -> None:
+    def require_finite_scores(self, histories: Rows, are_counts: bool) -> None:
+        if are_counts and _MOST_EVENTS * self._largest_weight < _LARGEST_SCORE:
+            return
         largest = largest_magnitude(histories.values)
         if largest * self.n_items * self._largest_weight < _LARGEST_SCORE:
             return
