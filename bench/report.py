@@ -81,6 +81,12 @@ def distance_to_aim(row):
     return "met" if factor <= 1 else f"{factor:.2f}× short"
 
 
+def must(row):
+    value, bound = row["value"], row["must"]
+    is_missed = bound is not None and (value > bound if row["at_most"] else value < bound)
+    return limit("must")(row) + ", **missed**" * is_missed
+
+
 WORK = {"Data (λ₁, λ₂)": work}
 OURS = {"oxicuda_py": seconds("seconds")}
 OUTCOME = {"Speed-up": speedup}
@@ -186,7 +192,7 @@ TABLES = {
     "targets": (
         "targets",
         {"Figure": field("what"), "Measured": field("value", "g")}
-        | {"Must": limit("must"), "Aim": limit("aim"), "To the aim": distance_to_aim},
+        | {"Must": must, "Aim": limit("aim"), "To the aim": distance_to_aim},
     ),
     "accuracy": (
         "accuracy",
@@ -237,13 +243,18 @@ TABLES = {
     ),
     "features": (
         "features",
-        {"NDCG@20": field("model"), "`feature_weight`": field("weight", "g")}
+        {"NDCG@20": field("model")}
         | {"New items": field("new", ".4f"), "By the cosine": field("cosine", ".4f")}
-        | {"Old items": field("old", ".4f"), "Without features": field("old_without", ".4f")},
+        | {"Old items": field("old", ".4f"), "Without features": field("old_without", ".4f")}
+        | {"In the worst draw": lambda row: f"{row['worst'] - 1:+.1%}"},
     ),
     "refit": (
         "refit",
-        {"Refit": seconds("seconds"), "Its NDCG@20": field("ndcg", ".4f")}
+        {
+            "Reading": seconds("reading"),
+            "Refit": seconds("seconds"),
+            "Its NDCG@20": field("ndcg", ".4f"),
+        }
         | {"New search": seconds("search_seconds"), "The search's": field("search_ndcg", ".4f")},
     ),
     "request": (

@@ -16,7 +16,7 @@ from bench.measure import best_of, in_turns, rounded, timed
 
 K = 20
 SHOP = {"skip_missing": True, "skip_returns": True, "binary": True}
-TEST_DAYS = 20
+TEST_DAYS, N_DRAWS = 20, 5
 
 
 def test_start_to_first_answer(record, target, tmp_path):
@@ -71,27 +71,32 @@ def beauty_with_new_items(seed):
 
 
 def test_new_items_by_their_features(record, target, n_threads):
-    train, test, of_new, table = beauty_with_new_items(seed=0)
+    """One draw's noise is as large as what the features change for the old items."""
+    draws = pd.DataFrame(row for seed in range(N_DRAWS) for row in judged_draw(seed, n_threads))
+    for name, rows in draws.groupby("model", sort=False):
+        means, worst = rows.mean(numeric_only=True), (rows["old"] / rows["old_without"]).min()
+        figures = {key: rounded(value, 4) for key, value in (*means.items(), ("worst", worst))}
+        record("features", {"model": name} | figures)
+    new, old = means["new"] / means["cosine"], means["old"] / means["old_without"]
+    target("Beauty's new items: NDCG@20 over the cosine's", new, 1.25, 1.7)
+    target("Beauty's old items: NDCG@20 over that without features", old, 1)
+
+
+def judged_draw(seed, n_threads):
+    train, test, of_new, table = beauty_with_new_items(seed)
     new = np.arange(table["item"].nunique() // 5)
     cosine = ox.evaluate(cosine_lists(table, train, new), train, of_new, K)["ndcg"]
     search = partial(ox.tune, ox.SLIM(n_threads=n_threads), train, validation="last")
     plain = search().model
     without = ox.evaluate(plain, train, test, K)["ndcg"]
     models = {
-        "Tuned without the table, then the default weight": ox.refit(
-            plain, train, item_features=table
-        ),
+        "The default weight": ox.refit(plain, train, item_features=table),
         "Tuned with the table": search(item_features=table).model,
     }
     for name, model in models.items():
         lists = model.recommend(train, K, candidates=new).to_frame()
-        of_features = ox.evaluate(lists, train, of_new, K)["ndcg"]
-        old = ox.evaluate(model, train, test, K)["ndcg"]
-        figures = {"new": of_features, "cosine": cosine, "old": old, "old_without": without}
-        row = {"model": name, "weight": model.feature_weight}
-        record("features", row | {key: rounded(value, 4) for key, value in figures.items()})
-    target("Beauty's new items: NDCG@20 over the cosine's", of_features / cosine, 1.25, 1.7)
-    target("Beauty's old items: NDCG@20 over that without features", old / without, 1)
+        row = {"model": name, "new": ox.evaluate(lists, train, of_new, K)["ndcg"], "cosine": cosine}
+        yield row | {"old": ox.evaluate(model, train, test, K)["ndcg"], "old_without": without}
 
 
 @pytest.mark.filterwarnings("ignore:The user id")  # The shop writes its customers as floats.
@@ -99,16 +104,18 @@ def test_a_refit_beside_a_new_search(record, target, n_threads):
     days = sorted(real("online-retail").iterdir())
     today, test = days[:-TEST_DAYS], ox.read_interactions(days[-TEST_DAYS:], **SHOP)
 
-    def search(files):
-        model = ox.SLIM(repeats=True, n_threads=n_threads)
-        return ox.tune(model, ox.read_interactions(files, **SHOP)).model
+    def search(data):
+        return ox.tune(ox.SLIM(repeats=True, n_threads=n_threads), data).model
 
-    yesterday = search(today[:-1])
-    refitted, seconds = best_of(partial(timed, ox.refit, yesterday, today), least_runs=2)
-    searched, search_seconds = timed(search, today)
-    histories = ox.read_interactions(today, **SHOP)
-    ours, theirs = (ox.evaluate(each, histories, test, K)["ndcg"] for each in (refitted, searched))
-    row = {"seconds": rounded(seconds), "search_seconds": rounded(search_seconds)}
+    yesterday = search(ox.read_interactions(today[:-1], **SHOP))
+    data, reading = best_of(partial(timed, partial(ox.read_interactions, today, **SHOP)), 2)
+    refitted, seconds = best_of(partial(timed, ox.refit, yesterday, data), 2)
+    searched, search_seconds = best_of(partial(timed, search, data), 2)
+    ours, theirs = (ox.evaluate(each, data, test, K)["ndcg"] for each in (refitted, searched))
+    row = {"reading": reading, "seconds": seconds, "search_seconds": search_seconds}
+    row = {key: rounded(value) for key, value in row.items()}
     record("refit", row | {"ndcg": rounded(ours, 4), "search_ndcg": rounded(theirs, 4)})
+    with_reading = (reading + seconds) / (reading + search_seconds)
     target("A refit's NDCG@20 over a new search's", ours / theirs, 0.99)
     target("A refit's time over a new search's", seconds / search_seconds, 0.2, at_most=True)
+    target("The same, with the reading added to both", with_reading, None, 0.2, at_most=True)

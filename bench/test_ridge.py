@@ -33,7 +33,7 @@ SETTLE_SECONDS = 0.3
         ("Ill-conditioned", "tikhonov"),
     ],
 )
-def test_ridge(benchmark, record, n_threads, name, method):
+def test_ridge(target, benchmark, record, n_threads, name, method):
     workload = WORKLOADS[name]()
     data, settings = (workload.x, workload.y), workload.settings(method)
     ours = ox.Ridge2FoldCV(**settings, backend="cpu", n_threads=n_threads)
@@ -66,7 +66,8 @@ def test_ridge(benchmark, record, n_threads, name, method):
     assert_allclose(ours.cv_values_, theirs.cv_values_, rtol=AGREEMENT[name])
     assert coef_gap <= AGREEMENT[name]
     assert error <= their_error * (1 + AGREEMENT[name])
-    assert their_seconds / seconds >= TARGETS[name]
+    what = f"Ridge, {name}, {method}: speed-up over scikit-matter"
+    target(what, their_seconds / seconds, TARGETS[name])
 
 
 @pytest.mark.parametrize("method", ["tikhonov", "cutoff"])

@@ -33,7 +33,7 @@ def plain_numpy(W, position_of, history, candidates):
 
 @pytest.mark.parametrize("n_candidates", [None, 1000])
 @pytest.mark.parametrize(("l1", "l2"), [(1, 10), (0.000149, 149.29)])
-def test_one_request(record, l1, l2, n_candidates):
+def test_one_request(record, target, l1, l2, n_candidates):
     X, rng = datasets.load("gowalla"), np.random.default_rng(0)
     data = ox.Interactions(X, item_ids=[str(item) for item in range(X.shape[1])])
     model, ids = ox.SLIM(lambda_l1=l1, lambda_l2=l2, backend="cpu").fit(data), data.item_ids
@@ -44,9 +44,8 @@ def test_one_request(record, l1, l2, n_candidates):
         )
         for user in rng.choice(X.shape[0], N_REQUESTS)
     ]
-    requests = json.loads(
-        json.dumps(requests)
-    )  # as a server gets them: equal ids, not the same objects
+    # A server gets ids that equal the model's, and are not the same objects.
+    requests = json.loads(json.dumps(requests))
     loop = partial(plain_numpy, model.weights_, {item: n for n, item in enumerate(ids)})
 
     def ours():
@@ -63,7 +62,8 @@ def test_one_request(record, l1, l2, n_candidates):
         "speedup": rounded(their_seconds / seconds),
     }
     record("request", row)
-    assert their_seconds / seconds >= REQUEST_TARGET
+    what = f"One request ({l1:g}, {l2:g}) of {row['candidates']} items: speed-up over a loop"
+    target(what, their_seconds / seconds, REQUEST_TARGET)
 
 
 @pytest.mark.parametrize("per_user", [10, 40])

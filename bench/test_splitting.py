@@ -26,11 +26,11 @@ def data():
 
 
 @pytest.mark.parametrize("method", ["random", "last", "time", "users"])
-def test_twenty_million_rows(data, method, record):
+def test_twenty_million_rows(data, method, record, target):
     seconds, transpose = in_turns(
         [partial(timed, ox.split, data, method), partial(timed, data.matrix.tocsc)]
     )
     ratio = seconds / transpose
     row = {"method": method, "seconds": rounded(seconds), "transposes": rounded(ratio, 2)}
     record("splitting", row)
-    assert ratio < MOST_TRANSPOSES
+    target(f"A split by {method!r}, in calls of `tocsc()`", ratio, MOST_TRANSPOSES, at_most=True)
