@@ -59,7 +59,7 @@ def ratio(key, over):
 
 
 def recall_and_ndcg(key):
-    return lambda row: "{:.4f} / {:.4f}".format(*row[key])
+    return lambda row: "{:.4f} / {:.4f}".format(*row[key]) if row[key] else "–"
 
 
 def chosen(*names):

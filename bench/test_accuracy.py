@@ -59,7 +59,7 @@ def test_a_default_search(record, n_threads, name):
         matrix = ox.Interactions(train.matrix, train.user_ids, train.item_ids)
         bare, seconds = timed(lambda: ox.tune(model, matrix))
         metrics = ox.evaluate(bare.model, matrix, test)
-        row = row | {"data": "Gowalla, as a bare matrix", "split": bare.validation}
+        row = row | {"data": "Gowalla, as a bare matrix", "split": bare.validation, "plain": None}
         row |= {"trials": len(bare.trials), "seconds": rounded(seconds), "best": bare.best_params}
         record("accuracy", row | {"tuned": [round(metrics[m], 4) for m in ("recall", "ndcg")]})
     least_recall, least_ndcg = TARGETS.get(name, (0, before["ndcg"]))

@@ -69,9 +69,8 @@ def test_time_against_accuracy(record, target, n_threads, name):
 def test_the_cost_of_a_search(record, target, n_threads, name):
     (train, test), (least_ndcg, must, aim) = train_and_test(name), SEARCHES[name]
     model = ox.SLIM(backend="cpu", n_threads=n_threads)
-    for solver in ("gram", "residual"):  # This loads the compiled code.
-        fit_oxicuda(train.matrix[:200, :2000], 0, 10, n_threads, solver=solver, row_neighbors=2)
-    result, seconds = timed(ox.tune, model, train)
+    # As for a fit, the first run also loads the compiled code.
+    result, seconds = best_of(partial(timed, ox.tune, model, train), least_runs=2)
     score = ox.evaluate(result.model, train, test)["ndcg"]
     cost = seconds / measured("lenskit", name, *PUBLISHED[name], n_threads).seconds
     row = {"data": datasets.title(name), "seconds": rounded(seconds), "ndcg": round(score, 4)}

@@ -120,10 +120,10 @@ class Stages:
         trials, positions = self._trials, range(len(self._axes[neighbors].values))
         *limited, exact = (moved_to(self._climb.best, neighbors, at) for at in positions)
         if is_large:
-            # The exact fit would take longer than the search. Each doubling gains about half as
-            # much as the one before, so all that is left to gain is about twice the next.
+            # The exact fit would take longer than the search. Each doubling gains at most half as
+            # much as the one before, so all that is left to gain is at most twice the next.
             for point, doubled in pairwise(limited):
-                if trials.run(point) >= (1 - MOST_LOSS / 2.5) * trials.run(doubled):
+                if trials.run(point) >= (1 - MOST_LOSS / 2) * trials.run(doubled):
                     return point
             return exact if trials.run(exact) > -math.inf else limited[-1]
         enough = (1 - MOST_LOSS) * trials.run(exact)
