@@ -71,7 +71,8 @@ class Source:
         """The text in blocks of whole lines, each of which ends with a line feed."""
         if self.is_decoded or codecs.lookup(encoding).name == "utf-8":
             encoding = "utf-8-sig"
-        budget = n_read = 0
+        budget = host_budget()
+        n_read = 0
         with self._open_text(encoding) as text:
             while block := text.read(BLOCK_CHARACTERS):
                 rest = text.readline(MAX_LINE_CHARACTERS + 1)
@@ -84,10 +85,9 @@ class Source:
                 block += rest
                 if "\0" in block:
                     raise _undecodable(encoding)
-                yield block if block.endswith("\n") else block + "\n"
-                # A glance at a header stops above, and saves asking the system for free memory.
-                budget, n_read = budget or host_budget(), n_read + len(block)
+                n_read += len(block)
                 require_room(n_read, budget)
+                yield block if block.endswith("\n") else block + "\n"
 
     @contextmanager
     def _open_text(self, encoding: str) -> Iterator[IO[str]]:

@@ -22,7 +22,7 @@ from oxicuda_py.sparse.rows import Floats, Indices, Offsets, Rows, offsets_of
 
 # Rounding may carry a float32 sum a little past its exact value.
 _LARGEST_SCORE = FLOAT32_MAX / 2
-_MOST_EVENTS = 2**31
+_MOST_EVENTS = 2**31  # Their offsets are int32, so a history's counts add up to less.
 
 
 class Scoring:

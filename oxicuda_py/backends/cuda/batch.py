@@ -1,5 +1,6 @@
 """What both solvers share on the host: the arguments and results of kernels/column.cuh."""
 
+from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,7 +43,7 @@ class Output(NamedTuple):
         return algebra.gather(self.indices, self.values, self.first, self.count)
 
 
-class CudaSolver:
+class CudaSolver(ABC):
     """A problem on the device. A subclass launches its kernel on each batch."""
 
     def __init__(self, gpu: Gpu, problem: Problem, n_workers: int, limits: Limits) -> None:
@@ -79,8 +80,8 @@ class CudaSolver:
             self._run(numbers, batch, int(bounds.max(initial=1)))
             return Solution(weights.in_order(algebra), n_updates, max_step)
 
-    def _run(self, columns: Array, batch: tuple, most_candidates: int) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def _run(self, columns: Array, batch: tuple, most_candidates: int) -> None: ...
 
     def _launch(
         self, kernel: str, batch: tuple, tasks: Array, blocks: int, threads: int, *args: Any
