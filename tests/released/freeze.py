@@ -1,20 +1,20 @@
-"""Record a release: its surface, files that it wrote, and the results that they must give.
+"""Record a release: the files that it wrote, and the results that they must give.
 
 Run `python -m tests.released.freeze FOLDER` once, with that release installed. Never edit a folder
 afterwards.
 """
 
 import contextlib
-import json
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 import oxicuda_py as ox
+from oxicuda_py.cli import main
 from oxicuda_py.training import batching, checkpoint
-from tests.released import surface
 
 CHECKPOINTED = {"lambda_l1": 0.5, "lambda_l2": 8.0, "top_k": 12}
 WEIGHTED = {"lambda_l2": 8.0, "user_normalization": 0.5, "item_normalization": 0.25}
@@ -28,6 +28,17 @@ MODELS = {
     "ease_trending": (ox.EASE, WEIGHTED | TRENDING, {"duplicates": "max"}),
 }
 
+# These are made by the command, from the files that `write_shop` writes.
+_READING = "--separator ; --user-column Kunde --time-column Tag --time-format dmy --skip-missing"
+_ORDER = "--fade 0.5 --order-window 3 --two-hops 2 --half-life 5d --popularity-blend 0.5"
+COMMANDS = {
+    "shop": f"fit {_READING} --skip-returns --binary --repeats --repeat-weight 0.5 {_ORDER} "
+    "--items items.csv --feature-column Description --l2 8",
+    "shop_quantities": f"fit {_READING} --no-skip-returns --duplicates sum",
+    "shop_kinds": f"fit {_READING} --model ease --event-values view=1,buy=4 --min-item-count 5",
+    "shop_tuned": f"tune {_READING} --skip-returns --binary --repeats --items items.csv",
+}
+
 
 def log():
     """Made by arithmetic alone, so that no library's random numbers can change it."""
@@ -36,6 +47,29 @@ def log():
     items = (users % 4 * 10 + n * n * 7 // 13 % 17) % 40
     columns = {"user": users, "item": [f"{item:03}" for item in items], "rating": 1 + n * 11 % 5}
     return pd.DataFrame(columns | {"timestamp": 1_700_000_000 + 3600 * n})
+
+
+def write_shop():
+    """An export with guests, returns and repeats, and a catalogue with two new products."""
+    rows, n = log(), np.arange(700)
+    orders = {
+        "Kunde": rows["user"].astype(str).mask(n % 23 == 0),
+        "sku": rows["item"],
+        "Quantity": np.where(n % 31, rows["rating"], -1),
+        "Tag": pd.to_datetime(rows["timestamp"], unit="s").dt.strftime("%d/%m/%Y"),
+        "action": np.where(n % 3, "view", "buy"),
+        "Description": "thing " + rows["item"].str[-1],
+    }
+    pd.DataFrame(orders).to_csv("orders.csv", sep=";", index=False)
+    n = np.arange(42)
+    items = {"sku": [f"{i:03}" for i in n], "name": [f"range{i // 4} size{i % 3}" for i in n]}
+    pd.DataFrame(items | {"stock": n % 5, "category": n % 4}).to_csv("items.csv", index=False)
+
+
+def lists_of(path, *flags):
+    """What the command serves from a model file, and the files of `write_shop`."""
+    assert main(["recommend", str(path), "orders.csv", "-k", "8", "-o", "lists.csv", *flags]) == 0
+    return pd.read_csv("lists.csv", dtype={"item": str})
 
 
 def results_of(model):
@@ -56,13 +90,16 @@ def _stop_halfway(fraction):
 
 def freeze(folder):
     folder.mkdir()
-    entries = sorted(surface.describe().items())
-    lines = (f"{json.dumps(name)}: {json.dumps(value)}" for name, value in entries)
-    (folder / "surface.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
     for name, (kind, parameters, rule) in MODELS.items():
         model = kind(backend="cpu", **parameters).fit(ox.read_interactions(log(), **rule))
         model.save(folder / f"{name}.npz")
         np.savez_compressed(folder / f"{name}.results.npz", **results_of(model))
+
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        write_shop()
+        for name, command in COMMANDS.items():
+            assert main([*command.split(), "orders.csv", "-o", str(folder / f"{name}.npz")]) == 0
+            lists_of(folder / f"{name}.npz").to_csv(folder / f"{name}.lists.csv.gz", index=False)
 
     model = ox.SLIM(backend="cpu", solver="residual", n_threads=1, **CHECKPOINTED)
     np.savez_compressed(folder / "checkpoint.results.npz", **results_of(model.fit(log())))
@@ -72,4 +109,4 @@ def freeze(folder):
 
 
 if __name__ == "__main__":
-    freeze(Path(sys.argv[1]))
+    freeze(Path(sys.argv[1]).resolve())

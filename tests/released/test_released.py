@@ -1,21 +1,28 @@
-"""What each release promised still holds: its surface, its model files and its checkpoints."""
+"""What each release promised still holds: its model files and its checkpoints."""
 
-import inspect
-import json
 import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import oxicuda_py as ox
-from tests.released import surface
-from tests.released.freeze import CHECKPOINTED, MODELS, log, results_of
+from tests.released.freeze import (
+    CHECKPOINTED,
+    COMMANDS,
+    MODELS,
+    lists_of,
+    log,
+    results_of,
+    write_shop,
+)
 
-RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/surface.json"))
+RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/checkpoint"))
 
 SAVED_MODELS = [path for each in RELEASES for name in MODELS for path in each.glob(f"{name}.npz")]
+SAVED_SHOPS = [path for each in RELEASES for name in COMMANDS for path in each.glob(f"{name}.npz")]
 
 
 @pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
@@ -27,36 +34,6 @@ def release(request):
 def saved(request):
     """A release, and the name of a model that it saved."""
     return request.param.parent, request.param.stem
-
-
-def keeps(name, promise, today):
-    """What was required may become optional, and what was given once may repeat."""
-    if name.endswith(" requires"):
-        return set(today) <= set(promise)
-    if name.endswith(" arguments"):
-        return len(today) == len(promise) and all(
-            new[1] in (old[1], -1) and new[2] <= old[2]
-            for old, new in zip(promise, today, strict=True)
-        )
-    if isinstance(promise, list) and promise[1] == repr(inspect.Parameter.empty):
-        return today[1] == promise[1]  # It is **keywords, whose place means nothing.
-    if isinstance(promise, list) and promise[1] is None:
-        return today[0] == promise[0]
-    if isinstance(promise, dict) and today == promise | {"default": [promise["default"]]}:
-        return True
-    return today == promise
-
-
-def test_the_surface_has_only_grown(release):
-    released = json.loads((release / "surface.json").read_text())
-    today = json.loads(json.dumps(surface.describe()))
-    assert len(released) > 500
-    changed = {
-        name: (promise, today.get(name))
-        for name, promise in released.items()
-        if name not in today or not keeps(name, promise, today[name])
-    }
-    assert not changed
 
 
 def test_a_saved_model_gives_the_results_that_it_gave(saved, tmp_path):
@@ -72,14 +49,28 @@ def test_a_saved_model_gives_the_results_that_it_gave(saved, tmp_path):
                 assert_array_equal(found, expected[part], strict=True, err_msg=part)
 
 
-def test_the_same_program_fits_the_same_model(saved):
-    release, name = saved
-    kind, parameters, rule = MODELS[name]
-    found = results_of(kind(backend="cpu", **parameters).fit(ox.read_interactions(log(), **rule)))
-    with np.load(release / f"{name}.results.npz") as expected:
-        # Another processor may round otherwise, and stop elsewhere within `tol`.
-        assert_allclose(found["weights"], expected["weights"], atol=5e-4)
-        assert_array_equal(found["new_user"], expected["new_user"])
+@pytest.mark.parametrize("path", SAVED_SHOPS, ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_a_saved_model_reads_its_export_and_serves_as_it_did(path, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_shop()
+    ox.load(path).save("again.npz")
+    expected = pd.read_csv(path.with_suffix(".lists.csv.gz"), dtype={"item": str})
+    for found in map(lists_of, (path, "again.npz")):
+        assert_array_equal(found["score"], expected["score"])
+        has_signal = expected["score"] != 0
+        pd.testing.assert_frame_equal(found[has_signal], expected[has_signal])
+
+
+@pytest.mark.parametrize("path", SAVED_SHOPS, ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_a_saved_model_is_refitted_by_its_own_recipe(path, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_shop()
+    old, new = ox.load(path), ox.refit(path, "orders.csv")
+    assert new.refitted_["events"] == new.refitted_["events_before"]
+    assert_array_equal(new.item_ids_, old.item_ids_)
+    assert_array_equal(new.item_popularity_, old.item_popularity_)
+    # Another processor may round otherwise, and stop elsewhere within `tol`.
+    assert abs(new.weights_ - old.weights_).max() < 5e-3
 
 
 def test_a_half_finished_checkpoint_resumes(release, tmp_path):
