@@ -23,9 +23,9 @@ if TYPE_CHECKING:
     from oxicuda_py.backends.reference import soft_threshold
     from oxicuda_py.data.interactions import Interactions
     from oxicuda_py.data.rule import ValueRule
-    from oxicuda_py.data.splits import split
     from oxicuda_py.evaluation.evaluate import evaluate
     from oxicuda_py.evaluation.results import Evaluation
+    from oxicuda_py.evaluation.splits import split
     from oxicuda_py.io import read_interactions
     from oxicuda_py.models.ease import EASE
     from oxicuda_py.models.kinds import load
@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from oxicuda_py.training.plan import Plan
     from oxicuda_py.tuning.tune import TuningResult, tune
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 __all__ = [
     "EASE",
@@ -94,7 +94,7 @@ _HOME_MODULES = {
     "read_interactions": "io",
     "refit": "models.refitting",
     "soft_threshold": "backends.reference",
-    "split": "data.splits",
+    "split": "evaluation.splits",
     "tune": "tuning.tune",
 }
 

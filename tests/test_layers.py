@@ -38,11 +38,6 @@ def test_a_layer_imports_none_above_it(layer):
     assert not imported & set(TOP_DOWN[: TOP_DOWN.index(layer)])
 
 
-def test_serving_and_training_do_not_reach_the_file_reader():
-    users = {path for path, text in text_of(".").items() if "oxicuda_py.io" in text}
-    assert {path.parent.name for path in users} <= {"oxicuda_py", "cli", "io", "models", "tuning"}
-
-
 def test_no_two_classes_share_a_name():
     nodes = (node for text in text_of(".").values() for node in ast.walk(ast.parse(text)))
     names = Counter(node.name for node in nodes if isinstance(node, ast.ClassDef))

@@ -99,7 +99,7 @@ def evaluate(
     With MODEL and --test, the model is judged as it is, with FILE as the histories. Otherwise a
     model is fitted on the training part: with the settings of MODEL, if that is given.
     """
-    from oxicuda_py.data.splits import usual_method
+    from oxicuda_py.evaluation.splits import usual_method
 
     *saved, file = files
     if len(saved) > 1:

@@ -207,9 +207,9 @@ def score(
 ) -> None:
     """Write the score of each given pair, in their order, as user,item,score."""
     from oxicuda_py.data.ids import IdIndex
-    from oxicuda_py.data.requests import given_order
     from oxicuda_py.data.tables.id_columns import unprotected_pairs
     from oxicuda_py.data.tables.log import read_log
+    from oxicuda_py.io.requests import given_order
     from oxicuda_py.serving.names import names_at
 
     check_table_output(destination, model_file, file, pairs)

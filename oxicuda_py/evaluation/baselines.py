@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from oxicuda_py.data.convert import as_histories
 from oxicuda_py.data.ids import IdIndex
 from oxicuda_py.data.interactions import Interactions, events_of, with_events
-from oxicuda_py.data.splits import has_own_order, split, usual_method
 from oxicuda_py.errors import InvalidData
 from oxicuda_py.evaluation.held_out import HeldOut
 from oxicuda_py.evaluation.metrics import measure
 from oxicuda_py.evaluation.queries import TOGETHER
 from oxicuda_py.evaluation.ranges import half_lives
+from oxicuda_py.evaluation.splits import has_own_order, split, usual_method
 from oxicuda_py.host.lazy import cached_property
 from oxicuda_py.host.threads import default_thread_count
+from oxicuda_py.io.convert import as_histories
 from oxicuda_py.parameters import MAX_FADE
 from oxicuda_py.serving.contents import Contents
 from oxicuda_py.serving.item_model import ItemModel

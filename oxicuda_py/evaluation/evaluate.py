@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from oxicuda_py import checks
-from oxicuda_py.data.convert import as_interactions, with_ids
 from oxicuda_py.data.ids import IdIndex
 from oxicuda_py.data.interactions import under_rule
 from oxicuda_py.data.tables.frames import as_frame
@@ -19,6 +18,7 @@ from oxicuda_py.evaluation.leaks import is_later, warn_of_leaks
 from oxicuda_py.evaluation.metrics import measure
 from oxicuda_py.evaluation.queries import BY_USER
 from oxicuda_py.evaluation.results import Evaluation
+from oxicuda_py.io.convert import as_interactions, with_ids
 from oxicuda_py.serving.item_model import ItemModel
 from oxicuda_py.serving.ranking import NO_SIGNAL, Progress
 from oxicuda_py.serving.recommendations import Recommendations

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oxicuda_py import checks
-from oxicuda_py.data.convert import as_histories, warn_if_counted_from_one, with_ids
 from oxicuda_py.data.events import Events, Mask
 from oxicuda_py.data.ids import IdIndex, Ids, as_ids, listed
 from oxicuda_py.data.rule import ValueRule
@@ -22,6 +21,7 @@ from oxicuda_py.evaluation.queries import (
     by_event,
 )
 from oxicuda_py.host.lazy import cached_property
+from oxicuda_py.io.convert import as_histories, warn_if_counted_from_one, with_ids
 from oxicuda_py.serving.item_model import ItemModel
 from oxicuda_py.serving.popularity import fill_in_order
 from oxicuda_py.serving.ranking import Progress, part_of

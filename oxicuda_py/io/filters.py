@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from oxicuda_py.data.ids import IdIndex, as_ids
-from oxicuda_py.data.requests import filter_of
 from oxicuda_py.data.tables.columns import has_column
 from oxicuda_py.data.tables.id_columns import unprotected
 from oxicuda_py.data.tables.options import Options, Recipe
 from oxicuda_py.errors import InvalidData, InvalidNumUsers
 from oxicuda_py.io.files import open_table, read_files
 from oxicuda_py.io.layout import NoHeader, find_filter_layout
+from oxicuda_py.io.requests import filter_of
 from oxicuda_py.io.sources import Source
 
 

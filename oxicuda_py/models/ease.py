@@ -10,10 +10,10 @@ from oxicuda_py.backends.algebra import Array, add_to_diagonal
 from oxicuda_py.backends.inverse import negated_inverse, workspace_bytes
 from oxicuda_py.backends.problem import Problem
 from oxicuda_py.backends.protocol import Backend
-from oxicuda_py.data.convert import as_interactions
 from oxicuda_py.errors import InvalidLambda, argument
 from oxicuda_py.host.memory import memory_budget, require_memory
 from oxicuda_py.host.threads import run_all
+from oxicuda_py.io.convert import as_interactions
 from oxicuda_py.models.features import with_item_table
 from oxicuda_py.models.fitter import Fitter, Solved
 from oxicuda_py.models.recommender import Recommender

@@ -11,10 +11,10 @@ from sklearn.exceptions import NotFittedError
 
 from oxicuda_py.data.ids import Ids
 from oxicuda_py.data.rule import ValueRule
-from oxicuda_py.data.splits import split
 from oxicuda_py.errors import RecsysError, warn
 from oxicuda_py.evaluation.held_out import HeldOut
 from oxicuda_py.evaluation.metrics import measure
+from oxicuda_py.evaluation.splits import split
 from oxicuda_py.host.archive import File
 from oxicuda_py.models.updating import updated
 from oxicuda_py.parameters import SharedParameters, declarations, is_set

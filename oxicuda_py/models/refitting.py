@@ -7,10 +7,10 @@ import numpy as np
 from sklearn.base import clone
 
 from oxicuda_py import checks
-from oxicuda_py.data.convert import as_histories
 from oxicuda_py.data.interactions import Interactions, events_of, reading_of
 from oxicuda_py.errors import InvalidData, argument
 from oxicuda_py.io import read_for_model
+from oxicuda_py.io.convert import as_histories
 from oxicuda_py.models.damage import signs_of_damage
 from oxicuda_py.models.features import with_item_table
 from oxicuda_py.models.kinds import fitter_class, load

@@ -9,11 +9,11 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from oxicuda_py.backends.problem import user_weights
-from oxicuda_py.data.convert import as_interactions
 from oxicuda_py.data.interactions import Interactions
 from oxicuda_py.errors import ConvergenceWarning, InvalidConfig, argument, warn
 from oxicuda_py.host.lazy import cached_property
 from oxicuda_py.host.threads import default_thread_count
+from oxicuda_py.io.convert import as_interactions
 from oxicuda_py.models.features import with_item_table
 from oxicuda_py.models.fitter import Fitter, Solved
 from oxicuda_py.models.recommender import Recommender

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from oxicuda_py import checks
-from oxicuda_py.data.convert import as_interactions, require_same_kinds, with_ids
 from oxicuda_py.data.events import Times
 from oxicuda_py.data.interactions import events_of
 from oxicuda_py.errors import InvalidConfig, InvalidData, argument, warn
+from oxicuda_py.io.convert import as_interactions, require_same_kinds, with_ids
 from oxicuda_py.serving.activity import Activity
 from oxicuda_py.serving.contents import Contents
 from oxicuda_py.serving.trend import Trend, timed_events, warn_of_stray_dates

@@ -149,13 +149,13 @@ def _ids_or_pairs(
     is_sequence = is_vector or isinstance(source, list | tuple | set | frozenset | range)
     if isinstance(source, str | int) or (is_sequence and is_one_id(next(iter(source), 0))):
         return as_ids(source, "It")
-    from oxicuda_py.data.requests import ids_or_pairs
+    from oxicuda_py.io.requests import ids_or_pairs
 
     return ids_or_pairs(source, items, users, reading)
 
 
 def _own_items(name: str, named: Any, items: IdIndex, users: Ids | None) -> Rows:
-    from oxicuda_py.data.convert import as_histories
+    from oxicuda_py.io.convert import as_histories
 
     if users is None:
         raise InvalidConfig(f"{name} is given for each user, and items=[…] has none. Give a list.")

@@ -39,7 +39,7 @@ def requested_histories(
         )
     has_order = type(items) is list or not isinstance(items, Set) or isinstance(items, KeysView)
     if source is not None or hasattr(items, "iloc"):
-        from oxicuda_py.data import requests
+        from oxicuda_py.io import requests
 
         if requests.is_labelled_vector(source):
             source, items, has_order = None, requests.by_label(source), False
@@ -76,7 +76,7 @@ def history_values(histories: Histories, model: Contents, scoring: Scoring) -> R
 def _histories_of_users(
     model: Contents, source: Any, users: Any, may_be_new: bool | None
 ) -> Histories:
-    from oxicuda_py.data.convert import as_histories, warn_if_counted_from_one, with_ids
+    from oxicuda_py.io.convert import as_histories, warn_if_counted_from_one, with_ids
 
     catalogue, rule = model.items, model.rule
     data = with_ids(source, rule, model.reading)

@@ -355,7 +355,7 @@ class ItemModel:
 
     def _pair_scores(self, histories: Any, pairs: Any, unknown_users: str) -> Floats:
         from oxicuda_py.data.interactions import events_of
-        from oxicuda_py.data.requests import as_pairs, given_order
+        from oxicuda_py.io.requests import as_pairs, given_order
 
         if (asked := as_pairs(pairs, self.reading)) is None:
             return np.empty(0, np.float32)

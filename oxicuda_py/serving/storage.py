@@ -37,7 +37,11 @@ def _from_format_2(header: Header, arrays: Arrays) -> None:
     """Format 3 only added to it, too."""
 
 
-FORMAT = ArchiveFormat("model", migrations=(_from_format_1, _from_format_2))
+def _from_format_3(header: Header, arrays: Arrays) -> None:
+    """Format 4 has other defaults, so a file must say what its own were."""
+
+
+FORMAT = ArchiveFormat("model", migrations=(_from_format_1, _from_format_2, _from_format_3))
 
 
 def write_model(path: File, model: Contents) -> None:

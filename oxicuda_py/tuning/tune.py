@@ -9,9 +9,7 @@ import pandas as pd
 from sklearn.base import clone
 
 from oxicuda_py import checks
-from oxicuda_py.data.convert import as_interactions
 from oxicuda_py.data.interactions import Interactions
-from oxicuda_py.data.splits import has_own_order, usual_method
 from oxicuda_py.errors import (
     InsufficientMemory,
     InvalidConfig,
@@ -20,6 +18,8 @@ from oxicuda_py.errors import (
 )
 from oxicuda_py.evaluation.held_out import protocol_of
 from oxicuda_py.evaluation.metrics import METRICS
+from oxicuda_py.evaluation.splits import has_own_order, usual_method
+from oxicuda_py.io.convert import as_interactions
 from oxicuda_py.models.features import with_item_table
 from oxicuda_py.models.kinds import fitter_class
 from oxicuda_py.models.recommender import Recommender, record_tuning

@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oxicuda_py import checks
-from oxicuda_py.data.convert import require_same_kinds, with_ids
 from oxicuda_py.data.ids import IdIndex
 from oxicuda_py.data.interactions import Interactions, reading_of
-from oxicuda_py.data.joining import join
-from oxicuda_py.data.splits import METHODS, has_own_order, split
 from oxicuda_py.errors import InvalidConfig, InvalidData, argument
 from oxicuda_py.evaluation.held_out import ADVICE_ON_SESSIONS, HeldOut
 from oxicuda_py.evaluation.leaks import is_later
+from oxicuda_py.evaluation.splits import METHODS, has_own_order, split
+from oxicuda_py.io.convert import require_same_kinds, with_ids
+from oxicuda_py.io.joining import join
 from oxicuda_py.parameters import Need
 
 # When each event is predicted, this many tell two trials apart well enough.

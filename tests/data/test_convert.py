@@ -8,9 +8,9 @@ import pytest
 import scipy.sparse as sp
 
 import oxicuda_py as ox
-from oxicuda_py.data.convert import as_histories, as_interactions
 from oxicuda_py.data.ids import IdIndex
 from oxicuda_py.data.rule import ValueRule
+from oxicuda_py.io.convert import as_histories, as_interactions
 
 DENSE = np.array([[1, 0, 200, 0], [0, 0, 0, 0], [5, 2, 0, 0], [0, 3, 0, 0]])
 FORMATS = ["csr", "csc", "coo", "bsr", "lil", "dok", "dia"]

@@ -118,7 +118,7 @@ def test_save_writes_the_fields_of_format_1_and_what_later_formats_add(path, tmp
     np.savez(path, **fields)
     ox.load(path).save(tmp_path / "again")
     with np.load(tmp_path / "again", allow_pickle=False) as written:
-        header = json.loads(fields["header"].tobytes()) | {"version": 3}
+        header = json.loads(fields["header"].tobytes()) | {"version": 4}
         chosen = ["backend", "device", "memory_limit", "lambda_l1", "lambda_l2"]
         header |= {"chosen": chosen, "tuning": None, "reading": None, "n_events": None}
         header["parameters"] = ox.SLIM().get_params() | header["parameters"]
@@ -224,7 +224,7 @@ def test_a_missing_file_is_reported_as_such(path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"version": 4}, "format 4.*Upgrade"),
+        ({"version": 5}, "format 5.*Upgrade"),
         ({"model": "ALS"}, "'ALS'.*upgrade"),
         ({"version": "1"}, "version"),
         ({"parameters": {"alpha": 1}}, "no parameter 'alpha'"),

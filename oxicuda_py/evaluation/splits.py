@@ -7,10 +7,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from oxicuda_py.checks import flag, one_of, share, whole_number
-from oxicuda_py.data.convert import as_interactions
 from oxicuda_py.data.events import Events, Mask, Times
 from oxicuda_py.data.interactions import Interactions, events_of, moment_in, with_events
 from oxicuda_py.errors import InvalidConfig, InvalidData, argument
+from oxicuda_py.io.convert import as_interactions
 from oxicuda_py.sparse.rows import Indices, Offsets
 
 METHODS = ("random", "last", "time", "order", "users")
