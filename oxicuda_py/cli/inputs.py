@@ -52,11 +52,9 @@ def read_and_show(
 
 
 def show_reading(path: Log, data: ox.Interactions) -> None:
-    from oxicuda_py.data.interactions import reading_of
-
     note(f"Read {describe(data)}, from {path}.")
-    for column in reading_of(data).columns:
-        note(f"  {column}")
+    for subject, text, _ in data.choices:
+        note(f"  {subject}: {text}")
 
 
 def with_items(data: ox.Interactions, path: Path | None) -> ox.Interactions:
@@ -114,13 +112,13 @@ def read_filter(
 ) -> Any:
     """Items from a repeated option and from a file."""
     from oxicuda_py.data.ids import IdIndex
-    from oxicuda_py.io import filters
+    from oxicuda_py.io import read_filter as filter_in
 
     ids = typed_ids(typed, model.item_ids_)
     if path is None:
         return ids
     known = IdIndex(model.item_ids_), IdIndex(users)
-    from_file = filters.read_filter(path, recipe_of(layout, model), *known)
+    from_file = filter_in(path, recipe_of(layout, model), *known)
     if ids and isinstance(from_file, ox.Interactions):
         raise InvalidConfig(
             f"{path} is a table, which typed ids cannot join. Add them to the file."
@@ -151,7 +149,7 @@ def read_rival(path: Path, layout: FileLayout, model: Any = None) -> Any:
     """Another system's recommendations."""
     from oxicuda_py.evaluation.foreign import ForeignLists
 
-    return read_pairs(path, recipe_of(layout, model), ForeignLists.read)
+    return ForeignLists.of(path, recipe_of(layout, model))
 
 
 def new_model(

@@ -9,6 +9,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 from oxicuda_py.checks import flag
+from oxicuda_py.choices import Choices
 from oxicuda_py.data.events import Events, Times
 from oxicuda_py.data.ids import IdIndex, Ids, axis_ids
 from oxicuda_py.data.item_table import ItemTable
@@ -23,11 +24,12 @@ from oxicuda_py.sparse.rows import Rows
 class Reading(NamedTuple):
     """How a table was read."""
 
-    columns: tuple[str, ...] = ()  # in words: a role, its column and a sample
+    choices: Choices = Choices()
     n_skipped: int = 0
     options: Mapping[str, Any] = {}  # the recipe: those that were given, with columns by name
     may_count_days: bool = False  # whether its first time could be a spreadsheet's day
     item_table: ItemTable | None = None
+    roles: Mapping[str, str | int] = {}  # the name or position of the column for each role in use
 
 
 class Interactions:
@@ -54,7 +56,9 @@ class Interactions:
     rule : ValueRule
         The `binary`, `threshold` and `duplicates` by which the values were read.
     n_skipped_rows : int
-        The rows that `skip_missing` left out when it was read.
+        The rows that were left out because they have no user or no item.
+    choices : Choices
+        The columns that were taken and the rows that were left out. Print it for a line on each.
     """
 
     _rule, _reading = ValueRule(), Reading()
@@ -94,6 +98,10 @@ class Interactions:
     @property
     def n_skipped_rows(self) -> int:
         return self._reading.n_skipped
+
+    @property
+    def choices(self) -> Choices:
+        return self._reading.choices
 
     @property
     def shape(self) -> tuple[int, int]:

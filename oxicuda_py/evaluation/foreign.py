@@ -1,22 +1,16 @@
 """Anyone's recommendations, as a table of user, item and rank or score."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from oxicuda_py.data.ids import IdIndex, listed
 from oxicuda_py.data.interactions import Interactions, events_of
-from oxicuda_py.data.rule import ValueRule
-from oxicuda_py.data.tables.cells import Table
-from oxicuda_py.data.tables.columns import named_columns
-from oxicuda_py.data.tables.frames import Frame, as_frame
 from oxicuda_py.data.tables.id_columns import unprotected_pairs
-from oxicuda_py.data.tables.log import read_log
-from oxicuda_py.data.tables.options import Options
-from oxicuda_py.errors import InvalidData, warn
+from oxicuda_py.errors import warn
 from oxicuda_py.evaluation.held_out import HeldOut
+from oxicuda_py.io import read_lists
 from oxicuda_py.sparse.keys import places_in_rows
 from oxicuda_py.sparse.rows import Indices
 
@@ -28,24 +22,8 @@ class ForeignLists(NamedTuple):
     order: str  # the column that its ratings came from
 
     @classmethod
-    def of(cls, frame: Any) -> "ForeignLists":
-        return cls.read(Frame(as_frame(frame)), Options.for_pairs({}))
-
-    @classmethod
-    def read(cls, table: Table, options: Options) -> "ForeignLists":
-        orders = [name for name in ("rank", "score") if named_columns(table.names or (), name)]
-        if not orders:
-            raise InvalidData("Recommendations need the columns user, item, and rank or score.")
-        rows = read_log(
-            table, replace(options, rule=ValueRule(), rating_column=orders[0]), np.float64
-        )
-        if len(repeats := np.flatnonzero(~events_of(rows).opens_pair)[:1]):
-            user = listed(rows.user_ids[events_of(rows).users[repeats]])
-            item = listed(rows.item_ids[events_of(rows).items[repeats]])
-            raise InvalidData(
-                f"The recommendations list {item} twice for {user}. Give one list for each user."
-            )
-        return cls(rows, orders[0])
+    def of(cls, source: Any, recipe: Any = None) -> "ForeignLists":
+        return cls(*read_lists(source, recipe or {}))
 
     def blocks(self, held_out: HeldOut, catalogue: IdIndex, k: int) -> Iterator[Indices]:
         """Each list as it is, in the order of the rows where its ranks or scores tie."""

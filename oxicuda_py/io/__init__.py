@@ -26,10 +26,20 @@ from oxicuda_py.data.tables.frames import as_frame, read_frame
 from oxicuda_py.data.tables.options import DEFAULTS, IF_QUANTITIES, Options, Recipe
 from oxicuda_py.errors import InvalidConfig, InvalidData, argument
 from oxicuda_py.io.files import read_files, read_log_files
+from oxicuda_py.io.filters import read_filter, read_lists, read_pairs, read_user_list
 from oxicuda_py.io.items import read_features, read_item_table
 from oxicuda_py.io.paths import are_files
 
-__all__ = ["read_for_model", "read_interactions", "read_item_table"]
+__all__ = [
+    "read_features",
+    "read_filter",
+    "read_for_model",
+    "read_interactions",
+    "read_item_table",
+    "read_lists",
+    "read_pairs",
+    "read_user_list",
+]
 
 _COUNTS = ("min_user_count", "min_item_count")
 _LAST_OR_MAX = DefaultText("last")
@@ -38,6 +48,7 @@ _LAST_OR_MAX = DefaultText("last")
 def read_interactions(
     source: Any,
     *,
+    like: Any = None,
     binary: bool = False,
     threshold: float | None = None,
     duplicates: str = _LAST_OR_MAX,
@@ -72,6 +83,8 @@ def read_interactions(
         A file is delimited text, one line per user, JSON Lines, Parquet or SciPy's ``.npz``. Text
         may be compressed: ``.gz``, ``.bz2``, ``.xz``, ``.zst``, ``.lz4`` or ``.zip``. A folder, a
         shell pattern or a list of paths is one log, whose columns are matched by name.
+    like : fitted model, optional
+        Read as that model's log was read, except for the options that are given.
     binary : bool, default False
         Give every pair the value 1, even one rated 0.
     threshold : float, optional
@@ -119,7 +132,13 @@ def read_interactions(
     InvalidData
         If the data is malformed or ambiguous.
     """
-    return _read(**locals(), recipe={}, for_fit=True)
+    given = dict(locals())
+    if given.pop("like") is None:
+        return _read(**given, recipe={}, for_fit=True)
+    model, defaults = getattr(like, "item_model_", like), read_interactions.__kwdefaults__ or {}
+    given = {name: value for name, value in given.items() if value is not defaults.get(name)}
+    given.setdefault("feature_columns", model.contents.table and model.contents.table.of_log)
+    return read_for_model(rule=model.rule, recipe=model.reading, for_fit=True, **given)
 
 
 def read_for_model(
@@ -154,7 +173,7 @@ def _read(source: Any, recipe: Recipe, for_fit: bool, **given: Any) -> Interacti
             f"{argument('skip_returns', True)} needs a table with one column of quantities. Name "
             f"it with {argument('rating_column')}."
         )
-    has_kinds = any(column.startswith("event") for column in reading.columns)
+    has_kinds = "event" in reading.roles
     if kinds is not None and not (has_kinds and data.rule.event_values == rule.event_values):
         raise InvalidConfig(
             f"{argument('event_values')} needs a table with a column for the kind of event."

@@ -20,6 +20,8 @@ from oxicuda_py.data.rule import ValueRule, for_values
 from oxicuda_py.data.tables.frames import as_frame, read_frame
 from oxicuda_py.data.tables.options import Options, Recipe
 from oxicuda_py.errors import DimensionMismatch, InvalidData, argument, warn
+from oxicuda_py.io.files import read_files, read_log_files
+from oxicuda_py.io.paths import are_files
 
 
 def as_interactions(X: Any) -> Interactions:
@@ -35,7 +37,9 @@ def with_ids(
     if isinstance(source, Interactions):
         return source
     if (frame := as_frame(source)) is None:
-        return None
+        if not are_files(source):
+            return None
+        return read_files(source, Options.for_log(rule, recipe or {}, **options), read_log_files)
     return read_frame(frame, Options.for_log(rule, recipe or {}, **options))
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from oxicuda_py.choices import Choice, Choices
 from oxicuda_py.data.events import Events
 from oxicuda_py.data.interactions import Interactions, Reading, from_events
 from oxicuda_py.data.matrices import check_entry_count, check_shape
@@ -41,7 +42,8 @@ def read_lists(files: list[TextTable], options: Options) -> Interactions:
     check_entry_count(len(item_codes))
     events = Events.collect(np.repeat(user_codes, np.concatenate(counts)), item_codes, shape)
     user, item = user_ids[user_codes[0]], item_ids[item_codes[0]]
-    taken = f"user: each line's first field ({user[:40]!r})", f"items: the rest ({item[:40]!r})"
+    first = Choice("user", f"each line's first field ({user[:40]!r})", "format")
+    taken = Choices([first, Choice("item", f"the other fields ({item[:40]!r})", "format")])
     return from_events(events, user_ids, item_ids, options.rule, Reading(taken))
 
 

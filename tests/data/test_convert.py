@@ -108,7 +108,6 @@ def test_malformed_structure_never_reaches_scipy(form, part, damage):
         ([[1, None]], ox.InvalidData, "column 1 is nan"),
         ([[1j]], ox.InvalidData, "real numbers"),
         ([(1, 2), ("u1", "a")], ox.InvalidData, "DataFrame"),
-        ("ratings.csv", ox.InvalidData, "read_interactions"),
         ([1, 2], ox.DimensionMismatch, "2-D"),
         (None, ox.DimensionMismatch, "2-D"),
         (np.ones((2, 2, 2)), ox.DimensionMismatch, "2-D"),

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from oxicuda_py.choices import Choice, Choices
 from oxicuda_py.data.events import Events, Mask
 from oxicuda_py.data.interactions import Interactions, Reading, from_events
 from oxicuda_py.data.matrices import check_entry_count, check_shape
@@ -95,10 +96,11 @@ def read_log(table: Table, options: Options, dtype: Any = np.float32) -> Interac
             f"their items. Pass {argument('format', 'table')} or {argument('format', 'lists')}."
         )
     labels = {r: repr(header[r][:40]) if header else f"column {n}" for r, n in columns.items()}
-    taken = tuple(f"{role}: {labels[role]} ({cell})" for role, cell in samples.items())
+    taken = [Choice(r, f"{labels[r]} ({cell})", f"{r}_column") for r, cell in samples.items()]
+    taken += [Choice("guests", f"{n_skipped:,} rows left out", "skip_missing")] * bool(n_skipped)
     recipe = _resolved(table.names, len(sample), columns, options)
     events = Events.collect(users.codes, items.codes, shape, ratings, times)
-    reading = Reading(taken, n_skipped, recipe, are_days)
+    reading = Reading(Choices(taken), n_skipped, recipe, are_days, roles=header or columns)
     return from_events(events, users.ids, items.ids, options.rule, reading)
 
 
