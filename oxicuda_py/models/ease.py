@@ -22,7 +22,7 @@ from oxicuda_py.native.rearrange import join_rows, transpose
 from oxicuda_py.parameters import EaseParameters, checked, memory_bytes
 from oxicuda_py.sparse.rows import Floats, Rows
 from oxicuda_py.training.device_data import DeviceData, weighted_problem
-from oxicuda_py.training.plan import Plan
+from oxicuda_py.training.plan import ENTRY_BYTES, Claim, Plan, for_claims
 
 # (G_jj + λ₂) · P_jj is how much item j's near-copies magnify float32's rounding. The
 # weights err by about 1e-6 times its largest value, so at this limit they keep two digits.
@@ -120,17 +120,15 @@ class EASE(EaseParameters, Recommender):
         InvalidLambda
             Also when `lambda_l2` is too small for float32 to invert the matrix of this data.
         """
-        if item_features is not None:
-            X = with_item_table(as_interactions(X), item_features)
-        self._hold(self._fitter(X).fit(progress=progress).contents)
+        self._hold(self._fitter(X, item_features).fit(progress=progress).contents)
         return self
 
-    def plan(self, X: Any) -> Plan:
-        """How `fit(X)` would run on this machine, or the error that it would raise for memory.
+    def plan(self, X: Any, *, item_features: Any = None) -> Plan:
+        """How `fit` would run on this machine, or the error that it would raise for memory.
 
         Parameters
         ----------
-        X : as in `fit`
+        X, item_features : as in `fit`
 
         Returns
         -------
@@ -138,11 +136,13 @@ class EASE(EaseParameters, Recommender):
             With `backend`, and `memory_needed` and `memory_available` in bytes. Print it for a
             description.
         """
-        fitter = self._fitter(X)
+        fitter = self._fitter(X, item_features)
         backend, problem, _ = weighted_problem(fitter.matrix, parameters := fitter.parameters())
-        return _plan(problem, backend, parameters)
+        return _plan(problem, backend, parameters, fitter.claims(parameters))
 
-    def _fitter(self, X: Any) -> "EaseFitter":
+    def _fitter(self, X: Any, item_features: Any) -> "EaseFitter":
+        if item_features is not None:
+            X = with_item_table(as_interactions(X), item_features)
         return EaseFitter(self, DeviceData.of(X, checked(self)) or as_interactions(X))
 
 
@@ -151,7 +151,7 @@ class EaseFitter(Fitter):
 
     def solve(self, parameters: EaseParameters, **options: Any) -> Solved:
         backend, problem, popularity = weighted_problem(self.matrix, parameters)
-        _plan(problem, backend, parameters)
+        _plan(problem, backend, parameters, self.claims(parameters))
         report = options.get("progress") or (lambda _done: None)
         report(0.0)
         matrix = _invert(
@@ -164,22 +164,27 @@ class EaseFitter(Fitter):
         return Solved(weights, popularity, {"backend_": backend.name})
 
 
-def _plan(problem: Problem, backend: Backend, parameters: EaseParameters) -> Plan:
+def _plan(
+    problem: Problem, backend: Backend, parameters: EaseParameters, claims: tuple[Claim, ...]
+) -> Plan:
     n, top_k = problem.n_items, parameters.top_k or parameters.row_top_k
     matrix = 4 * n * n
     n_workers = backend.n_threads if backend.on_host else 1
     inverting = matrix + workspace_bytes(backend.algebra, n, n_workers)
     finishing = matrix + _BYTES_PER_KEPT_WEIGHT * n * min(top_k or 0, n - 1)  # on the host
+    for claim in claims:  # Features are added to a copy of W.
+        weights = (ENTRY_BYTES + claim.per_weight) * n * min(top_k, n) if top_k else 2 * matrix
+        finishing = max(finishing, weights + claim.beside)
     needed = max(backend.gram_bytes(problem), inverting, finishing if backend.on_host else 0)
     held = 0 if problem.on_host else problem.device_bytes
     needed, available = (
         needed + held,
         memory_budget(backend.free_memory(), memory_bytes(parameters), held),
     )
-    what = f"EASE on {n:,} items"
-    require_memory(needed, what, _MEMORY_REMEDY, available)
+    what, remedy = for_claims(f"EASE on {n:,} items", _MEMORY_REMEDY, claims)
+    require_memory(needed, what, remedy, available)
     if not backend.on_host:
-        require_memory(finishing, f"On the host, {what}", _MEMORY_REMEDY)
+        require_memory(finishing, f"On the host, {what}", remedy)
     sizes = (problem.n_users, n), problem.n_entries, needed, available
     work = f"one matrix inverse, {n**3:.2g} floating-point operations"
     return Plan(backend.name, "inverse", *sizes, work)

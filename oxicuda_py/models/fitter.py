@@ -13,7 +13,6 @@ from oxicuda_py.data.interactions import Interactions, events_of, matrix_of, rea
 from oxicuda_py.data.item_table import ItemTable
 from oxicuda_py.errors import InvalidData, argument
 from oxicuda_py.host.lazy import cached_property
-from oxicuda_py.host.threads import default_thread_count
 from oxicuda_py.native.pruning import keep_largest
 from oxicuda_py.parameters import SharedParameters, checked, values_of
 from oxicuda_py.serving.activity import Activity
@@ -23,7 +22,8 @@ from oxicuda_py.serving.trend import Trend, timed_events, warn_of_stray_dates
 from oxicuda_py.serving.weights import Weights
 from oxicuda_py.sparse.rows import Floats, Indices, Offsets, Rows
 from oxicuda_py.training.device_data import DeviceData
-from oxicuda_py.training.features import NearestItems
+from oxicuda_py.training.features import NearestItems, features_claim
+from oxicuda_py.training.plan import Claim, Workspace
 
 # An item's rate of repeats is smoothed by this many steps at the overall rate.
 _SMOOTHING_STEPS = 20
@@ -42,6 +42,7 @@ class Fitter(ABC):
     kind: ClassVar[str]
     reported: ClassVar[frozenset[str]] = frozenset({"backend_"})
     parameter_class: ClassVar[type[SharedParameters]]
+    _client: Any = None
 
     def __init__(self, model: SharedParameters, data: Interactions | DeviceData) -> None:
         self.data, self._parameters, self._items = data, values_of(model), IdIndex(data.item_ids)
@@ -68,6 +69,7 @@ class Fitter(ABC):
     def item_model(self, solved: Solved, changes: Mapping[str, Any] | None = None) -> ItemModel:
         """The weights, with all else that the data and the parameters give a model."""
         parameters = self.parameters(changes)
+        self.claims(parameters)  # A search can ask for a step that its solve had no plan for.
         contents = Contents(
             self.kind,
             {**self._parameters, **(changes or {})},
@@ -101,12 +103,27 @@ class Fitter(ABC):
             )
         return self._events
 
+    def claims(self, parameters: Any) -> tuple[Claim, ...]:
+        """The host's memory for the steps around the solve. One that cannot fit is refused."""
+        has_features = parameters.feature_weight and self._of_log.get("table") is not None
+        return (self._features_claim,) if has_features else ()
+
+    @cached_property
+    def _workspace(self) -> Workspace:
+        return Workspace.of(self.parameters(), self._client)
+
+    @cached_property
+    def _features_claim(self) -> Claim:
+        X: Any = self.matrix
+        popularity = np.bincount(X.indices[X.data > 0], minlength=X.shape[1])
+        claim = features_claim(self._of_log["table"], popularity, self._workspace)
+        return self._workspace.require(claim)
+
     def _with_features(self, weights: Any, solved: Solved, parameters: Any) -> Any:
         if (table := self._of_log.get("table")) is None or not parameters.feature_weight:
             return weights
         if self._nearest is None:
-            n_threads = parameters.n_threads or default_thread_count()
-            self._nearest = NearestItems(table, solved.popularity, n_threads)
+            self._nearest = NearestItems(table, solved.popularity, self._workspace)
         if self._of_features[0] is None or self._of_features[0]() is not solved.weights:
             self._of_features = weakref.ref(solved.weights), self._nearest.additions(solved.weights)
         Weights(weights).require_room_for_copy("for the features")

@@ -12,7 +12,6 @@ from oxicuda_py.backends.problem import user_weights
 from oxicuda_py.data.interactions import Interactions
 from oxicuda_py.errors import ConvergenceWarning, InvalidConfig, argument, warn
 from oxicuda_py.host.lazy import cached_property
-from oxicuda_py.host.threads import default_thread_count
 from oxicuda_py.io.convert import as_interactions
 from oxicuda_py.models.features import with_item_table
 from oxicuda_py.models.fitter import Fitter, Solved
@@ -21,8 +20,14 @@ from oxicuda_py.native.pruning import keep_largest
 from oxicuda_py.parameters import SlimParameters, checked
 from oxicuda_py.sparse.rows import Floats, Indices, Offsets, Rows
 from oxicuda_py.training.device_data import DeviceData
-from oxicuda_py.training.order import Sequences, lag_weights, second_hop
-from oxicuda_py.training.plan import Plan
+from oxicuda_py.training.order import (
+    Sequences,
+    lag_weights,
+    order_claim,
+    second_hop,
+    second_hop_claim,
+)
+from oxicuda_py.training.plan import Claim, Plan
 from oxicuda_py.training.starts import reindexed
 from oxicuda_py.training.trainer import Trainer
 
@@ -150,8 +155,8 @@ class SLIM(SlimParameters, Recommender):
         self._warn_of_a_poor_fit()
         return self
 
-    def plan(self, X: Any) -> Plan:
-        """How `fit(X)` would run on this machine, or the error that it would raise.
+    def plan(self, X: Any, *, item_features: Any = None) -> Plan:
+        """How `fit` would run on this machine, or the error that it would raise.
 
         Returns
         -------
@@ -159,7 +164,9 @@ class SLIM(SlimParameters, Recommender):
             With `backend`, `solver`, and `memory_needed` and `memory_available` in bytes. Print it
             for a description.
         """
-        return SlimFitter(self, _read(X, checked(self))).plan()
+        return SlimFitter(
+            self, _read(X, checked(self), item_features is None, item_features)
+        ).plan()
 
     def _warn_of_a_poor_fit(self) -> None:
         if n_unconverged := np.count_nonzero(~self.converged_):
@@ -187,7 +194,7 @@ class SlimFitter(Fitter):
     def __init__(self, model: SLIM, data: Interactions | DeviceData, client: Any = None) -> None:
         super().__init__(model, data)
         self._trainer = Trainer(self.matrix, self.parameters(), client)
-        self._n_threads = self.parameters().n_threads or default_thread_count()
+        self._client = client
         # Each is the last key with its result, since a search asks for the same one many times.
         self._order_term: tuple[Any, Rows | None] = None, None
         self._second_hop: tuple[Any, Any] = None, None
@@ -196,10 +203,23 @@ class SlimFitter(Fitter):
         return self._trainer.sample(share)
 
     def plan(self) -> Plan:
-        return self._trainer.plan(parameters := self.parameters(), self._linear_term(parameters))
+        term = self._linear_term(parameters := self.parameters())
+        return self._trainer.plan(parameters, term, self.claims(parameters))
+
+    def claims(self, parameters: SlimParameters) -> tuple[Claim, ...]:
+        claims, workspace, n_items = [], self._workspace, len(self._items)
+        if parameters.order_window is not None:
+            n_pairs = 0 if (term := self._order_term[1]) is None else len(term.indices)
+            n_events = len(self.ordered_events("order_window"))
+            claims.append(order_claim(n_events, n_items, n_pairs, workspace))
+        if parameters.two_hops:
+            n_used = int(np.count_nonzero(self._trainer.popularity))
+            claims.append(second_hop_claim(n_items, n_used, workspace))
+        return *map(workspace.require, claims), *super().claims(parameters)
 
     def solve(self, parameters: SlimParameters, **options: Any) -> Solved:
-        fit = self._trainer.fit(parameters, linear_term=self._linear_term(parameters), **options)
+        term, claims = self._linear_term(parameters), self.claims(parameters)
+        fit = self._trainer.fit(parameters, linear_term=term, claims=claims, **options)
         report = {
             "backend_": fit.plan.backend,
             "solver_": fit.plan.solver,
@@ -214,7 +234,7 @@ class SlimFitter(Fitter):
         if not parameters.two_hops:
             return weights
         if self._second_hop[0] is not weights:
-            self._second_hop = weights, second_hop(weights, self._n_threads)
+            self._second_hop = weights, second_hop(weights, self._workspace)
         summed = Rows.of(weights + np.float32(parameters.two_hops) * self._second_hop[1])
         return keep_largest(summed, parameters.row_top_k or summed.n_rows).to_csr(summed.n_rows)
 
@@ -224,9 +244,11 @@ class SlimFitter(Fitter):
         kernel = tuple(lag_weights(parameters.order_window, parameters.reverse_weight))
         key = kernel, parameters.user_normalization
         if self._order_term[0] != key:
-            sequences = self._sequences
+            self._order_term = None, None
+            self.claims(parameters)  # What cannot fit is refused before the pairs are counted.
+            sequences, (n_threads, budget) = self._sequences, self._workspace
             weights = user_weights(sequences.user_lengths, parameters.user_normalization)
-            self._order_term = key, sequences.pairs(kernel, weights, self._n_threads)
+            self._order_term = key, sequences.pairs(kernel, weights, n_threads, budget=budget)
         return self._order_term[1]
 
     @cached_property

@@ -1,7 +1,6 @@
 """Weights from the features of items: an item with few users borrows those of its nearest."""
 
 import re
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,10 +10,10 @@ from sklearn.preprocessing import normalize
 
 from oxicuda_py.data.item_table import ItemTable
 from oxicuda_py.data.tables.columns import is_measure
-from oxicuda_py.host.threads import as_finished
+from oxicuda_py.errors import argument
 from oxicuda_py.native.pruning import keep_largest
-from oxicuda_py.native.rearrange import join_rows
-from oxicuda_py.sparse.rows import Indices, Offsets, Rows
+from oxicuda_py.sparse.rows import Offsets, Rows, offsets_of
+from oxicuda_py.training.plan import ENTRY_BYTES, Claim, Workspace
 
 N_NEAREST, N_NEAREST_OF_COMMON = 50, 10
 # A word leads to at most this many items, so that a common one costs no more than a rare one.
@@ -25,7 +24,8 @@ FEW_USERS, N_BORROWED, N_LENT = 3, 200, 100
 # What the nearest items themselves count, in units of an item's strongest weight.
 DIRECT_WEIGHT = 4
 
-_ENTRIES_PER_TASK = 1 << 22
+# While the words are Python's strings, they take this for each item and each byte of their text.
+_ITEM_BYTES, _TEXT_BYTES = 300, 30
 _AVAILABILITY = re.compile(r"(?i).*(availab|active|in.?stock|discontinued|inventory).*")
 
 
@@ -34,11 +34,36 @@ def is_feature(column: str) -> bool:
     return not (is_measure(column) or _AVAILABILITY.fullmatch(column))
 
 
+def features_claim(table: ItemTable, popularity: Offsets, workspace: Workspace) -> Claim:
+    """The memory of `NearestItems` and of adding its weights to W, if all rows are full."""
+    n_items, columns = len(popularity), list(filter(is_feature, table.columns))
+    has_words = np.zeros(n_items, np.bool_)
+    for column in columns:
+        has_words |= list(map(bool, table.cells(column)))
+    n_used, n_described = int((popularity > 0).sum()), int(has_words.sum())
+    n_few, n_new = (int((popularity[has_words] < users).sum()) for users in (FEW_USERS, 1))
+    nearest, lenders = (count * min(N_NEAREST, n_used) for count in (n_described, n_few))
+    direct = 2 * (lenders + N_NEAREST_OF_COMMON * (n_described - n_few)) + N_NEAREST * n_new
+    added = min(direct + 2 * n_few * min(N_BORROWED, n_used), n_items**2)
+    lent = n_used * min(N_LENT, n_used)
+    words = _TEXT_BYTES * sum(table.columns[column].nbytes for column in columns)
+    searching = words + ENTRY_BYTES * (3 * nearest + lenders + 2 * direct)
+    # What is added is held as it is, scaled, and in its sum with W.
+    adding = ENTRY_BYTES * (lenders + direct + 3 * max(added, lent + added // 2))
+    needed = _ITEM_BYTES * n_items + max(searching, adding)
+    remedy = (
+        f"Or drop items with few users from {argument('item_features')}, or set "
+        f"{argument('feature_weight', 0)}."
+    )
+    tasks = workspace.task_bytes(n_items, n_items**2)
+    return Claim("the features of items", remedy, needed + tasks, 2 * ENTRY_BYTES)
+
+
 class NearestItems:
     """Each item's nearest by the cosine of their words, which serve every W of one log."""
 
-    def __init__(self, table: ItemTable, popularity: Offsets, n_threads: int) -> None:
-        self._n_items, self._n_threads = len(popularity), n_threads
+    def __init__(self, table: ItemTable, popularity: Offsets, workspace: Workspace) -> None:
+        self._workspace = workspace
         self._ranks = np.argsort(np.argsort(-popularity, kind="stable")).astype(np.int32)
         words, has_users = _words(table), popularity > 0
         # The more users an item has, the less its features say beside them.
@@ -47,51 +72,35 @@ class NearestItems:
         # New items are searched apart, or a large new range would find only itself.
         new_words = _diagonal(~has_users) @ words
         self._lenders = _diagonal(popularity < FEW_USERS) @ nearest
-        direct = self._largest(nearest.__getitem__, N_NEAREST, N_NEAREST_OF_COMMON)
+        direct = self._strongest(nearest, N_NEAREST_OF_COMMON)
         direct = direct.maximum(self._lenders)
         self._direct = direct + direct.T + self._nearest(new_words, new_words)
 
     def additions(self, weights: Any) -> sp.csr_array:
         """What the features add to W, which is sparse or dense, at a `feature_weight` of 1."""
-        by_column = weights.T.tocsr() if sp.issparse(weights) else weights.T
-        width = weights.size // self._n_items
-        rows, columns = (self._largest(W.__getitem__, width, N_LENT) for W in (weights, by_column))
+        rows = self._strongest(weights, N_LENT)
+        columns = self._strongest(weights.T.tocsr() if sp.issparse(weights) else weights.T, N_LENT)
         strongest = rows.max(axis=1).data
         unit = np.float32(strongest.mean() if len(strongest) else 1)
-        borrowed = self._borrowed(rows) + self._borrowed(columns).T
+        borrowed = self._product(self._lenders, rows, N_BORROWED)
+        borrowed += self._product(self._lenders, columns, N_BORROWED).T.tocsr()
         return sp.csr_array(borrowed + DIRECT_WEIGHT * unit * self._direct)
-
-    def _borrowed(self, lent: sp.csr_array) -> sp.csr_array:
-        return self._largest(
-            lambda rows: self._lenders[rows] @ lent, N_NEAREST * N_LENT, N_BORROWED
-        )
 
     def _nearest(self, words: sp.csr_array, others: sp.csr_array) -> sp.csr_array:
         """A row adds up to nearly 1 for an item with close matches, and to little without."""
         by_word = keep_largest(Rows.of(others.T.tocsr()), ITEMS_PER_WORD, self._ranks)
-        items = by_word.to_csr(self._n_items)
-        width = ITEMS_PER_WORD * words.nnz // self._n_items
-        closeness = self._largest(lambda rows: words[rows] @ items, width, N_NEAREST).power(3)
+        closeness = self._product(words, by_word.to_csr(len(self._ranks)), N_NEAREST).power(3)
         return _diagonal(1 / (closeness.sum(axis=1) + 0.5)) @ closeness
 
-    def _largest(self, rows_of: Callable[[slice], Any], width: int, k: int) -> sp.csr_array:
-        """The k largest of each row of a square matrix, off its diagonal.
+    def _strongest(self, matrix: Any, k: int) -> sp.csr_array:
+        n_items = len(self._ranks)
+        work = np.diff(matrix.indptr) if sp.issparse(matrix) else np.full(n_items, n_items)
+        return self._workspace.largest(matrix.__getitem__, work, k, self._ranks)
 
-        The rows, which have about `width` entries, are made a few at a time.
-        """
-        n_items = self._n_items
-        step = 1 + _ENTRIES_PER_TASK // min(n_items, width + 1)
-
-        def prune(first: int) -> tuple[Indices, Rows]:
-            numbers = np.arange(first, min(first + step, n_items), dtype=np.int32)
-            rows = Rows.of(sp.csr_array(rows_of(slice(first, first + step))))
-            rows.values[rows.indices == numbers.repeat(rows.lengths)] = 0
-            return numbers, keep_largest(rows, k, self._ranks)
-
-        parts = list(as_finished(prune, range(0, n_items, step), self._n_threads))
-        largest = join_rows(parts, n_items).to_csr(n_items)
-        largest.eliminate_zeros()
-        return largest
+    def _product(self, left: sp.csr_array, right: sp.csr_array, k: int) -> sp.csr_array:
+        reached = offsets_of(np.diff(right.indptr)[left.indices])
+        work = np.diff(reached[left.indptr])
+        return self._workspace.largest(lambda rows: left[rows] @ right, work, k, self._ranks)
 
 
 def _words(table: ItemTable) -> sp.csr_array:

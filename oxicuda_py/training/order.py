@@ -8,13 +8,14 @@ import scipy.sparse as sp
 from oxicuda_py.data.events import Events
 from oxicuda_py.data.rule import ValueRule
 from oxicuda_py.errors import argument
-from oxicuda_py.host.memory import host_budget, require_memory
-from oxicuda_py.host.threads import ScratchPool, as_finished, even_ranges
+from oxicuda_py.host.memory import host_budget
+from oxicuda_py.host.threads import ScratchPool, as_finished
 from oxicuda_py.native.order import EVENTS_PER_STEP, Steps, fill_pairs
 from oxicuda_py.native.pruning import keep_largest
 from oxicuda_py.native.rearrange import join_rows, transpose
 from oxicuda_py.sparse.keys import changes, owners
 from oxicuda_py.sparse.rows import Doubles, Indices, Rows, offsets_of
+from oxicuda_py.training.plan import ENTRY_BYTES, Claim, Workspace
 
 # An item that one user has in more steps than this counts as if they had it in this many, so
 # that a bot which clicks two items by turns cannot tie them together.
@@ -22,15 +23,22 @@ MOST_REPEATS = 10
 # The weights of each item that a hop follows, and those that are kept of two hops.
 HOP_WIDTH, SECOND_HOP_WIDTH = 30, 100
 
-_ENTRIES_PER_TASK = 1 << 22
-_TASKS_PER_THREAD = 4
-_BYTES_PER_ENTRY = 24  # an index and a value, in three copies while the term is arranged
+# An event takes this much while the steps are found, and this much in them.
+_BUILDING_EVENT_BYTES, _HELD_EVENT_BYTES = 130, 48
 
 
 def lag_weights(window: int, reverse_weight: float) -> Doubles:
     """What an item counts from `window` steps before another to as many after it."""
     after = np.arange(1, window + 1) ** -0.5
     return np.concatenate([reverse_weight * after[::-1], [1], after])
+
+
+def order_claim(n_events: int, n_items: int, n_pairs: int, workspace: Workspace) -> Claim:
+    """The memory of `Sequences` and of its pairs, which have three copies while being arranged."""
+    held = _HELD_EVENT_BYTES * n_events + ENTRY_BYTES * (n_pairs + n_items)
+    arranging = held + 2 * ENTRY_BYTES * n_pairs + workspace.task_bytes(n_items, n_pairs)
+    before = max(_BUILDING_EVENT_BYTES * n_events, arranging)
+    return Claim("the order of events", f"Or lower {argument('order_window')}.", held, 0, before)
 
 
 class Sequences:
@@ -57,6 +65,7 @@ class Sequences:
         user_weights: Doubles,
         n_threads: int,
         with_diagonal: bool = False,
+        budget: int | None = None,
     ) -> Rows:
         """Row j holds, at i, the sum over users of weight × kernel[step of j − step of i].
 
@@ -74,13 +83,11 @@ class Sequences:
                 fill_pairs(steps, weights, user_weights, numbers, with_diagonal, sums, rows)
             return numbers, rows.trimmed()
 
-        n_tasks = _TASKS_PER_THREAD * n_threads + int(work.sum()) // _ENTRIES_PER_TASK
-        parts, n_entries, budget = [], 0, host_budget()
-        for part in as_finished(count, even_ranges(work, n_tasks), n_threads):
+        workspace, parts, n_pairs = Workspace(n_threads, budget or host_budget()), [], 0
+        for part in as_finished(count, workspace.tasks(room), n_threads):
             parts.append(part)
-            n_entries += len(part[1].indices)
-            what, remedy = "Counting what followed what", f"Lower {argument('order_window')}."
-            require_memory(_BYTES_PER_ENTRY * n_entries, what, remedy, budget)
+            n_pairs += len(part[1].indices)
+            workspace.require(order_claim(len(steps.items.indices), n_items, n_pairs, workspace))
         return transpose(join_rows(parts, n_items, n_threads), n_items, n_threads)
 
     def _work(self, window: int) -> Doubles:
@@ -96,18 +103,18 @@ class Sequences:
         return np.bincount(owners(of_item.lengths), nearby, of_item.n_rows).astype(np.float64)
 
 
-def second_hop(weights: sp.csr_array, n_threads: int) -> sp.csr_array:
+def second_hop_claim(n_items: int, n_used: int, workspace: Workspace) -> Claim:
+    """The memory of `second_hop` and of adding it to W, of whose items `n_used` have users."""
+    # The hop is held as it is, scaled, and in its sum with W.
+    needed = 3 * ENTRY_BYTES * (n_used * min(SECOND_HOP_WIDTH, n_used) + n_items)
+    needed += workspace.task_bytes(n_items, n_used * min(HOP_WIDTH**2, n_used))
+    return Claim("two hops", f"Or set {argument('two_hops', 0)}.", needed, 2 * ENTRY_BYTES)
+
+
+def second_hop(weights: sp.csr_array, workspace: Workspace) -> sp.csr_array:
     """W² without its diagonal, from each row's strongest weights and cut to its strongest."""
-    n_items = weights.shape[0]
-    strong = keep_largest(Rows.of(weights), HOP_WIDTH).to_csr(n_items)
-
-    def square(items: tuple[int, int]) -> tuple[Indices, Rows]:
-        numbers, rows = np.arange(*items, dtype=np.int32), Rows.of(strong[slice(*items)] @ strong)
-        rows.values[rows.indices == numbers.repeat(rows.lengths)] = 0
-        kept = keep_largest(rows, SECOND_HOP_WIDTH).to_csr(n_items)
-        kept.eliminate_zeros()
-        return numbers, Rows.of(kept.sorted_indices())
-
+    strong = keep_largest(Rows.of(weights), HOP_WIDTH).to_csr(weights.shape[0])
     work = HOP_WIDTH * np.diff(strong.indptr)
-    tasks = even_ranges(work, n_threads + int(work.sum()) // _ENTRIES_PER_TASK)
-    return join_rows(list(as_finished(square, tasks, n_threads)), n_items).to_csr(n_items)
+    hop = workspace.largest(lambda rows: strong[rows] @ strong, work, SECOND_HOP_WIDTH)
+    hop.sort_indices()
+    return hop

@@ -14,7 +14,7 @@ from oxicuda_py.training.columns import (
     DEVICE_BYTES_PER_WEIGHT,
     most_weights_held,
 )
-from oxicuda_py.training.plan import Plan
+from oxicuda_py.training.plan import Claim, Plan, for_claims
 from oxicuda_py.training.solvers import SOLVERS
 from oxicuda_py.training.solvers.estimates import Bands, Estimate
 
@@ -31,10 +31,12 @@ def plan_fit(
     backend: Backend,
     parameters: SlimParameters,
     budget: int | None = None,
+    claims: tuple[Claim, ...] = (),
 ) -> tuple[Plan, Estimate]:
     """Take the fastest solver that fits, with as many workers and as large batches as fit.
 
     `budget` is the backend's memory that the fit may use, X included: by default, what is free.
+    `claims` are those of the fit's other steps, which all run on the host.
     """
     problem, profile = arrangement.problem, backend.profile
     held, available = budget_on(backend, parameters, arrangement)
@@ -44,24 +46,27 @@ def plan_fit(
     most_weights = _most_weights(problem, parameters)
     # Memory is held back for weights that have nowhere else to go. Their bound is loose, so it may
     # claim only a part.
-    reserve = 0 if profile.spills_weights else BYTES_PER_WEIGHT * most_weights
+    weight_bytes = BYTES_PER_WEIGHT + sum(claim.per_weight for claim in claims)
+    reserve = 0 if profile.spills_weights else weight_bytes * most_weights
+    claimed, sharing = sum(claim.beside for claim in claims), claims if backend.on_host else ()
+    before = held + max((claim.before for claim in sharing), default=0)
 
     estimates = _estimates(arrangement, profile, parameters)
     footprints = {
         name: backend.footprint(name, problem, **estimate.options, **estimate.sizes)
         for name, estimate in estimates.items()
     }
-    beside = held + BYTES_PER_COLUMN * problem.n_items + batch_bytes
+    beside = held + BYTES_PER_COLUMN * problem.n_items + batch_bytes + (claimed if sharing else 0)
     least = {name: beside + each.shared + each.per_worker for name, each in footprints.items()}
     fitting = [name for name in least if least[name] <= budget - min(reserve, budget // 4)]
     smallest = min(least, key=least.__getitem__)
     solver = min(fitting, key=lambda name: estimates[name].seconds, default=smallest)
     needed, what = least[solver], f"{solver} solver on {problem.n_items:,} items"
-    require_memory(needed, f"The {what}", _remedy(backend, estimates[solver], parameters), budget)
+    remedy = _remedy(backend, estimates[solver], parameters)
+    require_memory(max(needed, before), *for_claims(f"The {what}", remedy, sharing), budget)
     host_room = host_budget() if profile.spills_weights else budget
-    require_memory(
-        batch_bytes, f"On the host, the {what}", f"Free some memory, or {LESS_DATA}.", host_room
-    )
+    refusal = for_claims(f"On the host, the {what}", f"Free some memory, or {LESS_DATA}.", claims)
+    require_memory(batch_bytes + claimed, *refusal, host_room)
 
     spare = budget - needed
     all_at_once = int(problem.candidate_bounds.sum())
@@ -72,19 +77,20 @@ def plan_fit(
     weights_budget, device_budget = spare - spent, 0
     if profile.spills_weights:
         device_budget = min(weights_budget, DEVICE_BYTES_PER_WEIGHT * LARGEST_DEVICE_SORT)
-        weights_budget = host_room
+        weights_budget = host_room - claimed
+    needed += spent + min(device_budget, DEVICE_BYTES_PER_WEIGHT * most_weights)
     plan = Plan(
         backend=backend.name,
         solver=solver,
         shape=(problem.n_users, problem.n_items),
         n_entries=problem.n_entries,
-        memory_needed=needed + spent + min(device_budget, DEVICE_BYTES_PER_WEIGHT * most_weights),
+        memory_needed=max(needed, before),
         memory_available=budget,
         work=solver + estimates[solver].detail,
         n_workers=n_workers,
         batch_entries=batch_entries,
         weights_bound=BYTES_PER_WEIGHT * most_weights,
-        weights_budget=weights_budget,
+        weights_budget=weights_budget * BYTES_PER_WEIGHT // weight_bytes,
         device_weights_budget=device_budget,
     )
     return plan, estimates[solver]

@@ -14,7 +14,7 @@ from oxicuda_py.training.arrangement import Arrangement
 from oxicuda_py.training.columns import Results, SolvedColumns
 from oxicuda_py.training.neighbors import NeighborSearch
 from oxicuda_py.training.optimality import GapCheck, least_safe_penalty
-from oxicuda_py.training.plan import Plan
+from oxicuda_py.training.plan import Claim, Plan
 from oxicuda_py.training.planner import plan_fit
 from oxicuda_py.training.starts import StartRows
 
@@ -30,11 +30,12 @@ class LocalRunner:
         parameters: SlimParameters,
         backend: Backend,
         previous: "LocalRunner | None" = None,
+        claims: tuple[Claim, ...] = (),
     ) -> None:
         """It takes over the memory of `previous`, whose problem had the same X."""
         self.arrangement, self._backend = arrangement, backend
         budget = previous.plan.memory_available if previous else None
-        self.plan, self.estimate = plan_fit(arrangement, backend, parameters, budget)
+        self.plan, self.estimate = plan_fit(arrangement, backend, parameters, budget, claims)
         self.parallelism = 1 if backend.profile.shares_batches else self.plan.n_workers
         self.batch_overhead = backend.profile.batch_overhead
         # The device on which W has room to be put together, if there is one.

@@ -29,7 +29,7 @@ from oxicuda_py.training.columns import ColumnStore
 from oxicuda_py.training.dask.runner import DaskRunner
 from oxicuda_py.training.device_data import DeviceData
 from oxicuda_py.training.neighbors import term_floor, with_linear_term
-from oxicuda_py.training.plan import Plan
+from oxicuda_py.training.plan import Claim, Plan
 from oxicuda_py.training.runner import LocalRunner
 from oxicuda_py.training.starts import Start, start_rows
 
@@ -79,14 +79,20 @@ class Trainer:
         plain, tile = self._arranged(), self._backend.profile.tile
         return plain.original[sample_of_columns(plain.problem, share, tile)]
 
-    def plan(self, parameters: SlimParameters, linear_term: Rows | None = None) -> Plan:
-        return self._runner_for(parameters, linear_term).plan
+    def plan(
+        self,
+        parameters: SlimParameters,
+        linear_term: Rows | None = None,
+        claims: tuple[Claim, ...] = (),
+    ) -> Plan:
+        return self._runner_for(parameters, linear_term, claims).plan
 
     def fit(
         self,
         parameters: SlimParameters,
         *,
         linear_term: Rows | None = None,
+        claims: tuple[Claim, ...] = (),
         start: Start | sp.csr_array | None = None,
         only: Indices | None = None,
         checkpoint: Any = None,
@@ -107,7 +113,7 @@ class Trainer:
             if parameters.backend != self._parameters.backend:
                 self._parameters, self._steps = parameters, []
                 vars(self).pop("_backend", None)
-        runner = self._runner_for(parameters, linear_term)
+        runner = self._runner_for(parameters, linear_term, claims)
         # A checkpoint brings each batch to the host, so W is then put together there.
         device = runner.device if folder is None else None
         store = ColumnStore(runner.plan, parameters.row_top_k, self._backend.n_threads, device)
@@ -164,7 +170,7 @@ class Trainer:
         return self._step(_Step.ARRANGE, bool(k), arrange)
 
     def _runner_for(
-        self, parameters: SlimParameters, term: Rows | None
+        self, parameters: SlimParameters, term: Rows | None, claims: tuple[Claim, ...]
     ) -> LocalRunner | DaskRunner:
         beta, gamma = parameters.user_normalization, parameters.item_normalization
         plain, backend = self._arranged(parameters), self._backend
@@ -179,9 +185,9 @@ class Trainer:
             if self._client is not None:
                 return DaskRunner(arrangement, parameters, self._client)
             assert not isinstance(previous, DaskRunner)
-            return LocalRunner(arrangement, parameters, backend, previous)
+            return LocalRunner(arrangement, parameters, backend, previous, claims)
 
-        self._runner = runner = self._step(_Step.PLAN, (gamma, parameters.solver), plan)
+        self._runner = runner = self._step(_Step.PLAN, (gamma, parameters.solver, claims), plan)
         with runner.arrangement.algebra.active():
             runner.arrangement.problem.require_penalty_in_range(parameters.lambda_l2)
         return runner

@@ -8,7 +8,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_array_equal
 
 import oxicuda_py as ox
-from oxicuda_py.training import features
+from oxicuda_py.training import features, plan
 from tests.logs import catalogue, shop
 
 LOG, TABLE = shop(), catalogue()
@@ -80,13 +80,13 @@ def test_row_top_k_bounds_the_borrowed_weights_too(model):
 
 
 def test_a_word_that_all_share_leads_to_a_bounded_number_of_items(monkeypatch):
-    longest, keep_largest = [], features.keep_largest
+    longest, keep_largest = [], plan.keep_largest
 
     def watched(rows, k, ties):
-        longest.append(0 if k == features.ITEMS_PER_WORD else rows.lengths.max())
+        longest.append(rows.lengths.max())
         return keep_largest(rows, k, ties)
 
-    monkeypatch.setattr(features, "keep_largest", watched)
+    monkeypatch.setattr(plan, "keep_largest", watched)
     model = ox.SLIM().fit(LOG, item_features=pd.DataFrame({"item": range(3000), "shop": "ours"}))
     assert max(longest) == features.ITEMS_PER_WORD
     assert len(model.similar_items(2999)) == 10

@@ -5,6 +5,7 @@ import sys
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 
@@ -75,6 +76,51 @@ def test_a_fit_with_row_neighbors_allocates_no_more_than_its_limit():
     model = ox.SLIM(**ON_CPU | {"n_threads": 8, "lambda_l1": 0}, row_neighbors=50).fit(X)
     limit = 0.6 * model.plan(X).memory_needed
     assert allocated_by(lambda: model.set_params(memory_limit=limit).fit(X)) < limit
+
+
+def log_of(n_users, n_items, n_events):
+    rng = np.random.default_rng(0)
+    users = rng.integers(n_users, size=n_events)
+    items = (7 * users + rng.integers(60, size=n_events)) % n_items
+    times = pd.to_datetime(1_700_000_000 + 10 * np.arange(n_events), unit="s")
+    return ox.read_interactions(pd.DataFrame({"user": users, "item": items, "time": times}))
+
+
+def table_of(n_items):
+    names = [f"w{i % 700} v{i % 13} x{i % 101}" for i in range(n_items)]
+    return pd.DataFrame({"item": range(n_items), "name": names}) if n_items else None
+
+
+FEW_PAIRS = ON_CPU | {"lambda_l1": 0.01, "row_neighbors": 10}
+
+
+@pytest.mark.parametrize(
+    ("model", "sizes", "n_described"),
+    [
+        (ox.SLIM(**FEW_PAIRS), (1000, 1000, 8000), 4000),
+        (ox.SLIM(**FEW_PAIRS, two_hops=0.3, row_top_k=50), (3000, 3000, 30_000), 3000),
+        (ox.SLIM(**FEW_PAIRS | {"row_neighbors": 30}, two_hops=0.3), (8000, 8000, 80_000), 0),
+        (ox.SLIM(**FEW_PAIRS, order_window=10), (3000, 20_000, 200_000), 0),
+        (ox.EASE(lambda_l2=50, backend="cpu", n_threads=2), (1000, 1000, 8000), 2000),
+        (ox.EASE(lambda_l2=50, backend="cpu", n_threads=2, row_top_k=50), (500, 500, 4000), 1500),
+    ],
+    ids=["new items", "features and hops", "two hops", "order", "EASE", "pruned EASE"],
+)
+def test_the_plan_and_the_limit_cover_the_steps_around_the_solve(model, sizes, n_described):
+    data, table = log_of(*sizes), {"item_features": table_of(n_described)}
+    expected = model.fit(data, **table).weights_
+    plan = model.plan(data, **table)
+    limit = plan.memory_needed + 2 * plan.weights_bound
+    plan = model.set_params(memory_limit=limit).plan(data, **table)
+    peak = allocated_by(lambda: model.fit(data, **table))
+    assert plan.memory_needed / 3 < peak < plan.memory_needed + 2 * plan.weights_bound
+    assert peak < limit and abs(model.weights_ - expected).max() == 0
+
+    model.set_params(memory_limit=peak // 3)
+    with pytest.raises(ox.InsufficientMemory, match=r"features|two hops|order of events"):
+        model.plan(data, **table)
+    with pytest.raises(ox.InsufficientMemory):
+        model.fit(data, **table, progress=lambda _: pytest.fail("The solve has begun."))
 
 
 def test_weights_that_outgrow_the_budget_stop_the_fit_and_top_k_is_the_remedy():
