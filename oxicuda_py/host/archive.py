@@ -4,6 +4,7 @@ The member `header` is a JSON object in UTF-8, whose `format` and `version` say 
 Every other member is an array of numbers, which starts on a cache line so that it can be mapped.
 """
 
+import errno
 import io
 import json
 import math
@@ -13,7 +14,7 @@ import struct
 import zipfile
 import zlib
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -21,7 +22,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from oxicuda_py.errors import InvalidConfig, InvalidModelFile, RecsysError
+from oxicuda_py.errors import InsufficientMemory, InvalidConfig, InvalidModelFile, RecsysError
 from oxicuda_py.host.files import atomic_write
 from oxicuda_py.host.memory import format_bytes, require_memory
 
@@ -34,10 +35,14 @@ _OUR_NAME = b'"oxicuda '
 _MAX_HEADER_BYTES = 1 << 20
 # We do not compress, but others may have. Real weights shrink far less than this.
 _MAX_EXPANSION = 100
-_ZIP_MAGIC = b"PK\x03\x04"
+_ZIP_MAGIC, _END_MAGIC, _ZIP64_END_MAGIC = b"PK\x03\x04", b"PK\x05\x06", b"PK\x06\x06"
+_ENTRY_BYTES, _END_BYTES, _MOST_IN_16_BITS = 46, 22, 0xFFFF
 _ALIGNMENT = 64  # NumPy pads an array's own header to a multiple of it.
 _LOCAL_HEADER_BYTES, _ZIP64_FIELD_BYTES = 30, 20
 _PADDING_FIELD = 0xD935  # the id of the extra field that Android's zipalign pads with
+# Python begins a streamed member with this date and zip64 field, and so do we and NumPy.
+_STREAMED_DATE, _ZIP64_FIELD = (1980, 1, 1, 0, 0, 0), b"\x01\x00\x10\x00"
+_NO_ROOM = "Free some memory, or fit a smaller model with row_top_k."
 
 
 @dataclass(frozen=True)
@@ -77,9 +82,10 @@ class ArchiveFormat:
                 raise self._foreign(file)
             try:
                 return self._unpack(stream, file, mapped, is_path and can_seek)
-            except RecsysError:
+            except (RecsysError, ImportError):
                 raise
             except Exception as error:  # zipfile, NumPy and json raise a dozen types for bad bytes
+                _raise_if_the_machine_failed(error, file)
                 raise self.damaged(file, f"it is cut short or corrupt: {error}") from error
 
     def damaged(self, file: File, fault: str) -> InvalidModelFile:
@@ -102,6 +108,7 @@ class ArchiveFormat:
     ) -> tuple[Header, Arrays]:
         file_size = stream.seek(0, os.SEEK_END)
         with zipfile.ZipFile(stream) as archive:
+            _check_directory(archive, stream, file_size)
             members = {each.filename.removesuffix(".npy"): each for each in archive.infolist()}
             top = members.pop(_HEADER, None)
             if not top or top.file_size > _MAX_HEADER_BYTES or _OUR_NAME not in archive.read(top):
@@ -118,9 +125,8 @@ class ArchiveFormat:
                 pages = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_COPY)
                 arrays = {name: _map_array(pages, member) for name, member in members.items()}
             else:
-                remedy = "Free some, or fit a smaller model with row_top_k."
-                if not mapped:  # A server may have NumPy alone, which cannot tell what is free.
-                    require_memory(needed, f"Reading {name_of(file)}", remedy)
+                with suppress(ImportError):  # A server with NumPy alone cannot tell what is free.
+                    require_memory(needed, f"Reading {name_of(file)}", _NO_ROOM)
                 arrays = {name: _read_array(archive, member) for name, member in members.items()}
         for migrate in self.migrations[version - 1 :]:
             migrate(header, arrays)
@@ -163,23 +169,79 @@ def _write_array(archive: zipfile.ZipFile, name: str, array: Any) -> None:
         np.lib.format.write_array(stream, np.asarray(array), allow_pickle=False)
 
 
+def _raise_if_the_machine_failed(error: Exception, file: File) -> None:
+    """A lack of memory or descriptors, or a failing disk, says nothing about the file."""
+    # zipfile wraps an error in reading its directory.
+    cause = error.__context__ if isinstance(error, zipfile.BadZipFile) else error
+    code = getattr(cause, "errno", None)
+    if isinstance(cause, MemoryError) or code == errno.ENOMEM:
+        message = f"There is too little memory to open {name_of(file)}. {_NO_ROOM}"
+        raise InsufficientMemory(message) from error
+    if code not in (None, errno.EINVAL):  # A bad offset in the file gives the second.
+        raise OSError(code, os.strerror(code), name_of(file)) from error
+
+
+def _check_directory(archive: zipfile.ZipFile, stream: IO[bytes], file_size: int) -> None:
+    """No checksum covers a zip's directory, so it is held to what the rest of the file says."""
+    members = archive.infolist()
+    stream.seek(max(0, file_size - _END_BYTES - _MOST_IN_16_BITS))
+    tail = stream.read()
+    _, disks, *counts, n_comment = struct.unpack_from("<LLHH8xH", tail, tail.rindex(_END_MAGIC))
+    if disks or n_comment != len(archive.comment) or set(counts) - {len(members), _MOST_IN_16_BITS}:
+        raise ValueError("its directory does not match its last record")
+    stream.seek(archive.start_dir)
+    for _ in members:  # zipfile lets the last entry claim more bytes than there are.
+        stream.seek(sum(struct.unpack("<28x3H12x", stream.read(_ENTRY_BYTES))), os.SEEK_CUR)
+    if stream.read(len(_END_MAGIC)) not in (_END_MAGIC, _ZIP64_END_MAGIC):
+        raise ValueError("its directory does not end where it should")
+    for member in members:
+        archive.open(member).close()  # This compares the names.
+        stream.seek(member.header_offset)
+        local = struct.unpack("<6x4H12xHH", stream.read(_LOCAL_HEADER_BYTES))
+        extra = stream.read(sum(local[4:]))[local[4] :]
+        year, month, day, hour, minute, second = member.date_time
+        when = hour << 11 | minute << 5 | second // 2, year - 1980 << 9 | month << 5 | day
+        is_sound = local[:4] == (member.flag_bits, member.compress_type, *when)
+        if member.compress_type == zipfile.ZIP_STORED:
+            is_sound &= member.compress_size == member.file_size
+        padding, last_field = extra[:-_ZIP64_FIELD_BYTES], extra[-_ZIP64_FIELD_BYTES:]
+        if member.date_time == _STREAMED_DATE and last_field.startswith(_ZIP64_FIELD):
+            # The other fields are only in the directory, but this writer's are always the same.
+            is_sound &= member.extra.endswith(padding) and member.create_system in (0, 3)
+            is_sound &= member.create_version == member.extract_version
+            is_sound &= not (member.reserved or member.volume or member.internal_attr)
+            is_sound &= not member.comment and member.external_attr == 0o600 << 16
+        if not is_sound:
+            raise ValueError(f"its directory does not match {member.filename}")
+
+
+def _layout(stream: Any, member: zipfile.ZipInfo) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """The shape, the order and the type of the array that starts here, which fills its member."""
+    start, npy = stream.tell(), np.lib.format
+    # Versions 2.0 and 3.0 have a longer header, and differ only in the names of records' fields.
+    is_first = npy.read_magic(stream) == (1, 0)
+    read_header = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
+    shape, by_column, dtype = read_header(stream)
+    size = stream.tell() - start + math.prod(shape) * dtype.itemsize
+    if dtype.kind not in "biuf" or size != member.file_size:
+        raise ValueError(f"{member.filename} is not just an array of numbers")
+    return shape, by_column, dtype
+
+
 def _map_array(pages: mmap.mmap, member: zipfile.ZipInfo) -> NDArray[Any]:
     start = member.header_offset + _LOCAL_HEADER_BYTES
     start += sum(struct.unpack_from("<HH", pages, start - 4))  # the name and the extra field
     stored = memoryview(pages)[start : start + member.file_size]
+    if zlib.crc32(stored) != member.CRC:
+        raise ValueError(f"{member.filename} fails its checksum")
     pages.seek(start)
-    np.lib.format.read_magic(pages)
-    shape, by_column, dtype = np.lib.format.read_array_header_1_0(pages)
-    if zlib.crc32(stored) != member.CRC or dtype.kind not in "biuf":
-        raise ValueError(f"{member.filename} is not an intact array of numbers")
+    shape, by_column, dtype = _layout(pages, member)
     array = np.frombuffer(stored, dtype, math.prod(shape), pages.tell() - start)
     return array.reshape(shape, order="F" if by_column else "C")
 
 
 def _read_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> NDArray[Any]:
     with archive.open(member) as stream:
-        array = np.lib.format.read_array(stream, allow_pickle=False)
-        # The checksum is tested only at the member's end.
-        if stream.read(1) or array.dtype.kind not in "biuf":
-            raise ValueError(f"{member.filename} is not just an array of numbers")
-        return array
+        _layout(stream, member)  # A false shape would otherwise pass for a lack of memory.
+    with archive.open(member) as stream:  # Reading it to its end tests the checksum.
+        return np.lib.format.read_array(stream, allow_pickle=False)

@@ -44,13 +44,13 @@ class ItemModel:
     contents: Contents
 
     @classmethod
-    def load(cls, path: File) -> "ItemModel":
-        """Open a model file for serving. To fit it again, open it with `oxicuda_py.load`.
+    def load(cls, path: File, *, mapped: bool = False) -> "ItemModel":
+        """Read a model file for serving. To fit it again, open it with `oxicuda_py.load`.
 
-        A path is mapped into memory, so that processes share it. While it is in use, replace the
-        file by renaming another onto it, as `save` does, and never write into it.
+        With `mapped`, a path is mapped into memory, so that processes share it. While it is in use,
+        replace the file only by renaming another onto it, as `save` does, and never write into it.
         """
-        return cls(read_model(path, mapped=True))
+        return cls(read_model(path, mapped))
 
     def save(self, path: File) -> None:
         """Write the model as .npz, at exactly this path or into a binary file.

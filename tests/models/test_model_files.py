@@ -1,3 +1,4 @@
+import errno
 import io
 import json
 import pickle
@@ -6,6 +7,7 @@ import subprocess
 import sys
 import zipfile
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +18,8 @@ import scipy.sparse as sp
 import oxicuda_py as ox
 from oxicuda_py.backends import cuda
 from oxicuda_py.host import archive, memory
+from oxicuda_py.serving import storage
+from oxicuda_py.training import checkpoint
 from tests.handmade import random_sparse
 
 RATINGS = random_sparse((30, 8), 0.4, 0, values=(1, 2, 3, 4, 5))
@@ -172,7 +176,7 @@ def test_a_model_recommends_the_same_where_there_is_no_gpu(backend, model_class,
             pd.testing.assert_frame_equal(found, expected, check_exact=True)
 
 
-@pytest.fixture(params=[ox.load, ox.ItemModel.load], ids=["read", "mapped"])
+@pytest.fixture(params=[ox.load, partial(ox.ItemModel.load, mapped=True)], ids=["read", "mapped"])
 def load(request):
     return request.param
 
@@ -214,6 +218,89 @@ def test_a_foreign_file_is_refused(path, write, load):
     write(path)
     with pytest.raises(ox.InvalidModelFile, match="not an oxicuda model file"):
         load(path)
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "mapped"),
+    [
+        (storage, "0.1.0/ease.npz", False),
+        (storage, "0.3.0/ease.npz", True),
+        (checkpoint, "0.2.0/checkpoint/columns-22.npz", False),
+        (checkpoint, "0.3.0/checkpoint/checkpoint.npz", False),
+    ],
+)
+def test_every_flipped_bit_of_the_directory_is_refused(path, kind, name, mapped):
+    released = Path(__file__).parents[1] / "released" / name
+    kind.FORMAT.read(released, mapped)
+    with zipfile.ZipFile(released) as file:
+        whole, directory = released.read_bytes(), file.start_dir
+    for bit in range(8 * directory, 8 * len(whole)):
+        changed = bytearray(whole)
+        changed[bit // 8] ^= 1 << bit % 8
+        path.write_bytes(changed)
+        with pytest.raises(ox.InvalidModelFile, match="damaged"):
+            kind.FORMAT.read(path, mapped)
+
+
+@pytest.mark.parametrize("version", [(2, 0), (3, 0)])
+def test_members_in_later_versions_of_npy_open(path, load, version):
+    with zipfile.ZipFile(path, "w") as file:
+        file.comment = b"Packed by another program."
+        for name, array in format_1_slim().items():
+            np.lib.format.write_array(member := io.BytesIO(), array, version)
+            file.writestr(f"{name}.npy", member.getvalue())
+    assert load(path).predict(items=["007"]).tolist() == [0, 0.25, 0.5]
+
+
+SHORT_OF_RESOURCES = """
+import os, resource, sys
+import oxicuda_py as ox
+
+path, limit, mapped = sys.argv[1:]
+ox.ItemModel.load(path, mapped=bool(mapped))
+sys.modules["psutil"] = None  # The allocation itself must fail, and no check before it.
+used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+most = used + 8_000_000 if limit == "RLIMIT_AS" else os.open(path, os.O_RDONLY) + 2
+resource.setrlimit(getattr(resource, limit), (most, most))
+try:
+    ox.ItemModel.load(path, mapped=bool(mapped))
+except Exception as error:
+    print(repr(error))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces these limits")
+@pytest.mark.parametrize(
+    ("limit", "mapped", "cause"),
+    [
+        ("RLIMIT_AS", "", "InsufficientMemory"),
+        ("RLIMIT_AS", "mapped", "InsufficientMemory"),
+        ("RLIMIT_NOFILE", "mapped", "Too many open files"),
+    ],
+)
+def test_a_sound_file_is_not_blamed_for_what_the_machine_lacks(path, limit, mapped, cause):
+    np.savez(path, **format_1_slim(), unused=np.zeros(5_000_000))
+    command = [sys.executable, "-c", SHORT_OF_RESOURCES, path, limit, mapped]
+    assert cause in subprocess.check_output(command, cwd=Path(__file__).parents[2], text=True)
+
+
+def test_a_failing_disk_is_not_taken_for_damage(model, path):
+    class Failing(io.BytesIO):
+        def read(self, size=-1):
+            if self.tell():
+                raise OSError(errno.EIO, "Input/output error")
+            return super().read(size)
+
+    model.save(path)
+    with pytest.raises(OSError, match="Input/output error"):
+        ox.load(Failing(path.read_bytes()))
+
+
+def test_a_served_model_outlives_a_write_into_its_file(model, path):
+    model.save(path)
+    served, expected = ox.ItemModel.load(path), model.predict(items=[0, 1])
+    path.write_bytes(bytes(path.stat().st_size))
+    np.testing.assert_array_equal(served.predict(items=[0, 1]), expected)
 
 
 def test_a_missing_file_is_reported_as_such(path):
@@ -282,11 +369,15 @@ def test_absurd_sizes_are_refused(path, load):
     claim = io.BytesIO()
     description = {"descr": "<f4", "fortran_order": False, "shape": (10**6, 10**6)}
     np.lib.format.write_array_header_1_0(claim, description)
-    for zip_size, message in [(0, "cut short or corrupt"), (4 * 10**12, r"claims 4\.0 TB")]:
+    for zip_size, message in [
+        (0, "cut short or corrupt"),
+        (4 * 10**12, r"claims 4\.0 TB|Overlapped"),
+    ]:
         np.savez(path, **format_1_slim())
         with zipfile.ZipFile(path, "a") as file:
             file.writestr("weights.npy", claim.getvalue())
-            file.getinfo("weights.npy").file_size += zip_size
+            member = file.getinfo("weights.npy")
+            member.compress_size = member.file_size = member.file_size + zip_size
         with pytest.raises(ox.InvalidModelFile, match=message):
             load(path)
 
@@ -314,7 +405,7 @@ def test_a_damaged_table_of_items_is_refused_when_it_is_used(path, load, text):
 
 def test_a_mapped_model_outlives_the_replacement_of_its_file(model, path):
     model.save(path)
-    served, expected = ox.ItemModel.load(path), model.predict(items=[0, 1])
+    served, expected = ox.ItemModel.load(path, mapped=True), model.predict(items=[0, 1])
     assert not served.contents.weights.values.flags.owndata
     if sys.platform == "linux":
         assert str(path) in Path("/proc/self/maps").read_text()
