@@ -161,10 +161,10 @@ def compare(results):
 
 class Check:
     def __init__(self, output, emulated, seconds=math.inf, resume=False):
-        self.results = {"emulated": emulated, "finished": [], "unfinished": {}}
+        self.results = {"emulated": emulated, "finished": [], "unfinished": {}, "begun": {}}
         self.results |= {"tests": [], "kernels": [], "fits": []}
         if resume and output.exists():
-            self.results = json.loads(output.read_text())
+            self.results |= json.loads(output.read_text())
         self._output, self._end, self._is_whole = output, time.monotonic() + seconds, True
 
     @property
@@ -172,11 +172,19 @@ class Check:
         groups = self.results["tests"]
         return self._is_whole and all(row["passed"] and not row["failed"] for row in groups)
 
+    def run_all(self, steps):
+        """In order, but those begun fewest times first, so that no slow step takes every run."""
+        for step in sorted(steps, key=lambda step: self.results["begun"].get(step.name, 0)):
+            self.run(step)
+
     def run(self, step):
         results, seconds = self.results, min(step.seconds, self._end - time.monotonic())
         if step.name in results["finished"]:
             return
         print(step.name, flush=True)
+        if seconds > 0:  # This is saved first, in case the whole run is killed during the step.
+            results["begun"][step.name] = results["begun"].get(step.name, 0) + 1
+            self._save()
         sections, reason = _attempt(step, seconds)
         for section, value in sections.items():
             if isinstance(value, list):  # Rows of an earlier, unfinished attempt give way.
@@ -187,13 +195,17 @@ class Check:
             results["finished"].append(step.name)
             results["unfinished"].pop(step.name, None)
         else:
-            results["unfinished"][step.name] = reason
+            if seconds > 0 or step.name not in results["unfinished"]:
+                results["unfinished"][step.name] = reason
             self._is_whole &= not step.essential
             print(f"  {reason}", flush=True)
-        if "device" in results:  # Without a GPU, earlier results stay as they are.
-            compare(results)
+        self._save()
+
+    def _save(self):
+        if "device" in self.results:  # Without a GPU, earlier results stay as they are.
+            compare(self.results)
             self._output.parent.mkdir(parents=True, exist_ok=True)
-            self._output.write_text(json.dumps(results, indent=1) + "\n")
+            self._output.write_text(json.dumps(self.results, indent=1) + "\n")
 
 
 def _attempt(step, seconds):
@@ -247,13 +259,9 @@ def main(arguments=None):
         if "device" not in check.results:
             return 1
         # The tests run even if this fails, since they say which path is wrong.
-        check.run(
-            Step("self-check", partial(worker.run, gpu_workloads.self_check), COMPILING_LIMIT)
-        )
-        for step in () if options.skip_tests else testing_steps(options.emulated):
-            check.run(step)
-        for step in timing_steps(workloads, worker):
-            check.run(step)
+        first = Step("self-check", partial(worker.run, gpu_workloads.self_check), COMPILING_LIMIT)
+        tests = () if options.skip_tests else testing_steps(options.emulated)
+        check.run_all([first, *tests, *timing_steps(workloads, worker)])
     finally:
         worker.close()
     summarise(check.results)

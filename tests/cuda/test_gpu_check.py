@@ -165,6 +165,25 @@ def test_a_resumed_check_runs_what_is_left_and_each_step_gets_its_own_time(tmp_p
     assert not check.results["unfinished"]
 
 
+def test_a_resumed_check_tries_new_steps_before_those_that_overran(tmp_path, monkeypatch):
+    output, clock, tried = tmp_path / "gpu.json", [0], []
+    monkeypatch.setattr(gpu_check, "time", SimpleNamespace(monotonic=lambda: clock[0]))
+
+    def step(name, seconds):
+        tried.append(name)
+        if name.startswith("slow"):
+            clock[0] += seconds
+            raise TimeoutError
+        return {"device": {}}
+
+    steps = [Step(name, partial(step, name), 100) for name in ("a", "slow 1", "slow 2", "b")]
+    for _ in range(4):
+        gpu_check.Check(output, emulated=True, seconds=60, resume=True).run_all(steps)
+    assert tried == ["a", "slow 1", "slow 2", "b", "slow 1", "slow 2"]
+    unfinished = json.loads(output.read_text())["unfinished"]
+    assert unfinished == {"slow 1": "out of time", "slow 2": "out of time"}
+
+
 def test_a_speedup_counts_only_at_the_same_answer():
     runs = [("cuda", 1.0, 100.0), ("cpu", 5.0, 100.0), ("peer", 9.0, 99.9)]
     fits = [{"work": "fit", "library": name, "seconds": s, "loss": loss} for name, s, loss in runs]
