@@ -59,6 +59,19 @@ def until(condition):
         time.sleep(0.02)
 
 
+def when_all_have_joined(client):
+    """A `progress` that holds a fit back, or one worker might end it before the others begin."""
+    scheduler = client.cluster.scheduler
+    earlier = set(scheduler.tasks.copy())
+
+    def all_have_joined():
+        tasks = [task for key, task in scheduler.tasks.copy().items() if key not in earlier]
+        kept = [task for task in tasks if "WorkerData" in task.key and task.state == "memory"]
+        return len(kept) >= len(scheduler.workers)
+
+    return lambda fraction: fraction or until(all_have_joined)
+
+
 @contextmanager
 def workers_that_solved(client):
     """Gives a set, which gains the address of each worker that finishes a batch."""

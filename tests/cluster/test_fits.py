@@ -13,7 +13,14 @@ from oxicuda_py.data.synthetic import catalogue
 from oxicuda_py.parameters import SlimParameters
 from oxicuda_py.training.dask import runner as our_side
 from oxicuda_py.training.trainer import Trainer
-from tests.cluster.clusters import cluster_of, distributed, fit_on, until, workers_that_solved
+from tests.cluster.clusters import (
+    cluster_of,
+    distributed,
+    fit_on,
+    until,
+    when_all_have_joined,
+    workers_that_solved,
+)
 from tests.slim_checks import assert_same_bits, each_solver, random_term
 
 X = catalogue(3000)
@@ -29,9 +36,9 @@ def client():
 @each_solver
 def test_workers_share_a_fit_and_give_the_bits_of_a_local_one(client, solver):
     expected = ox.SLIM(**SETTINGS, solver=solver).fit(X)
-    ox.SLIM(**SETTINGS, solver=solver).fit(X, client=client)  # each worker loads the solver
     with workers_that_solved(client) as workers:
-        model = fit_on(client, ox.SLIM(**SETTINGS, solver=solver), X)
+        model = ox.SLIM(**SETTINGS, solver=solver)
+        fit_on(client, model, X, progress=when_all_have_joined(client))
     assert_same_bits(model, expected)
     assert len(workers) == 2
 

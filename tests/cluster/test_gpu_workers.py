@@ -7,7 +7,13 @@ import pytest
 
 import oxicuda_py as ox
 from oxicuda_py.data.synthetic import catalogue
-from tests.cluster.clusters import cluster_of, fit_on, with_workers_ready, workers_that_solved
+from tests.cluster.clusters import (
+    cluster_of,
+    fit_on,
+    when_all_have_joined,
+    with_workers_ready,
+    workers_that_solved,
+)
 from tests.cuda.cases import interactions
 from tests.slim_checks import assert_optimal, assert_same_bits, each_solver
 
@@ -29,7 +35,8 @@ def client():
 def test_gpu_workers_share_a_fit_and_give_the_bits_of_one_gpu(client, solver):
     expected = ox.SLIM(**SETTINGS, solver=solver).fit(X)
     with workers_that_solved(client) as workers:
-        model = fit_on(client, ox.SLIM(**SETTINGS, solver=solver), X)
+        model = ox.SLIM(**SETTINGS, solver=solver)
+        fit_on(client, model, X, progress=when_all_have_joined(client))
     assert (model.backend_, len(workers)) == ("cuda", 2)
     assert_optimal(model, X)
     assert_same_bits(model, expected)

@@ -4,7 +4,9 @@ import asyncio
 import os
 import signal
 import sys
+import time
 from contextlib import contextmanager
+from types import SimpleNamespace
 from unittest import mock
 
 import pytest
@@ -19,6 +21,7 @@ from tests.cluster.clusters import (
     distributed,
     fit_on,
     until,
+    when_all_have_joined,
     with_workers_ready,
     workers_that_solved,
 )
@@ -48,19 +51,26 @@ def client(processes):
     return with_workers_ready(processes, 2)
 
 
+@pytest.fixture
+def short_patience(monkeypatch):
+    """A silent worker is given up in 5 seconds, while a wait for an answer keeps its full limit."""
+    clock = SimpleNamespace(monotonic=lambda: 24 * time.monotonic(), sleep=time.sleep)
+    monkeypatch.setattr(roster, "time", clock)
+
+
 @contextmanager
-def patched(client, address, make_patch):
-    """A mock.patch that holds in one worker's process."""
+def patched(client, make_patch):
+    """A mock.patch in every worker's process, since a sound worker might end the fit alone."""
 
     def start(dask_worker):
         dask_worker.patch = make_patch()
         dask_worker.patch.start()
 
-    client.run(start, workers=[address])
+    client.run(start)
     try:
         yield
     finally:
-        client.run(lambda dask_worker: dask_worker.patch.stop(), workers=[address])
+        client.run(lambda dask_worker: dask_worker.patch.stop())
 
 
 def once_under_way(action):
@@ -84,61 +94,89 @@ def test_slow_transfers_beside_an_eager_memory_manager(monkeypatch, expected):
     monkeypatch.setattr(our_side, "LocalRunner", counted)
     eager = {"distributed.scheduler.active-memory-manager.interval": "20ms"}
     with dask.config.set(eager), cluster_of(6, processes=False) as client:
-        assert_same_bits(fit_on(client, slim(), X), expected)
+        model = fit_on(client, slim(), X, progress=when_all_have_joined(client))
+    assert_same_bits(model, expected)
     assert len(runners) == len(set(runners)) > 1  # no worker lost its G and built it again
+
+
+@contextmanager
+def first_to_handle(client, handler, kind_of_key, fate, mark):
+    """The first worker that is to receive or pass on such a key sends itself the signal `fate`."""
+
+    def install(dask_worker):
+        usual = dask_worker.handlers[handler]
+
+        def meet_fate_or(keys, go_on):
+            if any(kind_of_key in key for key in keys) and not mark.exists():
+                mark.write_text(str(os.getpid()))
+                os.kill(os.getpid(), fate)
+            return go_on()
+
+        dask_worker.handlers[handler] = {
+            "update_data": lambda data, **rest: meet_fate_or(data, lambda: usual(data, **rest)),
+            "get_data": lambda comm, keys, **rest: meet_fate_or(
+                keys, lambda: usual(comm, keys, **rest)
+            ),
+        }[handler]
+
+    client.run(install)
+    try:
+        # The fit waits for it, or one worker might end the fit before the other asks for the data.
+        yield lambda fraction: fraction == 0 or until(mark.exists)
+    finally:
+        if fate != signal.SIGKILL:
+            os.kill(int(mark.read_text()), signal.SIGCONT)
 
 
 @pytest.mark.parametrize("handler", ["update_data", "get_data"], ids=["receiver", "passer"])
 def test_a_worker_that_dies_during_the_sending(client, expected, tmp_path, handler):
-    def die_once(dask_worker, mark=tmp_path / "died"):
-        usual = dask_worker.handlers[handler]
-
-        def die_or(keys, go_on):
-            if any(key.startswith("Arrangement") for key in keys) and not mark.exists():
-                mark.touch()
-                os.kill(os.getpid(), signal.SIGKILL)
-            return go_on()
-
-        dask_worker.handlers[handler] = {
-            "update_data": lambda data, **rest: die_or(data, lambda: usual(data, **rest)),
-            "get_data": lambda comm, keys, **rest: die_or(keys, lambda: usual(comm, keys, **rest)),
-        }[handler]
-
-    client.run(die_once)
-    assert_same_bits(fit_on(client, slim(), X), expected)
-    assert (tmp_path / "died").exists()
+    with first_to_handle(client, handler, "Arrangement", signal.SIGKILL, tmp_path / "pid") as wait:
+        assert_same_bits(fit_on(client, slim(), X, progress=wait), expected)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGSTOP")
-def test_the_batches_of_a_frozen_worker_go_to_another(client, expected, monkeypatch):
-    fit_on(client, slim(), X)
-    frozen = next(iter(client.run(os.getpid).values()))
+@pytest.mark.parametrize("passing_on", ["Arrangement", "solve_on_worker"], ids=["X", "a result"])
+@pytest.mark.usefixtures("short_patience")
+def test_the_batches_of_a_frozen_worker_go_to_another(client, expected, tmp_path, passing_on):
+    with first_to_handle(client, "get_data", passing_on, signal.SIGSTOP, tmp_path / "pid") as wait:
+        assert_same_bits(fit_on(client, slim(), X, progress=wait), expected)
 
-    def freeze():
-        monkeypatch.setattr(roster, "TIMEOUT_SECONDS", 5)
-        os.kill(frozen, signal.SIGSTOP)
 
-    try:
-        assert_same_bits(fit_on(client, slim(), X, progress=once_under_way(freeze)), expected)
-    finally:
-        os.kill(frozen, signal.SIGCONT)
+@pytest.mark.usefixtures("short_patience")
+def test_results_that_a_silent_worker_owes_hold_up_no_others(monkeypatch, expected):
+    """Dask's client joins its requests for results, and makes only five at a time."""
+    get_data, silent = distributed.Worker.get_data, []
+
+    async def unless_silent(self, comm, keys, who=None, serializers=None):
+        if any("solve_on_worker" in key for key in keys) and silent in ([], [self.address]):
+            silent[:] = [self.address]
+            self.periodic_callbacks["heartbeat"].stop()
+            await self.finished()
+        return await get_data(self, comm, keys, who, serializers)
+
+    monkeypatch.setattr(distributed.Worker, "get_data", unless_silent)
+    with cluster_of(2, processes=False, threads_per_worker=4) as client:
+        model = fit_on(client, slim(), X, progress=when_all_have_joined(client))
+    assert_same_bits(model, expected)
+    assert silent
 
 
 def test_a_worker_with_another_version_is_refused_by_name(client):
-    address, worker = next(iter(client.scheduler_info()["workers"].items()))
-    message = f"worker {worker['name']} at {address} has oxicuda_py 0.0.9, .* has {ox.__version__}"
+    workers = client.scheduler_info()["workers"].items()
+    names = "|".join(f"{worker['name']} at {address}" for address, worker in workers)
+    message = f"worker ({names}) has oxicuda_py 0.0.9, .* has {ox.__version__}"
     with (
-        patched(client, address, lambda: mock.patch("oxicuda_py.__version__", "0.0.9")),
+        patched(client, lambda: mock.patch("oxicuda_py.__version__", "0.0.9")),
         pytest.raises(ox.BackendUnavailable, match=message),
     ):
         fit_on(client, slim(), X)
 
 
 def test_a_worker_without_the_package_is_refused_by_name(client):
-    address = next(iter(client.nthreads()))
+    addresses = "|".join(client.nthreads())
     with (
-        patched(client, address, lambda: mock.patch.dict(sys.modules, oxicuda_py=None)),
-        pytest.raises(ox.BackendUnavailable, match=f"{address} cannot import oxicuda_py"),
+        patched(client, lambda: mock.patch.dict(sys.modules, oxicuda_py=None)),
+        pytest.raises(ox.BackendUnavailable, match=f"({addresses}) cannot import oxicuda_py"),
     ):
         fit_on(client, slim(), X)
 
@@ -188,12 +226,12 @@ def test_data_that_never_arrives_ends_the_fit(monkeypatch):
 
 
 @pytest.mark.parametrize("n_paused", [0, 1])
-def test_a_cluster_with_no_running_worker(monkeypatch, n_paused):
-    monkeypatch.setattr(roster, "TIMEOUT_SECONDS", 2)
+@pytest.mark.usefixtures("short_patience")
+def test_a_cluster_with_no_running_worker(n_paused):
     with cluster_of(n_paused, processes=False) as client:
         client.run(lambda dask_worker: setattr(dask_worker, "status", distributed.Status.paused))
         until(lambda: not client.cluster.scheduler.running)
-        with pytest.raises(ox.BackendUnavailable, match="no running worker for 2 seconds"):
+        with pytest.raises(ox.BackendUnavailable, match="no running worker for 120 seconds"):
             fit_on(client, slim(), X)
 
 

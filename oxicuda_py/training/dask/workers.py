@@ -41,7 +41,8 @@ class _Lost(Exception):
 class _Worker:
     address: str
     n_threads: int
-    joining: Future[Any]
+    joining: Future[Any] = field(init=False)
+    sending: asyncio.Future[Any] | None = None  # the copy of the data that it holds or waits for
     kept: Any = None  # once it has joined, Dask's future of the worker's own object
     jobs: dict[Future[Any], int] = field(default_factory=dict)
     is_running: bool = True
@@ -104,7 +105,7 @@ class Workers:
             raise
 
     def _refresh(self) -> list[_Worker]:
-        """Add the workers that are new, and return those that are gone, silent or paused."""
+        """Add the workers that are new, and return those that are gone, silent or stuck."""
         if time.monotonic() < self._next_refresh:
             return []
         listed = self._ask_scheduler(self._list_workers())
@@ -119,12 +120,15 @@ class Workers:
             if not info or now - worker.last_seen > TIMEOUT_SECONDS:
                 self._last_loss = f"{address}: {'silent or paused' if info else 'gone'}"
                 missing.append(worker)
+            elif not worker.is_ready and worker.sending not in (None, self._sending):
+                missing.append(worker)  # It may be waiting for a copy that a frozen worker holds.
         if self._n_failed_joins < MAX_TRIES * max(len(listed), 1):
             seconds = self._transfer_seconds(len(listed) + 1)
             for address, info in listed.items():
                 if address not in self._workers and info["status"] == "running":
-                    joining = self._start(_within(seconds, self._join(address, info["name"])))
-                    self._workers[address] = _Worker(address, info["nthreads"], joining)
+                    new = _Worker(address, info["nthreads"])
+                    new.joining = self._start(_within(seconds, self._join(new, info["name"])))
+                    self._workers[address] = new
         elif not self._workers:
             raise self._repeated_loss("the data on its way to the workers")
         return missing
@@ -163,7 +167,9 @@ class Workers:
         """Returns its unfinished jobs. A worker that is still there joins anew."""
         del self._workers[worker.address]
         self._n_failed_joins += not worker.is_ready
-        self._sending = None  # the copy that newcomers fetch may have been on this worker
+        if worker.sending is self._sending:  # The copy that newcomers fetch may have been on it.
+            self._sending = None
+        worker.sending = None
         for step in (worker.joining, *worker.jobs):
             step.cancel()
         if worker.kept is not None:
@@ -174,7 +180,7 @@ class Workers:
         """Free the workers' memory. They join anew if there are more jobs."""
         for worker in list(self._workers.values()):
             self._remove(worker)
-        self._n_failed_joins = 0
+        self._n_failed_joins, self._sending = 0, None
 
     def _repeated_loss(self, what: str) -> BackendUnavailable:
         return BackendUnavailable(
@@ -221,7 +227,8 @@ class Workers:
         identity = await self._client.scheduler.identity(**({"n_workers": -1} if can_ask else {}))
         return identity["workers"]
 
-    async def _join(self, address: str, name: object) -> Any:
+    async def _join(self, worker: _Worker, name: object) -> Any:
+        address = worker.address
         submit = partial(self._client.submit, workers=[address], pure=False)
         who = f"worker {address}" if name == address else f"worker {name!r} at {address}"
         await _require_same_version(who, self._fetch(submit(*_VERSION_QUERY)))
@@ -230,6 +237,7 @@ class Workers:
             sending = self._sending = asyncio.ensure_future(self._send(address))
             # If all who wait for it give up first, asyncio would log its error as a fault.
             sending.add_done_callback(lambda done: done.cancelled() or done.exception())
+        worker.sending = sending
         kept = submit(self._keep, await asyncio.shield(sending))
         await _require_finished(kept)
         return kept
@@ -254,8 +262,13 @@ class Workers:
     async def _fetch(self, task: Any) -> Any:
         try:
             await _require_finished(task)
-            # Shielded, because Dask joins requests for results, and would cancel them all.
-            return await _within(self._transfer_seconds(2), asyncio.shield(task.result()))
+            # `task.result()` would join this request to others, and wait for one of five turns.
+            # Either way, a result that a frozen worker owes would hold up those of all the rest.
+            request = self._client.scheduler.gather(keys=[task.key])
+            answer = await _within(self._transfer_seconds(2), request)
+            if answer["status"] != "OK":
+                raise _Lost("a result was lost with a worker")
+            return answer["data"][task.key]
         except (CancelledError, OSError) as error:
             if task.status == "error":
                 raise
