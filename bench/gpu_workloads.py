@@ -231,7 +231,7 @@ class Ease(Workload):
 
 class Ridge(Workload):
     def ready(self, backend):
-        model = ox.Ridge2FoldCV(**self.data.settings(), backend=backend)
+        model = self.data.model(backend=backend)
         return partial(model.fit, self.data.x, self.data.y)
 
     def loss(self, model):

@@ -7,6 +7,8 @@ import numpy as np
 from sklearn.datasets import make_regression
 from sklearn.model_selection import KFold, train_test_split
 
+import oxicuda_py as ox
+
 SEED = 12616
 
 
@@ -18,9 +20,13 @@ class Workload(NamedTuple):
     alphas: np.ndarray
 
     def settings(self, method: str = "tikhonov") -> dict[str, Any]:
-        """The arguments of Ridge2FoldCV, here and in scikit-matter."""
+        """The arguments of scikit-matter's Ridge2FoldCV."""
         folds = KFold(2, shuffle=True, random_state=SEED)
         return {"alphas": self.alphas, "regularization_method": method, "cv": folds}
+
+    def model(self, method: str = "tikhonov", **options: Any) -> Any:
+        """Ours for the same problem, so with no intercept, which scikit-matter does not fit."""
+        return ox.Ridge2FoldCV(**self.settings(method), fit_intercept=False, **options)
 
     def test_error(self, model: Any) -> float:
         return float(np.mean((model.predict(self.x_test) - self.y_test) ** 2))

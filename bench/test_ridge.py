@@ -36,7 +36,7 @@ SETTLE_SECONDS = 0.3
 def test_ridge(target, benchmark, record, n_threads, name, method):
     workload = WORKLOADS[name]()
     data, settings = (workload.x, workload.y), workload.settings(method)
-    ours = ox.Ridge2FoldCV(**settings, backend="cpu", n_threads=n_threads)
+    ours = workload.model(method, backend="cpu", n_threads=n_threads)
     theirs = skmatter.Ridge2FoldCV(**settings)
     with threadpool_limits(n_threads):
         ours.fit(*data)  # loads the libraries
@@ -79,10 +79,9 @@ def test_ridge_is_a_drop_in(shape, targets, alpha_type, method):
     x = rng.standard_normal(shape)
     y = x @ rng.standard_normal((shape[1], *targets)) + rng.standard_normal((shape[0], *targets))
     alphas = np.geomspace(1e-3, 0.9, 8) * (1 if alpha_type == "relative" else 10)
-    ours, theirs = (
-        library.Ridge2FoldCV(alphas, alpha_type, method, random_state=1).fit(x, y)
-        for library in (ox, skmatter)
-    )
+    settings = alphas, alpha_type, method
+    ours = ox.Ridge2FoldCV(*settings, random_state=1, fit_intercept=False).fit(x, y)
+    theirs = skmatter.Ridge2FoldCV(*settings, random_state=1).fit(x, y)
     for name in ("cv_values_", "alpha_", "best_score_", "coef_", "n_samples_in_", "n_features_in_"):
         assert_allclose(getattr(ours, name), getattr(theirs, name), rtol=1e-8, strict=True)
     assert_allclose(ours.predict(x), theirs.predict(x), rtol=1e-8, strict=True)

@@ -19,7 +19,6 @@ from sklearn.linear_model import RidgeCV
 
 sys.path.append(str(Path(__file__).resolve().parents[1]))  # the benchmarks define the workloads
 
-import oxicuda_py as ox
 from bench.ridge_workloads import Workload, workload_a, workload_b
 
 METHODS = ("tikhonov", "cutoff")
@@ -35,7 +34,7 @@ class Outcome(NamedTuple):
 
 
 def compare(workload: Workload, rounds: int) -> dict[str, Outcome]:
-    models = {method: ox.Ridge2FoldCV(**workload.settings(method)) for method in METHODS}
+    models = {method: workload.model(method) for method in METHODS}
     models[PEER] = RidgeCV(workload.alphas, fit_intercept=False)  # leave-one-out
     return {name: fit_and_time(model, workload, rounds) for name, model in models.items()}
 

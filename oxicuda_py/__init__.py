@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from oxicuda_py.models.recommender import NotFitted, Recommender
     from oxicuda_py.models.refitting import refit
     from oxicuda_py.models.slim import SLIM
-    from oxicuda_py.ridge import Ridge2FoldCV
+    from oxicuda_py.ridge.estimator import Ridge2FoldCV
     from oxicuda_py.serving.item_model import ItemModel
     from oxicuda_py.serving.recommendations import Recommendations
     from oxicuda_py.training.plan import Plan
@@ -85,7 +85,7 @@ _HOME_MODULES = {
     "Plan": "training.plan",
     "Recommendations": "serving.recommendations",
     "Recommender": "models.recommender",
-    "Ridge2FoldCV": "ridge",
+    "Ridge2FoldCV": "ridge.estimator",
     "SLIM": "models.slim",
     "TuningResult": "tuning.tune",
     "ValueRule": "data.rule",

@@ -1,4 +1,7 @@
-"""X = U S Vᵀ by three routes: two fast ones that check themselves, and one that is always right."""
+"""X = U S Vᵀ, and the weights of one alpha, which seldom need it.
+
+Each has fast routes that check themselves, and one that is always right.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +23,10 @@ _GRAM_RANGE = (1e-100, 1e100)
 SKETCH_WIDTHS = (48, 128, 384)
 _SIDE_PER_SKETCH_COLUMN = 5  # a wider sketch saves too little
 _MAX_POWER_STEPS = 8
+# Up to one target per this many features, a step of refinement costs next to nothing.
+_FEATURES_PER_REFINED_TARGET = 8
+# The default alphas act from this far above the largest singular value to this far below the least.
+_ABOVE, _BELOW, _STEPS_PER_DECADE = 10, 100, 8
 
 
 @dataclass(frozen=True)
@@ -53,11 +60,25 @@ class Spectrum:
         return (self.basis * algebra.to_device(shrinkage)) @ self.targets
 
 
-def largest_singular_value(samples: Samples) -> float:
-    if gram_scale(samples) is None:
-        return float(full_spectrum(samples).values[0])
-    algebra = samples.algebra
-    return float(algebra.to_host(algebra.eigenvalues(samples.gram()))[-1] ** 0.5)
+def singular_values(samples: Samples, only_top: bool = False) -> Doubles:
+    """Those that are more than rounding noise, largest first."""
+    if gram_scale(samples) is not None:
+        algebra, rank = samples.algebra, 1 if only_top else samples.n_rows - samples.centred
+        squares = algebra.to_host(algebra.eigenvalues(samples.gram()))[::-1][:rank]
+        if squares[-1] > squares[0] / MAX_CONDITION**2:
+            return np.sqrt(squares)
+    values = full_spectrum(samples).values
+    return values[values > 0]
+
+
+def spanning_alphas(samples: Samples, method: str) -> Doubles:
+    """Rising from an alpha that leaves every direction whole to one that leaves next to nothing."""
+    if not len(values := singular_values(samples)):
+        return np.zeros(1)
+    n_steps = np.ceil(_STEPS_PER_DECADE * np.log10(_ABOVE * _BELOW * values[0] / values[-1]))
+    # The half step keeps every cutoff away from the largest singular value itself.
+    levels = values[0] * _ABOVE * 10 ** (-np.arange(0.5, n_steps + 1) / _STEPS_PER_DECADE)
+    return np.unique(np.nan_to_num(levels if method == "cutoff" else levels**2))
 
 
 def gram_scale(samples: Samples) -> float | None:
@@ -169,3 +190,58 @@ def noise_level(samples: Samples, line_norm: Any, top: float) -> Any:
     """
     shape = samples.x.shape
     return EPSILON * max(shape) * line_norm + EPSILON * 8 * min(shape) ** 0.5 * top
+
+
+def refit(samples: Samples, penalty: Penalty) -> Array:
+    """Features × targets, for a penalty with one alpha."""
+    if (weights := normal_equations(samples, penalty)) is not None:
+        return weights
+    spectrum = gram_spectrum(samples, penalty) or sketched_spectrum(samples, penalty)
+    if spectrum is None and (weights := back_substitution(samples, penalty)) is not None:
+        return weights
+    spectrum = spectrum or full_spectrum(samples)
+    return spectrum.weights(samples.algebra, penalty.shrinkage(spectrum.values)[0])
+
+
+def normal_equations(samples: Samples, penalty: Penalty) -> Array | None:
+    """By Cholesky. None unless the system is well conditioned and a cutoff cuts nothing."""
+    if gram_scale(samples) is None:
+        return None
+    algebra, x, y = samples.algebra, samples.x, samples.y
+    # The Frobenius norm is at least λ_max.
+    level = float(penalty.poles[0]) + sum_of_squares(samples.gram()) ** 0.5 / MAX_CONDITION
+    if level > 0 and shifted_cholesky(samples, level) is None:
+        return None
+    alpha = float(penalty.alphas[0]) if penalty.method == "tikhonov" else 0.0
+    lower = shifted_cholesky(samples, -alpha)
+
+    def solve(b: Array) -> Array:
+        return algebra.solve_lower(lower, algebra.solve_lower(lower, b), transposed=True)
+
+    refine = samples.n_targets <= max(1, samples.n_features // _FEATURES_PER_REFINED_TARGET)
+    if samples.tall:
+        weights = solve(samples.cross())
+        return weights + solve(x.T @ (y - x @ weights) - alpha * weights) if refine else weights
+    duals = solve(y)
+    weights = x.T @ duals
+    return weights + x.T @ solve(y - x @ weights - alpha * duals) if refine else weights
+
+
+def back_substitution(samples: Samples, penalty: Penalty) -> Array | None:
+    """By QR, which spares the SVD. None unless no direction is noise or under the cutoff."""
+    if not samples.tall:
+        return None
+    algebra, alpha = samples.algebra, float(penalty.alphas[0])
+    r, c, _ = samples.triangle()
+    noise = noise_level(samples, float((r * r).sum(axis=0).max()) ** 0.5, sum_of_squares(r) ** 0.5)
+    floor = max(noise, alpha if penalty.method == "cutoff" else 0)
+    # The least singular value lies between 1 / ‖R⁻¹‖_F and the least diagonal entry.
+    if not float(abs(r.diagonal()).min()) > floor > 0:
+        return None
+    identity = algebra.xp.eye(len(r))
+    if not sum_of_squares(algebra.solve_lower(r.T, floor * identity)) < 1:
+        return None
+    if penalty.method == "tikhonov":  # least squares with the further rows √α·I and 0
+        stack, zeros = algebra.xp.concatenate, algebra.xp.zeros_like(c)
+        r, c, _ = algebra.merge_triangles(stack([r, alpha**0.5 * identity]), stack([c, zeros]))
+    return algebra.solve_lower(r.T, c, transposed=True)

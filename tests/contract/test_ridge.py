@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 from numpy.testing import assert_allclose
 from sklearn.metrics import r2_score
 from sklearn.model_selection import KFold
@@ -42,6 +43,31 @@ def test_a_condition_number_that_a_gram_matrix_cannot_hold(
     fit_and_check(*data, alphas, method, fit_intercept, backend=backend, tolerance=1e-7)
 
 
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_array, sp.coo_matrix])
+@pytest.mark.parametrize("units", [1e-9, 1, 1e9, np.geomspace(1e-5, 1e4, 5)], ids=str)
+def test_the_defaults_fit_any_units_and_offset(backend, units, form, method):
+    X, Y = problem(80, 5, condition=2, noise=0.01)
+    X, Y = form((X + 3) * units), Y + 100
+    model = ox.Ridge2FoldCV(regularization_method=method, backend=backend).fit(X, Y)
+    assert model.score(X, Y) > 0.999
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("shape", [(61, 8), (30, 20), (14, 40)], ids=["tall", "wide folds", "wide"])
+def test_the_defaults_are_an_intercept_fixed_folds_and_alphas_past_both_ends(
+    backend, shape, method
+):
+    X, Y = problem(*shape, offset=5)
+    model = ox.Ridge2FoldCV(regularization_method=method, backend=backend).fit(X, Y)
+    expected = fit_and_check(X, Y, model.alphas_, method, fit_intercept=True, tolerance=1e-7)
+    assert_allclose(model.cv_values_, expected.cv_values_, rtol=1e-8)
+    direct.assert_close(model.predict(X), expected.predict(X))
+    values = np.linalg.svd(X - X.mean(axis=0), compute_uv=False)[: len(X) - 1]
+    levels = model.alphas_ if method == "cutoff" else model.alphas_**0.5
+    assert values[-1] / 200 < levels[0] < values[-1] / 50 and levels[-1] > 5 * values[0]
+
+
 def test_a_cutoff_above_a_long_tail(backend):
     with threadpool_limits(1):  # other tests share the cores
         fit_and_check(*direct.low_rank_problem(tail=1e-9), [1e-4, 1], "cutoff", backend=backend)
@@ -53,7 +79,10 @@ def test_relative_alphas_scale_with_the_top_singular_value_of_the_folds(backend,
     alphas = np.array([0, 0.05, 0.3, 0.9])
     top = max(np.linalg.norm(X[train], 2) for train, _ in TWO_FOLDS.split(X))
     absolute = fit_and_check(X, Y, top * alphas, method)
-    model = ox.Ridge2FoldCV(alphas, "relative", method, TWO_FOLDS, backend=backend).fit(X, Y)
+    model = ox.Ridge2FoldCV(
+        alphas, "relative", method, TWO_FOLDS, fit_intercept=False, backend=backend
+    )
+    model.fit(X, Y)
     assert_allclose(model.cv_values_, absolute.cv_values_, rtol=1e-10)
     assert_allclose(model.coef_, absolute.coef_, rtol=1e-10)
     assert top * model.alpha_ == absolute.alpha_
@@ -70,7 +99,9 @@ def test_a_custom_score_with_an_intercept_and_three_folds(backend, n_jobs):
 
 
 def fit_columns(backend, columns, alpha, **settings):
-    model = ox.Ridge2FoldCV([alpha], shuffle=False, backend=backend, **settings)
+    model = ox.Ridge2FoldCV(
+        [alpha], shuffle=False, fit_intercept=False, backend=backend, **settings
+    )
     return model.fit(np.column_stack(columns), y)
 
 

@@ -40,11 +40,21 @@ def test_scikit_learn_conventions(estimator, check):
     check(estimator)
 
 
-def test_the_arguments_come_in_the_order_and_with_the_defaults_of_scikit_matter():
-    spelled_out = ox.Ridge2FoldCV(
-        (0.1, 1.0, 10.0), "absolute", "tikhonov", None, None, None, True, None
-    )
+def test_the_arguments_come_in_the_order_of_scikit_matter():
+    spelled_out = ox.Ridge2FoldCV(None, "absolute", "tikhonov", None, None, 0, True, None)
     assert spelled_out.get_params() == ox.Ridge2FoldCV().get_params()
+
+
+def test_by_default_noise_and_constant_columns_give_the_mean():
+    rng = np.random.default_rng(0)
+    x, y = 1e6 * rng.normal(size=(200, 60)), 7 + rng.normal(size=200)
+    assert fit(x, y).predict(x).std() < 0.1 * y.std()
+    assert_allclose(fit(np.ones((200, 2)), y).predict(np.ones((1, 2))), y.mean())
+
+
+def test_a_sparse_matrix_that_would_not_fit_when_dense_is_refused():
+    with pytest.raises(ox.InsufficientMemory, match=r"needs 8\.0 TB"):
+        fit(sp.eye_array(10**6), np.ones(10**6))
 
 
 def test_in_a_pipeline_and_a_grid_search():
@@ -97,7 +107,7 @@ def test_folds_by_group():
     groups = ROWS % 3
     model = ox.Ridge2FoldCV(ALPHAS, cv=GroupKFold(3)).fit(X, Y, groups=groups)
     splits = list(GroupKFold(3).split(X, groups=groups))
-    assert_allclose(model.cv_values_, direct.cv_scores(X, Y, ALPHAS, splits))
+    assert_allclose(model.cv_values_, direct.cv_scores(X, Y, ALPHAS, splits, fit_intercept=True))
 
 
 def test_a_scorer_sees_a_fitted_model_and_the_held_out_rows():
@@ -106,7 +116,9 @@ def test_a_scorer_sees_a_fitted_model_and_the_held_out_rows():
         return -np.abs(model.predict(x) - y).max()
 
     y, splits = Y[:, 0], list(TWO_FOLDS.split(X))
-    expected = direct.cv_scores(X, y, ALPHAS, splits, metric=lambda a, b: -np.abs(a - b).max())
+    expected = direct.cv_scores(
+        X, y, ALPHAS, splits, fit_intercept=True, metric=lambda a, b: -np.abs(a - b).max()
+    )
     assert_allclose(fit(y=y, alphas=ALPHAS, cv=TWO_FOLDS, scoring=worst_miss).cv_values_, expected)
 
 
@@ -126,7 +138,7 @@ def test_the_first_alpha_wins_a_tie(alphas):
 
 @pytest.mark.parametrize(
     "convert",
-    [np.ndarray.tolist, np.float32, np.int16, np.asfortranarray, pd.DataFrame],
+    [np.ndarray.tolist, np.float32, np.int16, np.asfortranarray, pd.DataFrame, sp.csc_array],
 )
 def test_other_forms_of_the_same_numbers_give_the_same_bits(convert):
     x, y = np.round(10 * X), np.round(10 * Y)
@@ -168,7 +180,7 @@ def with_entry(array, value):
         ({"y": None}, ox.InvalidData, "requires y"),
         ({"y": 1e200 * Y}, ox.InvalidData, "squares overflow"),
         ({"x": X[:, 0]}, ox.InvalidData, "Expected 2D array"),
-        ({"x": sp.csr_array(X)}, ox.InvalidData, r"Pass X.toarray\(\)"),
+        ({"x": sp.dok_array(with_entry(X, np.nan))}, ox.InvalidData, "X contains NaN"),
         ({"x": X[:1], "y": Y[:1]}, ox.InvalidData, "Two folds need at least 2 samples"),
         ({"x": X[:2], "y": Y[:2], "cv": 3}, ox.InvalidConfig, "n_samples=2"),
         ({"alphas": [1, -0.5]}, ox.InvalidLambda, "at least 0, not -0.5"),

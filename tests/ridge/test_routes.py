@@ -7,7 +7,7 @@ from sklearn.model_selection import KFold
 
 import oxicuda_py as ox
 from bench import ridge_workloads
-from oxicuda_py.ridge import refit, search, spectrum
+from oxicuda_py.ridge import search, spectrum
 from tests.ridge import direct
 from tests.ridge.direct import assert_close, fit_and_check, problem
 
@@ -15,7 +15,7 @@ from tests.ridge.direct import assert_close, fit_and_check, problem
 @pytest.fixture
 def routes(monkeypatch):
     """The routes that gave a result: in the folds, and then in the refit."""
-    taken = {search: [], refit: []}
+    taken = {search: [], spectrum: []}
 
     def watch(module, name):
         route = getattr(module, name)
@@ -30,10 +30,10 @@ def routes(monkeypatch):
 
     for name in ("gram_spectrum", "sketched_spectrum", "full_spectrum"):
         watch(search, name)
-        watch(refit, name)
-    watch(refit, "normal_equations")
-    watch(refit, "back_substitution")
-    return lambda: (taken[search][-1], *taken[refit])
+        watch(spectrum, name)
+    watch(spectrum, "normal_equations")
+    watch(spectrum, "back_substitution")
+    return lambda: (taken[search][-1], *taken[spectrum])
 
 
 def test_a_well_conditioned_problem_takes_the_gram_route(routes):
@@ -53,6 +53,7 @@ def test_without_its_guards_the_gram_route_would_be_wrong_there(monkeypatch):
     monkeypatch.setattr(spectrum, "MAX_CONDITION", np.inf)
     monkeypatch.setattr(spectrum, "shifted_cholesky", lambda *args: "passed")
     monkeypatch.setattr(search, "survives_rounding", lambda *args: True)
+    monkeypatch.setattr(spectrum, "normal_equations", lambda *args: None)
     workload = ridge_workloads.ill_conditioned(size=24)
     with pytest.raises(AssertionError, match="Not equal to tolerance"):
         fit_and_check(workload.x, workload.y, workload.alphas, tolerance=0.1)
@@ -110,14 +111,13 @@ def test_random_problems_on_both_sides_of_the_guards(seed):
 )
 def test_workloads_a_and_b_are_fitted_as_well_as_by_scikit_matter(name, method, alpha, error):
     workload = ridge_workloads.WORKLOADS[name]()
-    model = ox.Ridge2FoldCV(**workload.settings(method), backend="numpy")
-    model.fit(workload.x, workload.y)
+    model = workload.model(method, backend="numpy").fit(workload.x, workload.y)
     assert model.alpha_ == pytest.approx(alpha, abs=0)
     assert workload.test_error(model) <= error
 
 
-def least_squares(x, y, **settings):
-    return ox.Ridge2FoldCV([0], random_state=0, backend="numpy", **settings).fit(x, y)
+def least_squares(x, y, fit_intercept=False):
+    return ox.Ridge2FoldCV([0], fit_intercept=fit_intercept, backend="numpy").fit(x, y)
 
 
 @pytest.mark.parametrize("scale", [1e-200, 1e-60, 1e60, 1e200])
@@ -126,8 +126,11 @@ def test_features_whose_squares_leave_float64(scale):
     model, plain = least_squares(scale * x, y), least_squares(x, y)
     assert_close(scale * model.coef_, plain.coef_)
     assert_allclose(model.cv_values_, plain.cv_values_, rtol=1e-10)
-    relative = ox.Ridge2FoldCV([1e-3], "relative", "cutoff", backend="numpy").fit(scale * x, y)
-    assert_close(scale * relative.coef_, plain.coef_)
+    relative = ox.Ridge2FoldCV([1e-3], "relative", "cutoff", fit_intercept=False, backend="numpy")
+    assert_close(scale * relative.fit(scale * x, y).coef_, plain.coef_)
+    assert ox.Ridge2FoldCV(backend="numpy").fit(scale * x, y).score(
+        scale * x, y
+    ) > 0.8 * plain.score(x, y)
 
 
 def test_a_small_feature_beside_a_timestamp_is_kept():
