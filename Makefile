@@ -20,13 +20,15 @@ define install
 	touch $@
 endef
 
-.PHONY: demo test lint bench gpu-env gpu-check
+.PHONY: demo test test-floors lint bench gpu-env gpu-check
 
 demo: .venv-demo/installed
 	.venv-demo/bin/oxicuda demo $(if $(FILE),"$$FILE")
 
 test: .venv-test/installed
-	.venv-test/bin/python -m pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
+test-floors: .venv-floors/installed
+test test-floors:
+	$(<D)/bin/python -m pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
 
 lint: .venv-test/installed
 	.venv-test/bin/ruff check .
@@ -49,6 +51,11 @@ gpu-check:
 
 .venv-test/installed: pyproject.toml
 	$(call install,--editable ".[test$(comma)lint$(with_checks)$(with_cuda)]")
+
+.venv-floors/installed: pyproject.toml tests/floors.py
+	test -d $(@D) || $(PYTHON) -m venv $(@D)
+	$(@D)/bin/python tests/floors.py > $(@D)/floors.txt
+	$(call install,--editable ".[test]" --constraint $(@D)/floors.txt)
 
 .venv-bench/installed: pyproject.toml bench/requirements.txt
 	$(call install,--editable ".[test]" --requirement bench/requirements.txt)
