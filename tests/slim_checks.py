@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 
 from bench.objective import objective, relative_steps
 from oxicuda_py.sparse.rows import Rows
-from oxicuda_py.training.solvers import residual
+from oxicuda_py.training import solvers
 
 each_solver = pytest.mark.parametrize("solver", ["gram", "residual"])
 
@@ -68,7 +68,7 @@ def assert_same_bits(model, expected):
 
 def force_best_sellers(monkeypatch, count):
     """Make the residual solver keep this many Gram rows, whatever the estimates say."""
-    monkeypatch.setattr(residual, "best_head", lambda *_: count)
+    monkeypatch.setattr(solvers, "best_head", lambda *_: count)
 
 
 def scrambled(X, seed=0):

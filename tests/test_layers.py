@@ -53,7 +53,7 @@ def test_a_solver_is_named_only_in_its_homes_and_the_tables():
     }
     assert naming == {
         "parameters.py",
-        "training/solvers/__init__.py",
+        "training/solvers.py",
         "backends/profiles.py",
         "backends/cpu/backend.py",
         "backends/cuda/backend.py",

@@ -84,7 +84,7 @@ import os, signal, threading
 import numpy as np
 import oxicuda_py as ox
 from oxicuda_py.data.events import Events
-from oxicuda_py.host import blas
+from oxicuda_py.host import threads
 
 model, held = ox.SLIM().fit([[1, 1], [1, 0]]), threading.Barrier(3)
 
@@ -94,7 +94,7 @@ class Stuck:
         threading.Event().wait()
 
 def hold_blas():
-    with blas.blas_threads_at_most(1), blas._blas_threads()._lock:
+    with threads.blas_threads_at_most(1), threads._blas_threads()._lock:
         len(Stuck())
 
 for work in (hold_blas, lambda: Events(None, Stuck(), 1).opens_pair):
@@ -104,7 +104,7 @@ if (child := os.fork()) == 0:
     signal.alarm(200)
     model.recommend(items=[0])
     ox.Ridge2FoldCV().fit(np.eye(4), np.ones(4))
-    os._exit(len(blas._blas_threads()._limits))
+    os._exit(len(threads._blas_threads()._limits))
 print(os.waitpid(child, 0)[1])
 """
 

@@ -8,8 +8,7 @@ import numpy as np
 import scipy.linalg
 from scipy.linalg import lapack
 
-from oxicuda_py.host.blas import blas_threads_at_most
-from oxicuda_py.host.threads import run_all
+from oxicuda_py.host.threads import blas_threads_at_most, run_all
 
 Array = Any  # an array of `Algebra.xp`
 Task = TypeVar("Task")

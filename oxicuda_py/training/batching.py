@@ -8,7 +8,7 @@ from oxicuda_py.backends.problem import Problem
 from oxicuda_py.backends.protocol import TILE
 from oxicuda_py.native.residual.order import grow_tiles
 from oxicuda_py.sparse.rows import Doubles, Indices, offsets_of
-from oxicuda_py.training.solvers.residual import IN_STAGES
+from oxicuda_py.training.solvers import IN_STAGES
 
 # A batch should be long beside its overhead, and yet short enough for progress and Ctrl-C.
 WORK_PER_OVERHEAD = 100

@@ -15,7 +15,7 @@ from oxicuda_py.native.rearrange import join_rows
 from oxicuda_py.parameters import SlimParameters
 from oxicuda_py.sparse.rows import Indices, Rows
 from oxicuda_py.training.arrangement import Arrangement, budget_on, can_sort
-from oxicuda_py.training.solvers.estimates import Bands
+from oxicuda_py.training.solvers import Bands
 
 # Up to this many, G's strongest entries are kept whatever λ₁ is, so that all penalties share them.
 MOST_ENTRIES_SHARED = 2**25

@@ -15,7 +15,7 @@ from scipy.optimize import nnls
 
 from oxicuda_py.backends.protocol import Settings, Solution
 from oxicuda_py.backends.row_algebra import HostRows
-from oxicuda_py.host.blas import blas_threads_at_most
+from oxicuda_py.host.threads import blas_threads_at_most
 from oxicuda_py.sparse.keys import row_range
 from oxicuda_py.sparse.rows import Doubles, Indices, Rows
 from oxicuda_py.training.arrangement import Arrangement

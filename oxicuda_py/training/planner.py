@@ -15,8 +15,7 @@ from oxicuda_py.training.columns import (
     most_weights_held,
 )
 from oxicuda_py.training.plan import Claim, Plan, for_claims
-from oxicuda_py.training.solvers import SOLVERS
-from oxicuda_py.training.solvers.estimates import Bands, Estimate
+from oxicuda_py.training.solvers import SOLVERS, Bands, Estimate
 
 # For each weight that a batch could have: its start, its output, and a trimmed or pruned copy.
 BYTES_PER_BATCH_ENTRY = 24

@@ -52,7 +52,7 @@ def with_room_for(monkeypatch, n_weights):
 
 @each_solver
 def test_x_goes_up_once_and_w_comes_down_once(solver, monkeypatch):
-    monkeypatch.setattr("oxicuda_py.training.solvers.estimates.VALUES_SAMPLED", 16)
+    monkeypatch.setattr("oxicuda_py.training.solvers.VALUES_SAMPLED", 16)
     monkeypatch.delattr(batching, "grow_tiles")
     for name in ("transpose", "join", "renumber", "keep_largest", "scaled"):
         monkeypatch.delattr(HostRows, name)

@@ -16,7 +16,7 @@ from oxicuda_py.native import greedy
 from oxicuda_py.native.gram import matrix
 from oxicuda_py.native.residual import tail
 from oxicuda_py.training.batching import column_order
-from oxicuda_py.training.solvers.residual import AT_ONCE, IN_STAGES
+from oxicuda_py.training.solvers import AT_ONCE, IN_STAGES
 from tests.cuda.cases import KINDS, interactions
 from tests.slim_checks import assert_optimal, assert_same_bits, each_solver, force_best_sellers
 

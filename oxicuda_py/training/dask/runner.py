@@ -17,7 +17,7 @@ from oxicuda_py.training.columns import Results, SolvedColumns
 from oxicuda_py.training.dask.workers import Workers
 from oxicuda_py.training.plan import Plan
 from oxicuda_py.training.runner import LocalRunner
-from oxicuda_py.training.solvers.estimates import Estimate
+from oxicuda_py.training.solvers import Estimate
 from oxicuda_py.training.starts import StartRows
 
 CONNECT_SECONDS = 10

@@ -1,4 +1,4 @@
-"""What the solvers estimate their work from.
+"""Estimates of each solver's work. Its loops are in the backends.
 
 Items are treated as independent, so that an entry of G is a Poisson count whose mean follows from
 the two items' reach. That misses clusters of taste, and is typically right to a factor of two.
@@ -7,10 +7,12 @@ term lists the candidates itself, so they are counted in a sample of it.
 """
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import gammainc
 
+from oxicuda_py.backends.protocol import TILE
 from oxicuda_py.parameters import SlimParameters
 from oxicuda_py.sparse.rows import Doubles, Rows, offsets_of
 from oxicuda_py.training.arrangement import Arrangement
@@ -18,6 +20,14 @@ from oxicuda_py.training.arrangement import Arrangement
 VALUES_SAMPLED = 4096
 TERM_ENTRIES_SAMPLED = 2**15
 OVERHEAD_SECONDS = 0.001
+HEAD_SIZES = (0, 16, 64, 256, 1024, 2048, 4096)
+# A head takes memory, so it must save at least this share of the time.
+LEAST_SAVING = 0.1
+# An entry of binary data costs less where a tile's Xw stays in a core's own cache.
+CACHED_USERS, CACHED_COST = 8192, 0.55
+# The sizes to which a tile grows, each time by the users of all that it holds so far. In stages
+# its columns have a tenth fewer candidates between them, and take four times as long to group.
+AT_ONCE, IN_STAGES = (TILE,), (TILE // 8, TILE // 4, TILE // 2, TILE)
 
 
 @dataclass(frozen=True)
@@ -32,7 +42,7 @@ class Estimate:
     tile_stages: tuple[int, ...] = ()  # if columns that share candidates should be put in tiles
 
 
-def seconds_for(counts: tuple[float, ...], nanoseconds: tuple[float, ...]) -> float:
+def _seconds_for(counts: tuple[float, ...], nanoseconds: tuple[float, ...]) -> float:
     return OVERHEAD_SECONDS + 1e-9 * float(np.dot(counts, nanoseconds))
 
 
@@ -77,3 +87,69 @@ class Bands:
         of_item = np.searchsorted(self.starts, items, side="right") - 1
         counts = np.bincount(n_bands * of_column + of_item, values > lambda_l1, n_bands**2)
         return np.minimum(step * counts.reshape(n_bands, -1) / np.outer(self.sizes, self.sizes), 1)
+
+
+def _gram(bands: Bands, costs: tuple[float, ...], tile: int) -> Estimate:
+    """Greedy descent on a dense G. It pays for G's entries, the weights, and their rows of G."""
+    n_items, candidates = float(bands.problem.n_items), bands.chances @ bands.sizes
+    # A rule of thumb: the support grows with the root of the candidates, and with λ₂ over λ₁.
+    growth = (2 + 8 * np.sqrt(bands.shrinkage)) / np.sqrt(1 + bands.sparsity)
+    if bands.problem.linear_term is not None:  # It lists the pairs that are likely to have weights.
+        growth *= 2
+    weights = float(np.minimum(candidates, np.sqrt(candidates) * growth) @ bands.sizes)
+    return Estimate(_seconds_for((n_items**2, weights, weights * n_items), costs), holds_gram=True)
+
+
+class ResidualWork(NamedTuple):
+    """Counts of operations, in the order of their costs."""
+
+    screening: float  # products of two entries of X
+    candidates: float
+    user_entries: float  # in the candidates' lists of users
+    head_entries: float  # between the tail's candidates and the head
+    linked_entries: float  # those of them whose head item is a candidate too
+    head_pairs: float
+
+
+def _residual(bands: Bands, costs: tuple[float, ...], tile: int) -> Estimate:
+    """Sweeps that keep Xw, with rows of G for best-sellers alone."""
+    n_head = best_head(bands, costs, tile)
+    # Tiles matter most where one common user is enough to make a candidate.
+    stages = IN_STAGES if bands.sparsity < 1 else AT_ONCE
+    return Estimate(
+        _seconds_for(_work(bands, n_head, tile), costs),
+        options={"n_head": n_head},
+        sizes={"head_entries": bands.problem.head_entry_bound(n_head, bands.algebra)},
+        detail=f", with Gram rows for {n_head:,} best-sellers" if n_head else "",
+        tile_stages=stages if tile > 1 else (),
+    )
+
+
+def best_head(bands: Bands, costs: tuple[float, ...], tile: int) -> int:
+    sizes = [size for size in HEAD_SIZES if size < bands.problem.n_items]
+    seconds = {size: _seconds_for(_work(bands, size, tile), costs) for size in sizes}
+    fastest = min(seconds, key=seconds.__getitem__)
+    return fastest if seconds[fastest] <= (1 - LEAST_SAVING) * seconds[0] else 0
+
+
+def _work(bands: Bands, n_head: int, tile: int) -> ResidualWork:
+    in_head = bands.starts < n_head
+    candidates: Doubles = (1 - (1 - bands.chances) ** tile) * bands.sizes
+    heads, tails = candidates * in_head, candidates * ~in_head
+    tiles = bands.sizes / tile
+    problem, in_lanes = bands.problem, bands.problem.flat and tile > 1
+    screening = np.minimum(problem.reach, problem.n_entries // tile) if in_lanes else problem.reach
+    if problem.linear_term is not None:  # Nothing is screened, but the head has to be built.
+        screening = problem.reach[:n_head]
+    is_cached = in_lanes and problem.n_users <= CACHED_USERS
+    return ResidualWork(
+        float(screening.sum()),
+        float(tiles @ candidates.sum(axis=1)),
+        float(tiles @ tails @ bands.users) * (CACHED_COST if is_cached else 1),
+        float(tiles @ tails @ bands.meet @ (bands.sizes * in_head)),
+        float(tiles @ (tails @ bands.meet * heads).sum(axis=1)),
+        float(tiles @ heads.sum(axis=1) ** 2),
+    )
+
+
+SOLVERS = {"gram": _gram, "residual": _residual}
