@@ -84,7 +84,7 @@ class Sequences:
             return numbers, rows.trimmed()
 
         workspace, parts, n_pairs = Workspace(n_threads, budget or host_budget()), [], 0
-        for part in as_finished(count, workspace.tasks(room), n_threads):
+        for part in as_finished(count, workspace.tasks(work), n_threads):
             parts.append(part)
             n_pairs += len(part[1].indices)
             workspace.require(order_claim(len(steps.items.indices), n_items, n_pairs, workspace))

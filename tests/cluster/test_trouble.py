@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from types import SimpleNamespace
 from unittest import mock
 
@@ -107,9 +107,11 @@ def first_to_handle(client, handler, kind_of_key, fate, mark):
         usual = dask_worker.handlers[handler]
 
         def meet_fate_or(keys, go_on):
-            if any(kind_of_key in key for key in keys) and not mark.exists():
-                mark.write_text(str(os.getpid()))
-                os.kill(os.getpid(), fate)
+            if any(kind_of_key in key for key in keys):
+                with suppress(FileExistsError):  # Both workers may get here at once.
+                    with mark.open("x") as file:
+                        file.write(str(os.getpid()))
+                    os.kill(os.getpid(), fate)
             return go_on()
 
         dask_worker.handlers[handler] = {
