@@ -21,12 +21,14 @@ from oxicuda_py.errors import (
 
 if TYPE_CHECKING:
     from oxicuda_py.backends.reference import soft_threshold
+    from oxicuda_py.choices import Choices
     from oxicuda_py.data.interactions import Interactions
     from oxicuda_py.data.rule import ValueRule
     from oxicuda_py.evaluation.evaluate import evaluate
     from oxicuda_py.evaluation.results import Evaluation
     from oxicuda_py.evaluation.splits import split
     from oxicuda_py.io import read_interactions
+    from oxicuda_py.io.writing import write_table
     from oxicuda_py.models.ease import EASE
     from oxicuda_py.models.kinds import load
     from oxicuda_py.models.recommender import NotFitted, Recommender
@@ -36,6 +38,7 @@ if TYPE_CHECKING:
     from oxicuda_py.serving.item_model import ItemModel
     from oxicuda_py.serving.recommendations import Recommendations
     from oxicuda_py.training.plan import Plan
+    from oxicuda_py.tuning.backtest import backtest
     from oxicuda_py.tuning.tune import TuningResult, tune
 
 __version__ = "0.4.0"
@@ -44,6 +47,7 @@ __all__ = [
     "EASE",
     "SLIM",
     "BackendUnavailable",
+    "Choices",
     "ConvergenceWarning",
     "DimensionMismatch",
     "Evaluation",
@@ -66,6 +70,7 @@ __all__ = [
     "TuningResult",
     "UnknownId",
     "ValueRule",
+    "backtest",
     "evaluate",
     "load",
     "read_interactions",
@@ -73,6 +78,7 @@ __all__ = [
     "soft_threshold",
     "split",
     "tune",
+    "write_table",
 ]
 
 # Imported on first use, so that `oxicuda --help` loads no numerical library.
@@ -89,6 +95,9 @@ _HOME_MODULES = {
     "SLIM": "models.slim",
     "TuningResult": "tuning.tune",
     "ValueRule": "data.rule",
+    "Choices": "choices",
+    "backtest": "tuning.backtest",
+    "write_table": "io.writing",
     "evaluate": "evaluation.evaluate",
     "load": "models.kinds",
     "read_interactions": "io",

@@ -23,15 +23,6 @@ class DefaultText(str):
     """Tells an argument that was left out from the same text given."""
 
 
-class _LeftOut(int):
-    def __repr__(self) -> str:
-        return "False"
-
-
-# The default of a flag that the model decides when it is left out, as it did not at first.
-LEFT_OUT: Any = _LeftOut()
-
-
 def whole_number(name: str, value: Any, minimum: int = 1) -> int:
     if type(value) is int and value >= minimum:  # A request need not wait for the check below.
         return value
@@ -110,8 +101,8 @@ def flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
-def flag_or(name: str, value: Any, default: bool) -> bool:
-    return default if value is LEFT_OUT else flag(name, value)
+def optional_flag(name: str, value: Any) -> bool | None:
+    return None if value is None else flag(name, value)
 
 
 def number_within(name: str, value: Any, low: float, high: float) -> float:

@@ -52,10 +52,6 @@ class Declaration(NamedTuple):
     needs: Need | None = None  # It is searched only where the validation data has this.
 
 
-class _Neutral(float):
-    """A default, which `tune` can tell from the same number when the user has set it."""
-
-
 def declare(default: Any, *declaration: Any, **details: Any) -> Any:
     return field(default=default, metadata={Declaration: Declaration(*declaration, **details)})
 
@@ -64,15 +60,17 @@ def _choice(choices: tuple[str, ...], stage: Stage, help: str) -> Any:
     return declare(choices[0], partial(checks.one_of, choices=choices), stage, help, None, choices)
 
 
-def _neutral_zero(low: float, high: float, stage: Stage, help: str, **details: Any) -> Any:
+def _zero_by_default(low: float, high: float, stage: Stage, help: str, **details: Any) -> Any:
     check = partial(checks.number_within, low=low, high=high)
-    return declare(_Neutral(0), check, stage, help, **details)
+    return declare(0.0, check, stage, help, **details)
 
 
-def _lambda_l2(default: float) -> Any:
-    check = partial(checks.penalty, may_be_zero=False)
-    help = "λ₂. Default: 1 for SLIM, 500 for EASE."
-    return declare(default, check, Stage.WEIGHTS, help, "--l2", search=(), is_penalty=True)
+def _penalty(flag: str, help: str, *, may_be_zero: bool) -> Any:
+    def check(name: str, value: Any) -> float | None:
+        return None if value is None else checks.penalty(name, value, may_be_zero=may_be_zero)
+
+    help = f"{help} Default: from the data."
+    return declare(None, check, Stage.WEIGHTS, help, flag, search=(), is_penalty=True)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -93,7 +91,7 @@ class MachineParameters:
 class ScoringParameters(MachineParameters):
     """They act on a fitted model, so `set_params` changes them with no new fit."""
 
-    rarity_shift: float = _neutral_zero(
+    rarity_shift: float = _zero_by_default(
         -1,
         1,
         Stage.SCORES,
@@ -108,7 +106,7 @@ class ScoringParameters(MachineParameters):
         search=(),
         needs=Need.TIMES,
     )
-    popularity_blend: float = _neutral_zero(
+    popularity_blend: float = _zero_by_default(
         0,
         1e30,
         Stage.SCORES,
@@ -125,9 +123,12 @@ class ScoringParameters(MachineParameters):
         needs=Need.ORDER,
     )
     repeats: bool = declare(
-        False, checks.flag, Stage.SCORES, "Recommend a user's own items too, as a shop would."
+        False,
+        checks.flag,
+        Stage.SCORES,
+        "List a user's own items too. Default: tune decides.",
     )
-    repeat_weight: float = _neutral_zero(
+    repeat_weight: float = _zero_by_default(
         0,
         1e30,
         Stage.SCORES,
@@ -136,20 +137,20 @@ class ScoringParameters(MachineParameters):
         needs=Need.REPEATS,
     )
     fill_popular: bool = declare(
-        False, checks.flag, Stage.SCORES, "Rank the items that score 0 by their popularity."
+        True, checks.flag, Stage.SCORES, "Rank the items that score 0 by their popularity."
     )
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class SharedParameters(ScoringParameters):
-    user_normalization: float = _neutral_zero(
+    user_normalization: float = _zero_by_default(
         0, 2, Stage.PROBLEM, "β: makes heavy users count less.", search=(0, 0.25, 0.5, 0.75, 1)
     )
-    item_normalization: float = _neutral_zero(
+    item_normalization: float = _zero_by_default(
         0, 2, Stage.PROBLEM, "γ: penalises popular items more.", search=(0, 0.25, 0.5, 0.75, 1)
     )
     feature_weight: float = declare(
-        _Neutral(0.3),
+        0.3,
         partial(checks.number_within, low=0, high=1e6),
         Stage.FINISH,
         "With a table of items, what their features count. Default: 0.3.",
@@ -172,16 +173,8 @@ class SharedParameters(ScoringParameters):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class SlimParameters(SharedParameters):
-    lambda_l1: float = declare(
-        0.01,
-        partial(checks.penalty, may_be_zero=True),
-        Stage.WEIGHTS,
-        "λ₁, for SLIM. Default: 0.01.",
-        "--l1",
-        search=(),
-        is_penalty=True,
-    )
-    lambda_l2: float = _lambda_l2(1.0)
+    lambda_l1: float = _penalty("--l1", "λ₁, for SLIM.", may_be_zero=True)
+    lambda_l2: float = _penalty("--l2", "λ₂.", may_be_zero=False)
     order_window: int | None = declare(
         None,
         partial(checks.optional_whole_number, maximum=MAX_WINDOW),
@@ -191,14 +184,14 @@ class SlimParameters(SharedParameters):
         needs=Need.ORDER,
     )
     reverse_weight: float = declare(
-        _Neutral(0.3),
+        0.3,
         partial(checks.number_within, low=0, high=1),
         Stage.WEIGHTS,
         "SLIM: with a window, what a pair in the reverse order counts. Default: 0.3.",
         search=(0, 0.15, 0.3, 0.5, 0.7, 1),
         needs=Need.ORDER,
     )
-    two_hops: float = _neutral_zero(
+    two_hops: float = _zero_by_default(
         0,
         1e6,
         Stage.FINISH,
@@ -231,7 +224,7 @@ class SlimParameters(SharedParameters):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class EaseParameters(SharedParameters):
-    lambda_l2: float = _lambda_l2(500.0)
+    lambda_l2: float = _penalty("--l2", "λ₂.", may_be_zero=False)
 
 
 def declarations(group: Any) -> dict[str, Declaration]:
@@ -241,14 +234,6 @@ def declarations(group: Any) -> dict[str, Declaration]:
 
 def defaults(group: Any) -> dict[str, Any]:
     return {each.name: each.default for each in fields(group) if each.metadata}
-
-
-def is_set(group: Any, name: str) -> bool:
-    """Whether the user chose the value, as far as that can be told."""
-    value, default = getattr(group, name), defaults(group)[name]
-    if isinstance(default, _Neutral):
-        return not isinstance(value, _Neutral)
-    return value != default or name in getattr(group, "_given", ())
 
 
 def values_of(group: Any) -> dict[str, Any]:

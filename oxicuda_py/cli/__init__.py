@@ -10,24 +10,24 @@ from typing import Annotated
 import typer
 
 from oxicuda_py import __version__
-from oxicuda_py.cli import assessing, compiling, demo, doctor, refitting, serving, training
-from oxicuda_py.cli.groups import with_option_groups
-from oxicuda_py.cli.process import quiet_on_closed_pipe, run
+from oxicuda_py.cli import compiling, doctor, judging, serving, training
+from oxicuda_py.cli.console import quiet_on_closed_pipe, run
+from oxicuda_py.cli.options import with_option_groups
 
 __all__ = ["main"]
 
 _COMMANDS = (
     training.tune,
-    training.fit,
-    refitting.refit,
-    training.update,
     serving.recommend,
-    assessing.evaluate,
-    serving.score,
+    training.refit,
+    judging.evaluate,
     serving.similar,
+    training.fit,
+    training.update,
+    serving.score,
     serving.explain,
     serving.export,
-    demo.demo,
+    judging.demo,
     doctor.doctor,
     compiling.compile,
 )
@@ -63,9 +63,9 @@ def _oxicuda(
         bool, typer.Option("--version", help="Print the version.", callback=_print_version)
     ] = False,
 ) -> None:
-    """Train SLIM or EASE on a file of ratings, on a GPU or a CPU, and recommend from it.
+    """Train SLIM or EASE on a log of what users did, on a GPU or a CPU, and recommend from it.
 
-    `oxicuda tune ratings.csv --split time -o model.npz`
+    `oxicuda tune orders -o model.npz`
 
-    `oxicuda recommend model.npz ratings.csv -o recommendations.csv`
+    `oxicuda recommend model.npz orders -o recommendations.csv`
     """

@@ -5,9 +5,8 @@ from importlib import metadata
 from typing import Any
 
 from oxicuda_py import __version__
+from oxicuda_py.cli.console import FAILED, print_json, print_table
 from oxicuda_py.cli.options import AsJson
-from oxicuda_py.cli.outputs import print_json, print_table
-from oxicuda_py.cli.process import FAILED
 
 _PACKAGES = ("numpy", "scipy", "numba", "scikit-learn", "pandas", "pyarrow")
 _EXTRAS = {"distributed": "dask", "matplotlib": "plot"}

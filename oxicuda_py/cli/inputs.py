@@ -1,196 +1,115 @@
-"""From options to the library's data and models."""
+"""From options to the library's data and models, and checks of outputs before the work starts."""
 
-from __future__ import annotations
-
+import glob
+import os
 import sys
-from collections.abc import Callable
+import tempfile
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import oxicuda_py as ox
-from oxicuda_py.cli.groups import given
-from oxicuda_py.cli.messages import counted, note
-from oxicuda_py.cli.options import FileLayout, Machine, ModelOptions, Tunables, Values
+from oxicuda_py.cli.console import note, show_choices, tidy_on_signal
+from oxicuda_py.cli.options import Given
 from oxicuda_py.errors import InvalidConfig, argument
+from oxicuda_py.host.files import is_stream
 from oxicuda_py.parameters import MachineParameters, checked, defaults
 
-if TYPE_CHECKING:
-    from oxicuda_py.models.recommender import Recommender
-
 STANDARD_STREAM = Path("-")
-Log = Path | list[Path]
-
-_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+Files = Path | list[Path]
 
 
-def read_data(
-    path: Log, layout: FileLayout, values: Values, model: Any = None, *, for_fit: bool = True
-) -> ox.Interactions:
-    """The log's interactions. What no option sets follows the rule and recipe of `model`."""
+def source_of(files: Files) -> Any:
+    return sys.stdin.buffer if files in (STANDARD_STREAM, [STANDARD_STREAM]) else files
+
+
+def read_log(files: Files, options: Given, like: Any = None) -> "ox.Interactions":
+    """The log for a fit or a test. What was taken from it is shown before the long work."""
+    data = ox.read_interactions(source_of(files), like=like, **options)
+    first, *others = [files] if isinstance(files, Path) else files
+    name = f"{first} and {len(others):,} more" if others else first
+    size = f"{data.shape[0]:,} users × {data.shape[1]:,} items, {data.matrix.nnz:,} entries"
+    note(f"Read {size}, from {name}.")
+    show_choices(data.choices)
+    return data
+
+
+def read_held_out(path: Path, options: Given, like: Any = None) -> "ox.Interactions":
+    """Minimum counts are for training data: a test file has few entries of each user."""
+    for_a_fit = {"min_user_count": 0, "min_item_count": 0, "feature_columns": ()}
+    return read_log(path, options | for_a_fit, like)
+
+
+def read_histories(files: Files, layout: Given, model: Any) -> "ox.Interactions":
     from oxicuda_py.io import read_for_model
 
-    source = sys.stdin.buffer if path in (STANDARD_STREAM, [STANDARD_STREAM]) else path
-    arguments = given(values) | _layout_arguments(layout)
-    if "event_values" in arguments:
-        arguments["event_values"] = _by_kind(arguments["event_values"])
-    if model is None:
-        data = ox.read_interactions(source, **arguments)
-    else:
-        recipe = model.item_model_.reading
-        data = read_for_model(source, model.rule_, recipe, for_fit=for_fit, **arguments)
-    if data.n_skipped_rows:
-        note(f"Skipped {counted(data.n_skipped_rows, 'row')} of {path} with no user or no item.")
-    return data
+    return read_for_model(source_of(files), model.rule, model.reading, **layout)
 
 
-def read_and_show(
-    path: Log, layout: FileLayout, values: Values, model: Any = None
-) -> ox.Interactions:
-    data = read_data(path, layout, values, model)
-    show_reading(path, data)
-    return data
-
-
-def show_reading(path: Log, data: ox.Interactions) -> None:
-    note(f"Read {describe(data)}, from {path}.")
-    for subject, text, _ in data.choices:
-        note(f"  {subject}: {text}")
-
-
-def with_items(data: ox.Interactions, path: Path | None) -> ox.Interactions:
-    from oxicuda_py.models.features import with_item_table
-
-    described = with_item_table(data, path)
-    if path is not None:
-        note(f"{path} adds {counted(described.shape[1] - data.shape[1], 'item')} with no events.")
-    return described
-
-
-def read_histories(path: Log, layout: FileLayout, model: Recommender) -> ox.Interactions:
-    return read_data(path, layout, Values(), model, for_fit=False)
-
-
-def recipe_of(layout: FileLayout, model: Any = None) -> dict[str, Any]:
-    """For the files that come with a log: pairs, lists, filters and tables of items."""
-    return {**(model.item_model_.reading if model else {}), **_layout_arguments(layout)}
-
-
-def _layout_arguments(layout: FileLayout) -> dict[str, Any]:
-    arguments = given(layout)
-    for name, text in arguments.items():
-        if name.endswith("_column"):
-            arguments[name] = int(text) if text.isdecimal() else text.lower() != "none" and text
-    if layout.separator is not None:
-        arguments["separator"] = _SEPARATOR_NAMES.get(layout.separator.lower(), layout.separator)
-    return arguments
-
-
-def _by_kind(text: str) -> dict[str, float]:
-    try:
-        pairs = [part.rsplit("=", 1) for part in text.split(",") if part.strip()]
-        return {kind: float(value) for kind, value in pairs}
-    except ValueError:
-        raise InvalidConfig(
-            f"--event-values is written as view=1,purchase=5, not {text!r}."
-        ) from None
-
-
-def typed_ids(typed: list[str] | None, known: Any) -> list[str] | None:
-    """The ids of a repeated option. `a,b` is two, unless it is itself one of the `known`."""
-    from oxicuda_py.data.ids import IdIndex
-
-    ids, index = [], IdIndex(known)
-    for text in typed or ():
-        parts = [part.strip() for part in text.split(",")]
-        is_list = len(parts) > 1 and index.find(text)[0] < 0 and index.find(parts).max() >= 0
-        ids += list(filter(None, parts)) if is_list else [text]
-    return ids or None
-
-
-def read_filter(
-    typed: list[str] | None, path: Path | None, layout: FileLayout, model: Any, users: Any
-) -> Any:
-    """Items from a repeated option and from a file."""
-    from oxicuda_py.data.ids import IdIndex
-    from oxicuda_py.io import read_filter as filter_in
-
-    ids = typed_ids(typed, model.item_ids_)
-    if path is None:
-        return ids
-    known = IdIndex(model.item_ids_), IdIndex(users)
-    from_file = filter_in(path, recipe_of(layout, model), *known)
-    if ids and isinstance(from_file, ox.Interactions):
-        raise InvalidConfig(
-            f"{path} is a table, which typed ids cannot join. Add them to the file."
-        )
-    return [*ids, *from_file] if ids else from_file
-
-
-def read_users(
-    typed: list[str] | None, path: Path | None, recipe: dict[str, Any], data: ox.Interactions
-) -> list[str] | None:
-    from oxicuda_py.data.interactions import user_index
-    from oxicuda_py.io.filters import read_user_list
-
-    ids = typed_ids(typed, data.user_ids)
-    return ids if path is None else [*(ids or ()), *read_user_list(path, recipe, user_index(data))]
-
-
-def read_pairs(path: Path, recipe: dict[str, Any], read: Callable[..., Any]) -> Any:
-    """Call `read` on a table that has a user and an item in each row, and on its options."""
-    from oxicuda_py.data.tables.options import Options
-    from oxicuda_py.io.files import open_table, read_files
-
-    options = Options.for_pairs(recipe)
-    return read_files(path, options, lambda files, held: read(open_table(files, held), held))
-
-
-def read_rival(path: Path, layout: FileLayout, model: Any = None) -> Any:
-    """Another system's recommendations."""
-    from oxicuda_py.evaluation.foreign import ForeignLists
-
-    return ForeignLists.of(path, recipe_of(layout, model))
-
-
-def new_model(
-    settings: ModelOptions,
-    machine: Machine,
-    tunables: Tunables | None = None,
-    *,
-    runs_here: bool = True,
-) -> Any:
-    parameters = given(settings) | (given(tunables) if tunables else {})
-    model = ox.EASE() if parameters.pop("model", None) == "ease" else ox.SLIM()
-    return configure(model, parameters, machine, runs_here=runs_here)
-
-
-def configure(
-    model: Any, parameters: dict[str, Any], machine: Machine, *, runs_here: bool = True
-) -> Any:
-    """Set the options on the model, and check them before any file is read."""
+def configured(model: Any, settings: Given, machine: Given, *, runs_here: bool = True) -> Any:
+    """A saved model, or a new one in place of None, with the options. No file is read yet."""
     from oxicuda_py.backends.selection import select_backend
 
-    if foreign := parameters.keys() - model.get_params().keys():
-        name = min(foreign)
-        raise InvalidConfig(
-            f"{argument(name, parameters[name])} is for SLIM only. Leave it out for EASE."
-        )
-    model.set_params(**parameters, **given(machine))
-    checked(model)
-    if runs_here and machine.backend == "cuda":
+    parameters, kind = dict(settings), type(model).__name__.lower()
+    if model is None:
+        model = ox.EASE() if parameters.pop("model", None) == "ease" else ox.SLIM()
+    elif parameters.pop("model", kind) != kind:
+        raise InvalidConfig(f"The saved model is {kind.upper()}. Leave out --model, or the model.")
+    for name in sorted(parameters.keys() - model.get_params().keys()):
+        flag = argument(name, parameters[name])
+        raise InvalidConfig(f"{flag} is for SLIM only. Leave it out for EASE.")
+    checked(model.set_params(**defaults(MachineParameters) | machine | parameters))
+    if runs_here and model.backend == "cuda":
         select_backend(model.backend, model.device, model.n_threads)
     return model
 
 
-def load_model(path: Path, machine: Machine | None = None) -> Any:
-    """The saved model, to run on this machine and not on the one that fitted it."""
-    return configure(
-        ox.load(path).set_params(**defaults(MachineParameters)), {}, machine or Machine()
-    )
+def save_model(model: Any, path: Path) -> None:
+    """The machine's options belong to this run, so the file does not keep them."""
+    with tidy_on_signal():
+        model.set_params(**defaults(MachineParameters)).save(path)
+    note(f"Saved {path}.")
 
 
-def describe(data: ox.Interactions) -> str:
-    n_users, n_items = data.shape
-    entries = data.matrix.data
-    values = "binary" if (entries == 1).all() else f"values {entries.min():g} to {entries.max():g}"
-    return f"{n_users:,} users × {n_items:,} items, {len(entries):,} entries, {values}"
+def check_model_output(path: Path | None, *inputs: Files | None) -> None:
+    from oxicuda_py.serving.storage import check_model_path
+
+    if path is not None:
+        check_output(path, *inputs, may_join_folder=True)
+        check_model_path(path)
+
+
+def check_table_output(path: Path | None, *inputs: Files | None) -> None:
+    from oxicuda_py.io.writing import check_table_path
+
+    if path not in (None, STANDARD_STREAM):
+        check_output(path, *inputs)
+        check_table_path(path)
+
+
+def check_output(path: Any, *inputs: Files | None, may_join_folder: bool = False) -> None:
+    """Fail now if `path` cannot be written, or would become part of what the command reads."""
+    if path == STANDARD_STREAM:
+        raise InvalidConfig("Only tables go to standard output. Give a file's name, not -.")
+    if is_stream(path):
+        return
+    named = [p for each in inputs if each for p in ([each] if isinstance(each, Path) else each)]
+    matched = [Path(file) for pattern in named for file in glob.glob(str(pattern), recursive=True)]  # noqa: PTH207
+    for other in (*named, *matched):
+        if _is_same(path, other):
+            raise InvalidConfig(f"Writing {path} would overwrite {other}. Choose another name.")
+        if not may_join_folder and other.resolve() in path.resolve().parents:
+            raise InvalidConfig(f"{path} would be read as a part of {other}. Write it elsewhere.")
+    try:
+        tempfile.TemporaryFile(dir=path.resolve().parent).close()
+    except OSError as error:
+        raise InvalidConfig(
+            f"{path} cannot be written: {error.strerror}. Choose another folder."
+        ) from None
+
+
+def _is_same(path: Path, other: Path) -> bool:
+    if not path.exists():
+        return path.resolve() == other.resolve()
+    if other == STANDARD_STREAM:
+        return os.path.samestat(path.stat(), os.fstat(0))
+    return other.exists() and path.samefile(other)

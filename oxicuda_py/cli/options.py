@@ -1,216 +1,208 @@
-"""The arguments and options that several commands share."""
+"""The arguments and options that several commands share.
 
+A command's parameter that is annotated with a `Group` gets a dict of the options that the user
+gave, by the names of the library's arguments. The library's own defaults stand for the rest.
+"""
+
+import inspect
 from collections.abc import Callable
-from dataclasses import dataclass, make_dataclass, replace
-from enum import StrEnum
-from functools import partial
+from enum import Enum, StrEnum
+from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, cast, get_args, get_type_hints
+from typing import Annotated, Any, NamedTuple, cast, get_args, get_type_hints
 
 import typer
 
+from oxicuda_py.errors import InvalidConfig
 from oxicuda_py.parameters import Declaration, SlimParameters, Stage, declarations
 
-ModelKind = StrEnum("ModelKind", "slim ease")
-Duplicates = StrEnum("Duplicates", "last first max sum mean")
-Method = StrEnum("Method", "random last time order users")
-NoSignal = StrEnum("NoSignal", "keep drop popular")
-UnknownUsers = StrEnum("UnknownUsers", "error new")
-Format = StrEnum("Format", "auto table lists")
-
-
-def option(*names: str, panel: str | None = None, **settings: Any) -> Any:
-    """An option whose choices, if it has any, may be typed in either case."""
-    return typer.Option(*names, rich_help_panel=panel, case_sensitive=False, **settings)
-
-
-_values = partial(option, panel="Values")
-_layout = partial(option, panel="File layout (found from the file, unless given)")
-_column = partial(_layout, metavar="NAME|N")
-
-
-class Files(list[Path]):
-    """The FILE arguments of a command, which are one log."""
-
-    def __str__(self) -> str:
-        return f"{self[0]} and {len(self) - 1:,} more" if len(self) > 1 else str(self[0])
-
-
-DATA_HELP = (
-    "Interactions: CSV or other delimited text, JSON Lines, Parquet or .npz. Several files, a "
-    "folder or a quoted pattern are one log. Use - for standard input."
-)
-DataFile = Annotated[list[Path], typer.Argument(metavar="FILE...", help=DATA_HELP), Files]
-OptionalDataFile = Annotated[
-    list[Path] | None, typer.Argument(metavar="[FILE]...", help=DATA_HELP), Files
-]
-ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model from fit or tune.")]
-ModelOutput = Annotated[Path | None, option("-o", "--output", help="Where to save the model.")]
-ItemsFile = Annotated[
-    Path | None,
-    option("--items", metavar="FILE", help="A table of items: ids, then names, tags or stock."),
-]
-AsJson = Annotated[bool, option("--json", help="Print JSON.")]
-
-
-@dataclass
-class Values:
-    binary: Annotated[
-        bool | None, _values("--binary", help="Count every pair as 1, even one rated 0.")
-    ] = None
-    threshold: Annotated[float | None, _values(help="Keep only ratings of at least this.")] = None
-    duplicates: Annotated[
-        Duplicates | None,
-        _values(help="The rating of a repeated pair. Default: last; for events, max."),
-    ] = None
-    event_values: Annotated[
-        str | None,
-        _values(metavar="KIND=N,…", help="A rating for each kind of event: view=1,purchase=5."),
-    ] = None
-    min_user_count: Annotated[int | None, _values(help="Drop users with fewer entries.")] = None
-    min_item_count: Annotated[int | None, _values(help="Drop items with fewer entries.")] = None
-    feature_columns: Annotated[
-        list[str] | None,
-        _values("--feature-column", metavar="NAME", help="One that describes the item. Repeat it."),
-    ] = None
-
-    def for_held_out(self) -> "Values":
-        """Minimum counts are for training data: a test file has few entries of each user."""
-        return replace(self, min_user_count=0, min_item_count=0, feature_columns=None)
-
-
-@dataclass
-class FileLayout:
-    user_column: Annotated[str | None, _column(help="A name, or a position from 0.")] = None
-    item_column: Annotated[str | None, _column(help="Likewise.")] = None
-    rating_column: Annotated[str | None, _column(help="Likewise, or none.")] = None
-    time_column: Annotated[str | None, _column(help="Likewise, or none.")] = None
-    event_column: Annotated[str | None, _column(help="The kinds that --event-values is for.")] = (
-        None
-    )
-    skip_missing: Annotated[
-        bool | None,
-        _layout(
-            "--skip-missing/--no-skip-missing", help="Leave out rows that lack a user or an item."
-        ),
-    ] = None
-    skip_returns: Annotated[
-        bool | None,
-        _layout("--skip-returns/--no-skip-returns", help="Leave out quantities of 0 or less."),
-    ] = None
-    format: Annotated[
-        Format | None,
-        _layout(help="A line is one interaction (table), or a user and all their items (lists)."),
-    ] = None
-    separator: Annotated[str | None, _layout(help="Such as ';', '::', tab or space.")] = None
-    header: Annotated[
-        bool | None,
-        _layout("--header/--no-header", help="Whether the first row names the columns."),
-    ] = None
-    skip_rows: Annotated[int | None, _layout(help="Lines to pass over at the top.")] = None
-    quoting: Annotated[
-        bool | None, _layout("--quoting/--no-quoting", help="Whether double quotes enclose fields.")
-    ] = None
-    decimal: Annotated[str | None, _layout(help="The decimal mark of ratings: '.' or ','.")] = None
-    time_format: Annotated[
-        str | None, _layout(help="dmy, mdy, ymd, or a pattern such as '%d.%m.%Y'.")
-    ] = None
-    encoding: Annotated[str | None, _layout(help="Such as cp1252 or utf-16. Default: utf-8.")] = (
-        None
-    )
-
-
-def _declared_options(
-    title: str, panel: str, wanted: Callable[[Declaration], bool], *, repeated: bool = False
-) -> Any:
-    """A group with an option for each parameter of the models that is `wanted`."""
-    options = []
-    for name, declared in declarations(SlimParameters).items():
-        if wanted(declared):
-            kinds = get_args(hint := get_type_hints(SlimParameters)[name]) or (hint,)
-            kind: Any = str if str in kinds else kinds[0]
-            if declared.choices:
-                kind = cast(Any, StrEnum)(name, declared.choices)
-            flag = flag_of(name) + (kind is bool) * f"/--no-{flag_of(name)[2:]}"
-            shown = option(flag, panel=panel, help=declared.help)
-            annotation: Any = Annotated[(list[kind] if repeated else kind) | None, shown]
-            options.append((name, annotation, None))
-    return make_dataclass(title, options)
+# These arguments of the library have options of other names.
+_FLAGS = {
+    "method": "--split",
+    "validation": "--split",
+    "item_features": "--items",
+    "feature_columns": "--feature-column",
+    "k": "-k",
+}
+_SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
 
 def flag_of(name: str) -> str:
     declared = declarations(SlimParameters).get(name)
-    return (declared and declared.flag) or "--" + name.replace("_", "-")
+    return (declared and declared.flag) or _FLAGS.get(name) or "--" + name.replace("_", "-")
 
 
-def _is_searched(declared: Declaration) -> bool:
-    return declared.search is not None
+class Flag(NamedTuple):
+    kind: Any  # a type, or the choices
+    help: str
+    metavar: str | None = None
+    parse: Callable[[Any], Any] = lambda value: value.value if isinstance(value, Enum) else value
+    spelling: str | None = None  # if it is not that of `flag_of`
+
+    def parameter(self, name: str, panel: str | None) -> inspect.Parameter:
+        kind, flag = self.kind, self.spelling or flag_of(name)
+        if isinstance(kind, tuple):
+            kind = cast(Any, StrEnum)(name, kind)
+        if kind is bool and not self.spelling:
+            flag += f"/--no-{flag[2:]}"
+        details: Any = {"help": self.help, "metavar": self.metavar, "rich_help_panel": panel}
+        annotation: Any = Annotated[
+            kind | None, typer.Option(flag, case_sensitive=False, **details)
+        ]
+        return inspect.Parameter(name, _KEYWORD, default=None, annotation=annotation)
 
 
-def _is_of_machine(declared: Declaration) -> bool:
-    return declared.stage is Stage.MACHINE
+_KEYWORD = inspect.Parameter.KEYWORD_ONLY
 
 
-if TYPE_CHECKING:
-    Tunables: TypeAlias = Any
-    TunableLists: TypeAlias = Any
-    Machine: TypeAlias = Any
-    _Fixed = object
-else:
-    Tunables = _declared_options("Tunables", "Model", _is_searched)
-    TunableLists = _declared_options(
-        "TunableLists",
-        "Search (one value holds it fixed; repeat to try several)",
-        _is_searched,
-        repeated=True,
-    )
-    Machine = _declared_options("Machine", "Machine", _is_of_machine)
-    _Fixed = _declared_options(
-        "_Fixed", "Model", lambda d: not (_is_searched(d) or _is_of_machine(d))
-    )
+class Group:
+    def __init__(self, panel: str | None, **flags: Flag) -> None:
+        self.panel, self.flags = panel, flags
+
+    def take(self, values: dict[str, Any]) -> dict[str, Any]:
+        given = ((name, values.pop(name)) for name in self.flags)
+        return {name: self.flags[name].parse(v) for name, v in given if v not in (None, [])}
 
 
-@dataclass
-class ModelOptions(_Fixed):
-    model: Annotated[ModelKind | None, option(panel="Model", help="Default: slim.")] = None
+def with_option_groups(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Show Typer the flags of each group, and hand the command a dict for each."""
+    groups: dict[str, Group] = {}
+    parameters: list[inspect.Parameter] = []
+    for name, parameter in inspect.signature(command).parameters.items():
+        if isinstance(group := getattr(parameter.annotation, "__metadata__", [None])[0], Group):
+            groups[name] = group
+            parameters += (flag.parameter(n, group.panel) for n, flag in group.flags.items())
+        else:
+            parameters.append(parameter.replace(kind=_KEYWORD))
+
+    @wraps(command)
+    def gathered(**values: Any) -> Any:
+        taken = {name: group.take(values) for name, group in groups.items()}
+        return command(**values, **taken)
+
+    vars(gathered)["__signature__"] = inspect.Signature(parameters)
+    gathered.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return gathered
 
 
-@dataclass
-class Judging:
-    allow_seen: Annotated[
-        bool, option("--allow-seen", help="Predict repeats too: a user's own items may be listed.")
-    ] = False
-    no_signal: Annotated[
-        NoSignal, option(help="What takes the places for which the model has no positive score.")
-    ] = NoSignal["popular"]
-    next_item: Annotated[
-        bool, option("--next-item", help="Predict each event from its user's earlier ones.")
-    ] = False
-    together: Annotated[
-        bool, option("--together", help="Predict each item of a basket from the others.")
-    ] = False
+def _column(help: str) -> Flag:
+    def parse(text: str) -> Any:
+        return int(text) if text.isdecimal() else text.lower() != "none" and text
 
-    def arguments(self) -> dict[str, Any]:
-        """Without --allow-seen, the model decides."""
-        given = vars(self) | {"no_signal": self.no_signal.value}
-        return {name: value for name, value in given.items() if value}
+    return Flag(str, help, "NAME|N", parse)
 
 
-@dataclass
-class TableOutput:
-    output: Annotated[
-        Path | None,
-        option(
-            "-o",
-            "--output",
-            help="A .csv, .tsv, .csv.gz or .parquet file. Default: CSV on standard output.",
+def _by_kind(text: str) -> dict[str, float]:
+    try:
+        pairs = [part.rsplit("=", 1) for part in text.split(",") if part.strip()]
+        return {kind: float(value) for kind, value in pairs}
+    except ValueError:
+        raise InvalidConfig(
+            f"--event-values is written as view=1,purchase=5, not {text!r}."
+        ) from None
+
+
+def _declared(wanted: Callable[[Declaration], bool], repeated: bool = False) -> dict[str, Flag]:
+    """A flag for each parameter of the models that is `wanted`."""
+    flags, hints = {}, get_type_hints(SlimParameters)
+    for name, declared in declarations(SlimParameters).items():
+        if wanted(declared):
+            kinds = get_args(hints[name]) or (hints[name],)
+            kind: Any = declared.choices or (str if str in kinds else kinds[0])
+            flags[name] = Flag(list[kind] if repeated else kind, declared.help)
+    return flags
+
+
+_DATA_HELP = (
+    "The log: CSV or other delimited text, JSON Lines, Parquet or .npz. Several files, a folder or "
+    "a quoted pattern are one log. Use - for standard input."
+)
+Log = Annotated[list[Path], typer.Argument(metavar="FILE...", help=_DATA_HELP)]
+OptionalLog = Annotated[list[Path] | None, typer.Argument(metavar="[FILE]...", help=_DATA_HELP)]
+ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model from tune or fit.")]
+ModelOutput = Annotated[
+    Path | None, typer.Option("-o", "--output", help="Where to save the model.")
+]
+ItemsFile = Annotated[
+    Path | None,
+    typer.Option("--items", metavar="FILE", help="A catalogue: ids, with names, tags or stock."),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Force = Annotated[bool, typer.Option("--force", help="Go on even if the log looks broken.")]
+
+Given = dict[str, Any]
+METHODS = ("time", "last", "order", "random", "users")
+NO_SIGNAL = Flag(("keep", "drop", "popular"), "What becomes of results that score 0 or less.")
+Values = Annotated[
+    Given,
+    Group(
+        "Values",
+        binary=Flag(bool, "Count every pair as 1, even one rated 0."),
+        threshold=Flag(float, "Keep only ratings of at least this."),
+        duplicates=Flag(("last", "first", "max", "sum", "mean"), "The rating of a repeated pair."),
+        event_values=Flag(str, "A rating for each kind: view=1,purchase=5.", "KIND=N,…", _by_kind),
+        min_user_count=Flag(int, "Fit without the users who have fewer entries."),
+        min_item_count=Flag(int, "Fit without the items that have fewer entries."),
+        feature_columns=Flag(list[str], "One that describes the item. Repeat it.", "NAME"),
+    ),
+]
+Layout = Annotated[
+    Given,
+    Group(
+        "File layout (found from the file, unless given)",
+        user_column=_column("A name, or a position from 0."),
+        item_column=_column("Likewise."),
+        rating_column=_column("Likewise, or none."),
+        time_column=_column("Likewise, or none."),
+        event_column=_column("The one with the kinds of event."),
+        skip_missing=Flag(bool, "Leave out rows that lack a user or an item, or refuse them."),
+        skip_returns=Flag(bool, "Leave out quantities of 0 or less."),
+        format=Flag(("auto", "table", "lists"), "A line is one event, or a user and their items."),
+        separator=Flag(
+            str, "Such as ';', '::', tab or space.", None, lambda t: _SEPARATORS.get(t.lower(), t)
         ),
-    ] = None
-    titles: Annotated[
-        Path | None,
-        option(metavar="FILE", help="A table that describes the items. Adds its columns."),
-    ] = None
-    titles_encoding: Annotated[str, option(help="Of that file, such as cp1252.")] = "utf-8"
-    raw_ids: Annotated[
-        bool, option("--raw-ids", help="Put no apostrophe before ids that look like formulas.")
-    ] = False
+        header=Flag(bool, "Whether the first row names the columns."),
+        skip_rows=Flag(int, "Lines to pass over at the top."),
+        quoting=Flag(bool, "Whether double quotes enclose fields."),
+        decimal=Flag(str, "The decimal mark of ratings: '.' or ','."),
+        time_format=Flag(str, "dmy, mdy, ymd, or a pattern such as '%d.%m.%Y'."),
+        encoding=Flag(str, "Such as cp1252 or utf-16. Default: utf-8."),
+    ),
+]
+Judging = Annotated[
+    Given,
+    Group(
+        "What is predicted (found from the log, unless given)",
+        allow_seen=Flag(bool, "Whether a user's own items may be listed."),
+        next_item=Flag(bool, "Predict each event from its user's earlier ones."),
+        together=Flag(bool, "Predict each item of a basket from the others."),
+        no_signal=NO_SIGNAL,
+    ),
+]
+_FIXED = {"model": Flag(("slim", "ease"), "Default: slim.")}
+_FIXED |= _declared(lambda each: each.search is None and each.stage is not Stage.MACHINE)
+Fixed = Annotated[Given, Group("Model", **_FIXED)]
+Settings = Annotated[Given, Group("Model", **_FIXED, **_declared(lambda e: e.search is not None))]
+Listed = Annotated[
+    Given,
+    Group(
+        "Search (one value holds it fixed; repeat to try several)",
+        **_declared(lambda each: each.search is not None, repeated=True),
+    ),
+]
+Machine = Annotated[Given, Group("Machine", **_declared(lambda e: e.stage is Stage.MACHINE))]
+TableOutput = Annotated[
+    Path | None,
+    typer.Option(
+        "-o", "--output", help="A .csv, .tsv, .csv.gz or .parquet file. Default: standard output."
+    ),
+]
+Writing = Annotated[
+    Given,
+    Group(
+        "Output",
+        titles=Flag(Path, "A table that describes the items. Adds its columns.", "FILE"),
+        titles_encoding=Flag(str, "Of that file, such as cp1252."),
+        raw_ids=Flag(bool, "Put no apostrophe before ids that look like formulas."),
+    ),
+]

@@ -1,42 +1,85 @@
-"""Printing a model's metrics beside the baselines', and whether its lead is beyond noise."""
+"""Printing a search's trials, and a model's metrics beside the baselines'."""
 
 from typing import Any
 
-from oxicuda_py.cli.messages import counted, note
-from oxicuda_py.cli.outputs import print_json, print_table
+from oxicuda_py.cli.console import counted, note, print_json, print_table
+from oxicuda_py.cli.options import flag_of
+from oxicuda_py.parameters import declarations, defaults
 
 _TITLES = {
     "popularity": "Popularity",
     "recent": "Popular recently",
-    "again": "Own items again",
+    "again": "Buy it again",
     "next": "What came next",
     "against": "The other lists",
 }
-_PROTOCOLS = {
-    "next item": "Each event was predicted from its user's earlier ones.",
-    "together": "Each item of a basket was predicted from the others.",
-}
 
 
-def print_report(name: str, result: Any, against: Any = None, as_json: bool = False) -> None:
-    """`result` is an `Evaluation` with its baselines, and `against` that of other lists."""
+def name_of(model: Any) -> str:
+    """With its penalties, and whatever else a search may have set."""
+    values = {name: getattr(model, f"{name}_", getattr(model, name)) for name in _searched(model)}
+    shown = [
+        f"{flag_of(n)[2:]} = {_as_text(v)}" for n, v in values.items() if v != defaults(model)[n]
+    ]
+    return f"{type(model).__name__} ({', '.join(shown)})"
+
+
+def _searched(model: Any) -> list[str]:
+    declared = {name: each for name, each in declarations(model).items() if each.search is not None}
+    return sorted(declared, key=lambda name: not declared[name].is_penalty)
+
+
+def _as_text(value: Any) -> str:
+    return "none" if value is None else value if isinstance(value, str) else f"{value:g}"
+
+
+def rows_of(table: Any) -> list[dict[str, Any]]:
+    return list(table.astype(object).where(table.notna(), None).to_dict("records"))
+
+
+def print_trials(result: Any) -> None:
+    searched = [name for name in _searched(result.model) if name in result.trials]
+    rows = [[*(flag_of(name)[2:] for name in searched), f"{result.metric}@{result.k}", ""]]
+    for trial in rows_of(result.trials.sort_values(["rough", *searched])):
+        is_best = all(trial[name] == getattr(result.model, name) for name in searched)
+        score = trial["sample_score" if trial["sampled"] else result.metric]
+        remark = (
+            "on a sample" if trial["sampled"] else "rough" if trial["rough"] else "best" * is_best
+        )
+        rows.append([*(_as_text(trial[name]) for name in searched), f"{score:.4f}", remark])
+    print_table(rows)
+    print()
+
+
+def print_comparison(
+    model: Any, result: Any, as_json: bool = False, details: Any = None, title: str = ""
+) -> None:
+    """`result` is an `Evaluation` with its baselines, and `details` are more fields of the JSON."""
     rivals = {_key(baseline): each for baseline, each in result.baselines.items()}
-    rivals |= {} if against is None else {"against": against}
+    rivals |= {"against": result.against} if result.against else {}
     judged, strongest = {"model": result, **rivals}, _key(result.strongest)
-    _note_counts(result)
+    if counts := result.counts:
+        unreachable, untrained = counts["unreachable_pairs"], counts["untrained_pairs"]
+        note(
+            f"{counts['new_users']:,} of {counted(counts['users'], 'test user')} are new, with no "
+            f"history. {unreachable:,} of {counted(counts['pairs'], 'test pair')} are out of any "
+            f"model's reach: {untrained:,} of items with no training entry, and "
+            f"{unreachable - untrained:,} that the user has seen."
+        )
+    leads = {key: result.compare(each).to_dict("index") for key, each in rivals.items()}
     if as_json:
         report = {"k": result.k, **{key: each.metrics for key, each in judged.items()}}
-        report |= {"test": result.counts, "intervals": result.intervals().to_dict("index")}
-        report["leads"] = {key: result.compare(r).to_dict("index") for key, r in rivals.items()}
+        report |= {"test": counts, "intervals": result.intervals().to_dict("index"), "leads": leads}
         report["parts"] = {
             part: {key: each.parts[part].metrics for key, each in judged.items() if each.parts}
             for part in result.parts
         }
-        print_json(report | {"protocol": result.protocol, "strongest": strongest})
+        report["choices"] = {choice.subject: choice.text for choice in result.choices}
+        print_json(report | {"protocol": result.protocol, "strongest": strongest} | (details or {}))
         return
     titles = _TITLES | ({"next": "What came with them"} if result.protocol == "together" else {})
     suffix = f"@{result.k}" if isinstance(result.k, int) else ""
-    rows = [["", name, *map(titles.get, rivals)]]
+    rows = [[title, type(model).__name__, *map(titles.get, rivals)]]
     for metric in result.metrics:
         rows.append([metric + suffix, *(f"{each.metrics[metric]:.4f}" for each in judged.values())])
     recall = "recall" if suffix else f"recall@{max(result.k)}"
@@ -44,31 +87,13 @@ def print_report(name: str, result: Any, against: Any = None, as_json: bool = Fa
         cells = (f"{e.parts[part].metrics[recall]:.4f}" if e.parts else "" for e in judged.values())
         rows.append([f"{recall + suffix} of {part}", *cells])
     print_table(rows)
-    title = titles[strongest].lower()
-    note(
-        result.verdict(
-            rivals[strongest], title + " (the strongest baseline)" * (len(result.baselines) > 1)
-        )
+    name = f'"{titles[strongest].lower()}"' + " (the strongest baseline)" * (
+        len(result.baselines) > 1
     )
-    if against is not None:
-        note(result.verdict(against, "the other lists"))
+    note(result.verdict(rivals[strongest], name))
+    if result.against:
+        note(result.verdict(result.against, "the other lists"))
 
 
 def _key(baseline: str) -> str:
     return "popularity" if baseline == "popular" else baseline
-
-
-def _note_counts(result: Any) -> None:
-    counts, pairs = result.counts, counted(result.counts["pairs"], "test pair")
-    note(
-        _PROTOCOLS.get(result.protocol)
-        or f"{counts['new_users']:,} of {counted(counts['users'], 'test user')} are new, with no "
-        "history."
-    )
-    unreachable, untrained = counts["unreachable_pairs"], counts["untrained_pairs"]
-    note(
-        f"{unreachable:,} of {pairs} are out of any model's reach: {untrained:,} of items with no "
-        f"training entry, and {unreachable - untrained:,} that the user has seen."
-    )
-    if result.parts:
-        note(f"{counts['repeat_pairs']:,} of {pairs} are repeats, so those are also shown apart.")

@@ -1,166 +1,239 @@
 """The commands that use a saved model: `recommend`, `score`, `similar`, `explain` and `export`."""
 
+import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
+from typer import Argument, Option
 
-from oxicuda_py.cli.inputs import (
-    load_model,
-    read_filter,
-    read_histories,
-    read_pairs,
-    read_users,
-    recipe_of,
-    typed_ids,
-)
-from oxicuda_py.cli.messages import counted, note, progress_bar
+import oxicuda_py as ox
+from oxicuda_py.cli.console import counted, note, printable, progress_bar, tidy_on_signal
+from oxicuda_py.cli.inputs import STANDARD_STREAM, check_table_output, configured, read_histories
 from oxicuda_py.cli.options import (
-    DataFile,
-    FileLayout,
+    NO_SIGNAL,
+    Flag,
+    Given,
+    Group,
+    Layout,
+    Log,
     Machine,
     ModelFile,
-    NoSignal,
-    OptionalDataFile,
+    OptionalLog,
     TableOutput,
-    UnknownUsers,
-    option,
+    Writing,
 )
-from oxicuda_py.cli.outputs import check_table_output, shows_on_terminal, table_path, write_frames
-from oxicuda_py.errors import InvalidConfig, warn
+from oxicuda_py.errors import InvalidConfig
 
-History = Annotated[
-    list[str] | None,
-    option(
-        metavar="ITEM",
-        help="An item of one new history, in place of FILE. Repeat it, oldest first.",
+
+def _quota(text: str) -> tuple[str, int]:
+    column, _, most = text.rpartition("=")
+    if not (column and most.isdecimal()):
+        raise InvalidConfig(f"--max-per is written as category=2, not {text!r}.")
+    return column, int(most)
+
+
+_ID_FILE = Flag(Path, "From a file: an id a line, or the columns user and item.", "FILE")
+_UNKNOWN_USERS = Flag(("error", "new"), "Fail on a user whom FILE lacks, or serve them as new.")
+_REQUEST = Group(
+    "Filters",
+    allow_seen=Flag(bool, "Whether a user's own items may be listed. Default: as it was tuned."),
+    min_score=Flag(float, "Drop results that score less."),
+    no_signal=NO_SIGNAL,
+    unknown_users=_UNKNOWN_USERS,
+)
+Filters = Annotated[
+    Given,
+    Group(
+        "Filters",
+        available=Flag(str, "Only items that this column of --items marks available.", "COLUMN"),
+        active_within=Flag(str, "Only items with an event in it, such as 30d.", "PERIOD"),
+        max_per=Flag(str, "At most N items with one value of that column.", "COLUMN=N", _quota),
+        candidates=Flag(list[str], "Rank only these. Repeat it.", "ITEM", spelling="--candidate"),
+        candidates_from=_ID_FILE,
+        exclude=Flag(list[str], "Never list these items. Repeat it.", "ITEM"),
+        exclude_from=_ID_FILE,
     ),
 ]
-
-_filter = partial(option, panel="Filters")
-_id_file = partial(
-    _filter, metavar="FILE", help="From a file: an id a line, or the columns user and item."
-)
-OnUnknownUsers = Annotated[
-    UnknownUsers, option(help="Fail on a user whom FILE lacks, or serve them as new.")
+History = Annotated[
+    list[str] | None,
+    Option(
+        metavar="ITEM", help="An item of one history, in place of FILE. Repeat it, oldest first."
+    ),
 ]
-
-
-@dataclass
-class Filters:
-    candidate: Annotated[
-        list[str] | None, _filter(metavar="ITEM", help="Rank only these items. Repeat it.")
-    ] = None
-    candidates_from: Annotated[Path | None, _id_file()] = None
-    exclude: Annotated[
-        list[str] | None, _filter(metavar="ITEM", help="Never list these items. Repeat it.")
-    ] = None
-    exclude_from: Annotated[Path | None, _id_file()] = None
-    active_within: Annotated[
-        str | None, _filter(metavar="PERIOD", help="Only items with an event in it, such as 30d.")
-    ] = None
-    available: Annotated[
-        str | None,
-        _filter(metavar="COLUMN", help="Only items that this column of --items marks available."),
-    ] = None
-    max_per: Annotated[
-        str | None,
-        _filter(metavar="COLUMN=N", help="At most N items with one value of that column."),
-    ] = None
-
-    def read(self, layout: FileLayout, model: Any, histories: Any = None) -> dict[str, Any]:
-        users = [] if histories is None else histories.user_ids
-        column, _, most = (self.max_per or "").rpartition("=")
-        if self.max_per is not None and not (column and most.isdecimal()):
-            raise InvalidConfig(f"--max-per is written as category=2, not {self.max_per!r}.")
-        return {
-            "active_within": self.active_within,
-            "available": self.available,
-            "max_per": (column, int(most)) if column else None,
-            "candidates": read_filter(self.candidate, self.candidates_from, layout, model, users),
-            "exclude": read_filter(self.exclude, self.exclude_from, layout, model, users),
-        }
 
 
 def recommend(
     model_file: ModelFile,
-    file: OptionalDataFile = None,
+    file: OptionalLog = None,
+    output: TableOutput = None,
     *,
-    k: Annotated[int, option("-k", min=1, help="Items for each user.")] = 10,
-    destination: TableOutput,
+    k: Annotated[int, Option("-k", min=1, help="Items for each user.")] = 10,
     user: Annotated[
-        list[str] | None, option(metavar="ID", help="Only this user of FILE. Repeat it for more.")
+        list[str] | None, Option(metavar="ID", help="Only this user of FILE. Repeat it.")
+    ] = None,
+    users_from: Annotated[
+        Path | None, Option(metavar="FILE", help="Only these users: an id on each line.")
     ] = None,
     history: History = None,
-    unknown_users: OnUnknownUsers = UnknownUsers["error"],
-    users_from: Annotated[
-        Path | None, option(metavar="FILE", help="Only these users: an id on each line.")
-    ] = None,
     filters: Filters,
-    allow_seen: Annotated[
-        bool, _filter("--allow-seen", help="Recommend items of the history too.")
-    ] = False,
-    only_new: Annotated[
-        bool, _filter("--no-allow-seen", help="Never those, even if the model has --repeats.")
-    ] = False,
-    min_score: Annotated[float | None, _filter(help="Drop results that score less.")] = None,
-    no_signal: Annotated[
-        NoSignal,
-        _filter(help="Keep results that score 0 or less, drop them, or use popular items."),
-    ] = NoSignal["keep"],
-    layout: FileLayout,
+    request: Annotated[Given, _REQUEST],
+    writing: Writing,
+    layout: Layout,
     machine: Machine,
 ) -> None:
     """Write the best items for each user, as user,rank,item,score."""
+    from oxicuda_py.data.ids import IdIndex
+    from oxicuda_py.io import read_user_list
+
     _require_one_source(file, user or users_from, history)
-    check_table_output(
-        destination, model_file, file, users_from, filters.candidates_from, filters.exclude_from
-    )
-    model = load_model(model_file, machine)
-    allow_seen = _allows_seen(model.item_model_, allow_seen, only_new)
-    histories = read_histories(file, layout, model) if file else None
-    eligible, recipe = filters.read(layout, model, histories), recipe_of(layout, model)
+    model = _opened(model_file, output, machine, file, users_from, filters | writing)
+    data = read_histories(file, layout, model) if file else None
+    known = IdIndex([] if data is None else data.user_ids)
+    users = _typed_ids(user, known)
+    if users_from:
+        users = [*(users or ()), *read_user_list(users_from, {**model.reading, **layout}, known)]
+    request |= _eligible(filters, layout, model, known)
+    request |= {"users": users, "items": _typed_ids(history, model.contents.items)}
     counts: Counter[str] = Counter()
-    with progress_bar("Recommending", wanted=not shows_on_terminal(destination)) as progress:
-        batches = model.recommend_batches(
-            histories,
-            k,
-            users=None if histories is None else read_users(user, users_from, recipe, histories),
-            items=typed_ids(history, model.item_ids_),
-            **eligible,
-            unknown_users=unknown_users.value,
-            allow_seen=allow_seen,
-            min_score=min_score,
-            no_signal=no_signal.value,
-            progress=progress,
+    with progress_bar("Recommending", wanted=not _is_on_terminal(output)) as progress:
+        batches = model.recommend_batches(data, k, **request, progress=progress)
+        _write(_counted_frames(batches, counts), output, writing, model, layout)
+    n_users = counted(counts["users"], "user")
+    if output not in (None, STANDARD_STREAM):
+        note(f"Wrote {counted(counts['rows'], 'recommendation')} for {n_users} to {output}.")
+    if counts["weak"]:
+        rest = "were dropped" if request.get("no_signal") == "drop" else "score 0 or less"
+        note(
+            f"{counts['weak']:,} of {n_users} had fewer than {counted(k, 'item')} with a positive "
+            f"score. The rest {rest}."
         )
-        write_frames(_counted_frames(batches, counts), destination, model, layout)
-    _report(counts, k, no_signal, destination)
-    if histories is not None and 2 * counts["unknown"] > histories.shape[1]:
-        note(f"That is most items of {file}. Name its items with --item-column.")
+    if counts["unknown"]:
+        note(f"Skipped {counted(counts['unknown'], 'item')} that the model does not know.")
 
 
-def _allows_seen(model: Any, allow_seen: bool, only_new: bool) -> bool:
-    if allow_seen and only_new:
-        raise InvalidConfig("Give only one of --allow-seen and --no-allow-seen.")
-    if not (allow_seen or only_new or model.allows_seen()) and model.tuning.get("allow_seen"):
-        warn(
-            "The model was tuned to predict users' own items too, and these lists leave them out. "
-            "Pass --allow-seen, or --no-allow-seen if that is meant."
+def score(
+    model_file: ModelFile,
+    file: Log,
+    output: TableOutput = None,
+    *,
+    pairs: Annotated[Path, Option(metavar="FILE", help="A user and an item on each line.")],
+    request: Annotated[Given, Group(None, unknown_users=_UNKNOWN_USERS)],
+    writing: Writing,
+    layout: Layout,
+) -> None:
+    """Write the score of each given pair, in their order, as user,item,score."""
+    model = _opened(model_file, output, {}, file, pairs, writing)
+    table = model.score_pairs(read_histories(file, layout, model), pairs, **request)
+    _write([table], output, writing, model, layout)
+    if n_unknown := int(table["score"].isna().sum()):
+        note(f"The score is empty for {counted(n_unknown, 'pair')} whose item is unknown.")
+
+
+def similar(
+    model_file: ModelFile,
+    item: Annotated[
+        list[str] | None, Argument(metavar="[ITEM]...", help="Ids. Default: every item.")
+    ] = None,
+    output: TableOutput = None,
+    *,
+    k: Annotated[int, Option("-k", min=1, help="How many items at most.")] = 10,
+    filters: Filters,
+    writing: Writing,
+) -> None:
+    """Write the items whose scores an item raises most.
+
+    For one item as item,score, and for several as item,rank,neighbor,score.
+    """
+    model = _opened(model_file, output, {}, filters | writing)
+    items = _typed_ids(item, model.contents.items)
+    asked = items[0] if items and len(items) == 1 else items
+    neighbors = model.similar_items(asked, k, **_eligible(filters, {}, model, model.contents.items))
+    _write([neighbors], output, writing, model, {})
+    if neighbors.empty and isinstance(asked, str):
+        note(f"{asked!r} raises the score of no other item.")
+
+
+def explain(
+    model_file: ModelFile,
+    file: OptionalLog = None,
+    output: TableOutput = None,
+    *,
+    item: Annotated[str, Option(metavar="ID", help="The item whose score is explained.")],
+    user: Annotated[str | None, Option(metavar="ID", help="The user of FILE.")] = None,
+    history: History = None,
+    writing: Writing,
+    layout: Layout,
+) -> None:
+    """Write the history items behind a score, as item,value,weight,contribution."""
+    _require_one_source(file, user, history)
+    model = _opened(model_file, output, {}, file, writing)
+    data = read_histories(file, layout, model) if file else None
+    history = _typed_ids(history, model.contents.items)
+    parts = model.explain(data, item, user=user, items=history)
+    _write([parts], output, writing, model, layout)
+    if history and (n_unknown := int((model.contents.items.find(history) < 0).sum())):
+        note(f"Skipped {counted(n_unknown, 'item')} that the model does not know.")
+    note(f"The contributions add up to the score of {item!r}: {parts['contribution'].sum():.6g}.")
+
+
+def export(model_file: ModelFile, output: TableOutput = None, *, writing: Writing) -> None:
+    """Write the weights, as item,neighbor,weight, for serving elsewhere.
+
+    A weight is what the item in a history adds to the score of the neighbor.
+    """
+    model = _opened(model_file, output, {}, writing)
+    with progress_bar("Exporting", wanted=not _is_on_terminal(output)) as progress:
+        _write(model.weight_batches(progress=progress), output, writing, model, {})
+
+
+def _opened(model_file: Path, output: Path | None, machine: Given, *inputs: Any) -> Any:
+    """The model, once the output is known to be none of the files and groups of options given."""
+    values = (
+        v
+        for each in inputs
+        for v in (
+            each.values() if isinstance(each, dict) else each if isinstance(each, list) else [each]
         )
-    return allow_seen or (not only_new and model.allows_seen())
+    )
+    check_table_output(output, model_file, [value for value in values if isinstance(value, Path)])
+    return configured(ox.load(model_file), {}, machine).item_model_
 
 
 def _require_one_source(file: object, user: object, history: list[str] | None) -> None:
     if bool(file) == bool(history) or (user and not file):
         raise InvalidConfig(
-            "A model holds no histories. Give either a file of interactions, from which --user "
-            "picks, or the items of one new user with --history."
+            "A model holds no histories. Give either a log, from which --user picks, or the items "
+            "of one new user with --history."
         )
+
+
+def _typed_ids(typed: list[str] | None, known: Any) -> list[str] | None:
+    """The ids of a repeated option. `a,b` is two, unless it is itself one of the `known`."""
+    ids = []
+    for text in typed or ():
+        parts = [part.strip() for part in text.split(",")]
+        is_list = len(parts) > 1 and known.find(text)[0] < 0 and known.find(parts).max() >= 0
+        ids += list(filter(None, parts)) if is_list else [text]
+    return ids or None
+
+
+def _eligible(filters: Given, layout: Given, model: Any, users: Any) -> Given:
+    """The filters, in which typed ids are joined with those of a file."""
+    from oxicuda_py.io import read_filter
+
+    filters, items = dict(filters), model.contents.items
+    for name in ("candidates", "exclude"):
+        typed = filters[name] = _typed_ids(filters.get(name), items)
+        if path := filters.pop(f"{name}_from", None):
+            listed = read_filter(path, {**model.reading, **layout}, items, users)
+            if typed and isinstance(listed, ox.Interactions):
+                raise InvalidConfig(
+                    f"{path} is a table, which typed ids cannot join. Add them to it."
+                )
+            filters[name] = [*typed, *listed] if typed else listed
+    return filters
 
 
 def _counted_frames(batches: Iterable[Any], counts: Counter[str]) -> Iterator[Any]:
@@ -172,118 +245,31 @@ def _counted_frames(batches: Iterable[Any], counts: Counter[str]) -> Iterator[An
         yield frame
 
 
-def _report(counts: Counter[str], k: int, no_signal: str, destination: TableOutput) -> None:
-    if table_path(destination):
-        written = (
-            f"{counted(counts['rows'], 'recommendation')} for {counted(counts['users'], 'user')}"
-        )
-        note(f"Wrote {written} to {destination.output}.")
-    if counts["weak"]:
-        outcome = {
-            "keep": "To drop or replace the rest, pass --no-signal drop or --no-signal popular.",
-            "drop": "The rest were dropped.",
-            "popular": "Popular items fill their lists, with a score of 0.",
-        }
-        note(
-            f"{counts['weak']:,} of {counted(counts['users'], 'user')} had fewer than "
-            f"{counted(k, 'item')} with a positive score. {outcome[no_signal]}"
-        )
-    _note_unknown(counts["unknown"])
+def _is_on_terminal(output: Path | None) -> bool:
+    return output in (None, STANDARD_STREAM) and sys.stdout.isatty()
 
 
-def _note_unknown(n_items: int) -> None:
-    if n_items:
-        note(f"Skipped {counted(n_items, 'item')} that the model does not know.")
+def _write(frames: Iterable[Any], output: Any, writing: Given, model: Any, layout: Given) -> None:
+    from oxicuda_py.io.writing import csv_chunks
+    from oxicuda_py.serving.inspection import with_titles
+
+    if "titles" in writing:
+        encoding = {"encoding": writing["titles_encoding"]} if "titles_encoding" in writing else {}
+        frames = with_titles(frames, writing["titles"], model.contents, layout | encoding)
+    raw_ids = writing.get("raw_ids", False)
+    if output not in (None, STANDARD_STREAM):
+        with tidy_on_signal():
+            ox.write_table(frames, output, raw_ids=raw_ids)
+    elif _is_on_terminal(output):
+        for chunk in csv_chunks(map(_with_printable_text, frames), raw_ids=raw_ids):
+            sys.stdout.write(chunk.decode())
+    else:
+        sys.stdout.flush()
+        sys.stdout.buffer.writelines(csv_chunks(frames, raw_ids=raw_ids))
+    sys.stdout.flush()
 
 
-def score(
-    model_file: ModelFile,
-    file: DataFile,
-    *,
-    pairs: Annotated[Path, option(metavar="FILE", help="A user and an item on each line.")],
-    unknown_users: OnUnknownUsers = UnknownUsers["error"],
-    destination: TableOutput,
-    layout: FileLayout,
-) -> None:
-    """Write the score of each given pair, in their order, as user,item,score."""
-    from oxicuda_py.data.ids import IdIndex
-    from oxicuda_py.data.tables.id_columns import unprotected_pairs
-    from oxicuda_py.data.tables.log import read_log
-    from oxicuda_py.io.requests import given_order
-    from oxicuda_py.serving.names import names_at
-
-    check_table_output(destination, model_file, file, pairs)
-    model = load_model(model_file)
-    rows = read_pairs(pairs, recipe_of(layout, model), read_log)
-    histories = read_histories(file, layout, model)
-    asked = unprotected_pairs(rows, IdIndex(histories.user_ids), IdIndex(model.item_ids_))
-    table = asked.to_frame(events=True).iloc[given_order(asked)].reset_index(drop=True)
-    table["score"] = model.predict(histories, pairs=asked, unknown_users=unknown_users.value)
-    contents = model.item_model_.contents
-    table = table.assign(**names_at(contents.table, contents.items.find(table["item"])))
-    write_frames([table], destination, model, layout)
-    if n_unknown := int(table["score"].isna().sum()):
-        note(
-            f"The score is empty for {counted(n_unknown, 'pair')} whose item the model does not "
-            "know."
-        )
-
-
-def similar(
-    model_file: ModelFile,
-    item: Annotated[
-        list[str] | None, typer.Argument(metavar="[ITEM]...", help="Ids. Default: every item.")
-    ] = None,
-    *,
-    k: Annotated[int, option("-k", min=1, help="How many items at most.")] = 10,
-    filters: Filters,
-    destination: TableOutput,
-) -> None:
-    """Write the items whose scores an item raises most.
-
-    For one item as item,score, and for several as item,rank,neighbor,score.
-    """
-    check_table_output(destination, model_file, filters.candidates_from, filters.exclude_from)
-    model = load_model(model_file)
-    items = typed_ids(item, model.item_ids_)
-    asked = items[0] if items and len(items) == 1 else items
-    neighbors = model.similar_items(asked, k, **filters.read(FileLayout(), model))
-    write_frames([neighbors], destination, model)
-    if neighbors.empty and isinstance(asked, str):
-        note(f"{asked!r} raises the score of no other item.")
-
-
-def explain(
-    model_file: ModelFile,
-    file: OptionalDataFile = None,
-    *,
-    item: Annotated[str, option(metavar="ID", help="The item whose score is explained.")],
-    user: Annotated[str | None, option(metavar="ID", help="The user of FILE.")] = None,
-    history: History = None,
-    destination: TableOutput,
-    layout: FileLayout,
-) -> None:
-    """Write the history items behind a score, as item,value,weight,contribution."""
-    _require_one_source(file, user, history)
-    check_table_output(destination, model_file, file)
-    model = load_model(model_file)
-    histories = read_histories(file, layout, model) if file else None
-    if histories is not None and user is None and histories.shape[0] > 1:
-        raise InvalidConfig(f"{file} has {histories.shape[0]:,} users. Pick one with --user.")
-    history = typed_ids(history, model.item_ids_)
-    parts = model.explain(histories, item, user=user, items=history)
-    write_frames([parts], destination, model, layout)
-    if history:
-        _note_unknown(len(set(history) - set(map(str, model.item_ids_))))
-    note(f"The contributions add up to the score of {item!r}: {parts['contribution'].sum():.6g}.")
-
-
-def export(model_file: ModelFile, *, destination: TableOutput) -> None:
-    """Write the weights, as item,neighbor,weight, for serving elsewhere.
-
-    A weight is what the item in a history adds to the score of the neighbor.
-    """
-    check_table_output(destination, model_file)
-    model = load_model(model_file)
-    with progress_bar("Exporting", wanted=not shows_on_terminal(destination)) as progress:
-        write_frames(model.weight_batches(progress=progress), destination, model)
+def _with_printable_text(frame: Any) -> Any:
+    text = frame.select_dtypes(exclude="number")
+    escaped = {name: text[name].map(printable, na_action="ignore") for name in text.columns}
+    return frame.assign(**escaped).rename(columns=printable)

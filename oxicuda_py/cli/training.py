@@ -1,228 +1,113 @@
-"""`oxicuda fit` and `oxicuda tune`."""
+"""The commands that make a model: `tune`, `fit`, `refit` and `update`."""
 
 import time
 from contextlib import ExitStack
-from enum import StrEnum
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
+from typer import Option
+
 import oxicuda_py as ox
-from oxicuda_py.cli.groups import given
-from oxicuda_py.cli.inputs import new_model, read_and_show, read_histories, show_reading, with_items
-from oxicuda_py.cli.messages import counted, note, progress_bar
+from oxicuda_py.cli.console import (
+    counted,
+    note,
+    print_json,
+    progress_bar,
+    show_choices,
+    tidy_on_signal,
+)
+from oxicuda_py.cli.inputs import (
+    check_model_output,
+    check_output,
+    configured,
+    read_held_out,
+    read_histories,
+    read_log,
+    save_model,
+)
 from oxicuda_py.cli.options import (
+    METHODS,
     AsJson,
-    DataFile,
-    FileLayout,
+    Fixed,
+    Flag,
+    Force,
+    Given,
+    Group,
     ItemsFile,
     Judging,
+    Layout,
+    Listed,
+    Log,
     Machine,
-    Method,
     ModelFile,
-    ModelOptions,
     ModelOutput,
-    TunableLists,
-    Tunables,
+    Settings,
     Values,
-    flag_of,
-    option,
 )
-from oxicuda_py.cli.outputs import check_output, print_json, print_table, save_model
-from oxicuda_py.cli.process import tidy_on_signal
-from oxicuda_py.errors import InvalidConfig, warn
-from oxicuda_py.parameters import Declaration, Stage, declarations, defaults, is_set
+from oxicuda_py.cli.report import name_of, print_comparison, print_trials, rows_of
+from oxicuda_py.errors import InvalidConfig
 
-Metric = StrEnum("Metric", "ndcg recall precision map mrr hit_rate")
-UpdateRows = StrEnum("UpdateRows", "auto whole latest new")
-
-_long_fit = partial(option, panel="Long fits of SLIM")
-
-
-def fit(
-    file: DataFile,
-    output: ModelOutput = None,
-    *,
-    items: ItemsFile = None,
-    dry_run: Annotated[bool, option("--dry-run", help="Print the plan, and fit nothing.")] = False,
-    tunables: Tunables,
-    settings: ModelOptions,
-    init: Annotated[
-        Path | None, _long_fit(metavar="MODEL", help="Start from this model's weights.")
-    ] = None,
-    checkpoint: Annotated[
-        Path | None,
-        _long_fit(metavar="FOLDER", help="Keep finished work here, and resume from it."),
-    ] = None,
-    scheduler: Annotated[
-        str | None, _long_fit(metavar="ADDRESS", help="Fit on this Dask scheduler's workers.")
-    ] = None,
-    values: Values,
-    layout: FileLayout,
-    machine: Machine,
-) -> None:
-    """Fit a model with the given parameters, and save it."""
-    if output is None and not dry_run:
-        raise InvalidConfig("Say where to save the model, as in -o model.npz, or pass --dry-run.")
-    if settings.model == "ease" and (init or checkpoint or scheduler):
-        raise InvalidConfig("--init, --checkpoint and --scheduler are for SLIM only.")
-    if dry_run and scheduler:
-        raise InvalidConfig(
-            "--dry-run plans for this machine. Run it on a worker, without --scheduler."
-        )
-    check_output(output, file, checkpoint, items)
-    model = new_model(settings, machine, tunables, runs_here=scheduler is None)
-    extras: dict[str, Any] = {"init": ox.load(init)} if init else {}
-    if init:
-        _warn_of_dropped_settings(init, extras["init"], model)
-    if checkpoint:
-        extras["checkpoint"] = checkpoint
-    with ExitStack() as stack:
-        if scheduler:
-            from oxicuda_py.training.dask.runner import connect
-
-            extras["client"] = stack.enter_context(connect(scheduler))
-        data = with_items(read_and_show(file, layout, values), items)
-        if dry_run or output is None:
-            print(model.plan(data))
-            return
-        note(f"Fitted {timed_fit(model, data, **extras)}.")
-        save_model(model, output)
-
-
-def _warn_of_dropped_settings(path: Path, old: Any, new: Any) -> None:
-    dropped = [
-        flag_of(name)
-        for name, declared in declarations(old).items()
-        if declared.stage is not Stage.MACHINE
-        and not is_set(new, name)
-        and getattr(old, name) != getattr(new, name)
-    ]
-    if dropped:
-        warn(
-            f"--init takes only the weights of {path}, so its {', '.join(dropped)} go back to "
-            "their defaults. To keep all its settings, use `oxicuda refit`."
-        )
-
-
-def timed_fit(model: Any, data: "ox.Interactions", **extras: Any) -> str:
-    """Fit, and say how it went."""
-    started = time.perf_counter()
-    with progress_bar("Fitting") as progress:
-        model.fit(data, progress=progress, **extras)
-    seconds = time.perf_counter() - started
-    return f"{name_of(model)} on {model.backend_} in {seconds:.1f} s{_outcome(model)}"
-
-
-def name_of(model: Any) -> str:
-    """With its penalties, and whatever else a search may have set."""
-    shown = [
-        f"{_short(name)} = {_as_text(value)}"
-        for name, declared in _searched_first(model)
-        if (value := getattr(model, name)) != defaults(model)[name] or declared.is_penalty
-    ]
-    return f"{type(model).__name__} ({', '.join(shown)})"
-
-
-def _searched_first(model: Any) -> list[tuple[str, Declaration]]:
-    searched = [pair for pair in declarations(model).items() if pair[1].search is not None]
-    return sorted(searched, key=lambda pair: not pair[1].is_penalty)
-
-
-def _short(name: str) -> str:
-    return flag_of(name).removeprefix("--")
-
-
-def _as_text(value: Any) -> str:
-    return "none" if value is None else value if isinstance(value, str) else f"{value:g}"
-
-
-def _outcome(model: Any) -> str:
-    if not hasattr(model, "converged_"):
-        return ""
-    converged = (
-        f"{model.converged_.sum():,} of {counted(len(model.converged_), 'column')} converged"
-    )
-    return f": {model.solver_} solver, {counted(model.weights_.nnz, 'weight')}, {converged}"
+_SEARCH = Group(
+    "Validation (found from the log, unless given)",
+    metric=Flag(("ndcg", "recall", "precision", "map", "mrr", "hit_rate"), "Default: ndcg."),
+    validation=Flag(METHODS, "How to hold out part of the log."),
+    at=Flag(str, "Validate on all from this moment on: 2024-01-31.", "TIME"),
+    validation_fraction=Flag(float, "The share that is held out. Default: 0.2."),
+    held_out=Flag(Path, "Judge on this file, and make no split.", "FILE", spelling="--validation"),
+    include_validation=Flag(bool, "Fit the saved model on --validation too."),
+    seed=Flag(int, "Of a random split."),
+)
+_LONG_FITS = Group(
+    "Long fits of SLIM",
+    init=Flag(Path, "Start from this model, with its settings unless others are given.", "MODEL"),
+    checkpoint=Flag(Path, "Keep finished work here, and resume from it.", "FOLDER"),
+    scheduler=Flag(str, "Fit on this Dask scheduler's workers.", "ADDRESS"),
+)
+_ROWS = Flag(("auto", "whole", "latest", "new"), "FILE is the whole log, overlaps it, or is new.")
 
 
 def tune(
-    file: DataFile,
+    file: Log,
     output: ModelOutput = None,
     *,
     items: ItemsFile = None,
-    metric: Annotated[Metric, option(help="What to maximise.")] = Metric["ndcg"],
-    k: Annotated[int, option("-k", min=1, help="The length of the lists that are judged.")] = 20,
-    judging: Judging,
-    listed: TunableLists,
-    validation: Annotated[
-        Path | None, option(metavar="FILE", help="Judge on this file, and make no split.")
-    ] = None,
-    split: Annotated[
-        Method | None,
-        option(
-            help="How to hold out validation data, as in evaluate: time, for a log that has times."
-        ),
-    ] = None,
-    at: Annotated[
-        str | None, option(metavar="TIME", help="Validate on all from this moment on: 2024-01-31.")
-    ] = None,
-    validation_fraction: Annotated[float | None, option(help="The share held out.")] = None,
-    include_validation: Annotated[
-        bool, option("--include-validation", help="Fit the saved model on --validation too.")
-    ] = False,
-    seed: Annotated[int, option(help="Seeds the split.")] = 0,
+    k: Annotated[int, Option("-k", min=1, help="The length of the lists that are judged.")] = 20,
+    trials: Annotated[bool, Option("--trials", help="Print every trial.")] = False,
     plot: Annotated[
-        Path | None, option(metavar="FILE", help="Draw the search: .png, .svg or .pdf.")
+        Path | None, Option(metavar="FILE", help="Draw the search: .png, .svg or .pdf.")
     ] = None,
     as_json: AsJson = False,
-    settings: ModelOptions,
+    judging: Judging,
+    search: Annotated[Given, _SEARCH],
+    layout: Layout,
     values: Values,
-    layout: FileLayout,
+    settings: Fixed,
+    listed: Listed,
     machine: Machine,
 ) -> None:
-    """Find the best parameters, then fit on all the data with them, and save the model."""
+    """Find the best settings for a log, fit on all of it, and save the model."""
     from oxicuda_py.tuning.plot import check_plot_path
 
-    if validation and split:
+    if (held_out := search.pop("held_out", None)) and "validation" in search:
         raise InvalidConfig("--validation is held out already. Leave out --split.")
-    check_output(output, file, validation, items)
-    check_output(plot, file, validation, items, output)
+    check_model_output(output, file, held_out, items)
     if plot:
+        check_output(plot, file, held_out, items, output)
         check_plot_path(plot)
-    model = new_model(settings, machine)
-    data = with_items(read_and_show(file, layout, values), items)
-    held_out: dict[str, Any] = {"validation": split.value} if split else {}
-    if validation:
-        held_out["validation"] = read_and_show(validation, layout, values.for_held_out())
-    search: dict[str, Any] = {name: values for name, values in given(listed).items() if values}
-    search |= {
-        "metric": metric.value,
-        **held_out,
-        "k": k,
-        "seed": seed,
-        "at": at,
-    } | judging.arguments()
-    search |= {"validation_fraction": validation_fraction, "include_validation": include_validation}
-    started = time.perf_counter()
+    model, data = configured(None, settings, machine), read_log(file, layout | values)
+    if held_out:
+        search["validation"] = read_held_out(held_out, layout | values)
+    started, options = time.perf_counter(), judging | search | listed
     with progress_bar("Tuning") as progress:
-        result = ox.tune(model, data, progress=progress, **search)
+        result = ox.tune(model, data, item_features=items, k=k, progress=progress, **options)
+    show_choices(result.choices, data.choices)
     note(
         f"Ran {counted(len(result.trials), 'trial')} on {result.model.backend_} in "
         f"{time.perf_counter() - started:.1f} s. The best is {name_of(result.model)}, with a "
-        f"validation {result.metric}@{result.k} of {result.best_score:.4f} (split: "
-        f"{result.validation})."
+        f"validation {result.metric}@{k} of {result.best_score:.4f}."
     )
-    if "row_neighbors" in result.trials:
-        kept = result.model.row_neighbors
-        note(f"It keeps {kept} neighbors of each item." if kept else "It is the exact fit.")
-    if validation and not include_validation:
-        note(
-            f"The model was fitted on {file} alone, and lacks the data of {validation}. To fit it "
-            "on both, pass --include-validation."
-        )
-    else:
-        note(f"The model was fitted on all of {file}{f' and {validation}' if validation else ''}.")
+    if held_out and result.fitted_on == "train":
+        note(f"It lacks the data of {held_out}. To fit on that too, pass --include-validation.")
     if output:
         save_model(result.model, output)
     else:
@@ -230,49 +115,112 @@ def tune(
     if plot:
         with tidy_on_signal():
             result.plot(plot)
-    _print_trials(result, as_json)
+    if trials and not as_json:
+        print_trials(result)
+    names = ("metric", "k", "best_params", "best_score", "fitted_on", "validation")
+    details = {name: getattr(result, name) for name in names} | {"trials": rows_of(result.trials)}
+    print_comparison(result.model, result.evaluation, as_json, details, title="validation")
+    note(
+        "These are validation figures, which chose the settings. For honest ones, run "
+        "`oxicuda evaluate FILE --tune`."
+    )
 
 
-def _print_trials(result: Any, as_json: bool) -> None:
-    table = result.trials
-    trials = table.astype(object).where(table.notna(), None).to_dict("records")
-    if as_json:
-        names = ("metric", "k", "best_params", "best_score", "fitted_on", "validation")
-        print_json({name: getattr(result, name) for name in names} | {"trials": trials})
-        return
-    searched = [name for name, _ in _searched_first(result.model) if name in table]
-    rows = [[*map(_short, searched), f"{result.metric}@{result.k}", ""]]
-    for number in table.sort_values(["rough", *searched]).index:
-        trial = trials[number]
-        is_best = all(trial[name] == getattr(result.model, name) for name in searched)
-        score = trial["sample_score" if trial["sampled"] else result.metric]
-        remark = (
-            "on a sample" if trial["sampled"] else "rough" if trial["rough"] else "best" * is_best
+def fit(
+    file: Log,
+    output: ModelOutput = None,
+    *,
+    items: ItemsFile = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Print the plan, and fit nothing.")] = False,
+    settings: Settings,
+    extras: Annotated[Given, _LONG_FITS],
+    layout: Layout,
+    values: Values,
+    machine: Machine,
+) -> None:
+    """Fit a model with the given settings, and save it."""
+    if output is None and not dry_run:
+        raise InvalidConfig("Say where to save the model, as in -o model.npz, or pass --dry-run.")
+    origin = extras["init"] = ox.load(extras["init"]) if "init" in extras else None
+    scheduler = extras.pop("scheduler", None)
+    model = configured(origin, settings, machine, runs_here=scheduler is None)
+    extras = {name: value for name, value in extras.items() if value is not None}
+    if isinstance(model, ox.EASE) and (extras or scheduler):
+        raise InvalidConfig("--init, --checkpoint and --scheduler are for SLIM only.")
+    if dry_run and scheduler:
+        raise InvalidConfig(
+            "--dry-run plans for this machine. Run it on a worker, without --scheduler."
         )
-        rows.append([*(_as_text(trial[name]) for name in searched), f"{score:.4f}", remark])
-    print_table(rows)
+    check_model_output(output, file, extras.get("checkpoint"), items)
+    with ExitStack() as stack:
+        if scheduler:
+            from oxicuda_py.training.dask.runner import connect
+
+            extras["client"] = stack.enter_context(connect(scheduler))
+        data = read_log(file, layout | values, origin)
+        if dry_run or output is None:
+            print(model.plan(data, item_features=items))
+            return
+        started, call = time.perf_counter(), ox.refit if origin else type(model).fit
+        with progress_bar("Fitting") as progress:
+            model = call(model, data, item_features=items, progress=progress, **extras)
+    _report_fit(model, data, started)
+    save_model(model, output)
+
+
+def refit(
+    model_file: ModelFile,
+    file: Log,
+    output: ModelOutput = None,
+    *,
+    items: ItemsFile = None,
+    force: Force = False,
+    as_json: AsJson = False,
+    layout: Layout,
+    values: Values,
+    machine: Machine,
+) -> None:
+    """Fit again on today's log, with the model's settings and its way of reading.
+
+    FILE is the whole log. Without -o, MODEL is replaced once the new one is whole.
+    """
+    from oxicuda_py.data.ids import as_ids, listed
+
+    check_model_output(output or model_file, file, items)
+    old: Any = configured(ox.load(model_file), {}, machine)
+    data, started = read_log(file, layout | values, old), time.perf_counter()
+    with progress_bar("Fitting") as progress:
+        model = ox.refit(old, data, item_features=items, force=force, progress=progress)
+    _report_fit(model, data, started)
+    report = model.refitted_
+    events, before = report["events"], report["events_before"]
+    note(f"{counted(events, 'event')}{'' if before is None else f' ({events - before:+,})'}.")
+    for kind in ("new", "vanished"):
+        ids = as_ids(report[f"{kind}_items"])
+        note(f"{counted(len(ids), f'{kind} item')}{': ' * (len(ids) > 0)}{listed(ids)}.")
+    note(f"{report['moved']:.1%} of the items in users' top 10 changed.")
+    if not items and (table := old.item_model_.contents.table) and table.is_described.any():
+        note("The model's table of items was kept. For today's stock and names, pass --items.")
+    save_model(model, output or model_file)
+    if as_json:
+        print_json(report)
 
 
 def update(
     model_file: ModelFile,
-    file: DataFile,
+    file: Log,
     output: ModelOutput = None,
     *,
-    rows: Annotated[
-        UpdateRows,
-        option(help="FILE is the whole log, its latest rows with some overlap, or only new rows."),
-    ] = UpdateRows["auto"],
-    layout: FileLayout,
+    rows: Annotated[Given, Group(None, rows=_ROWS)],
+    layout: Layout,
 ) -> None:
     """Bring what is trending up to date from the latest events, with no new fit.
 
     FILE is the whole log, or its new rows. Without -o, MODEL is replaced.
     """
-    check_output(output or model_file, file)
+    check_model_output(output or model_file, file)
     model = ox.load(model_file)
-    data = read_histories(file, layout, model)
-    show_reading(file, data)
-    report = model.update(data, rows=rows.value).updated_
+    report = model.update(read_histories(file, layout, model.item_model_), **rows).updated_
     note(
         f"Took them as the {report['rows']} rows. The trend has {report['events']:+,} events, and "
         f"is as of {report['as_of'].astype('datetime64[s]')}."
@@ -283,3 +231,13 @@ def update(
             f"{counted(report['skipped_items'], 'new item')}. `oxicuda refit` learns them."
         )
     save_model(model, output or model_file)
+
+
+def _report_fit(model: Any, data: "ox.Interactions", started: float) -> None:
+    show_choices(model.choices_, data.choices)
+    outcome = counted(model.item_model_.n_weights, "weight")
+    if hasattr(model, "converged_"):
+        columns = f"{model.converged_.sum():,} of {counted(len(model.converged_), 'column')}"
+        outcome = f"{model.solver_} solver, {outcome}, {columns} converged"
+    seconds = time.perf_counter() - started
+    note(f"Fitted {name_of(model)} on {model.backend_} in {seconds:.1f} s: {outcome}.")

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from oxicuda_py.data.events import Events
 from oxicuda_py.data.ids import IdIndex, Ids, listed
 from oxicuda_py.data.rule import ValueRule
-from oxicuda_py.errors import warn
+from oxicuda_py.errors import UnknownId, argument, warn
 from oxicuda_py.host.lazy import cached_property
 from oxicuda_py.sparse.keys import kept_entries
 from oxicuda_py.sparse.rows import Offsets, Rows
@@ -23,6 +23,7 @@ class Histories:
     user_ids: Ids | None  # A history given as a list of items has no user.
     unknown: Ids  # the distinct items that the model does not know, which were skipped
     single: bool = False  # One history was asked for, so its results have no axis for users.
+    log_users: Ids | None = None  # all those of the log from which these were picked
 
     def __len__(self) -> int:
         return self.events.shape[0]
@@ -74,9 +75,13 @@ class Histories:
         """These rows, without their users, and an empty history for each −1."""
         return replace(self, events=self.events.take_users(rows), user_ids=None, single=False)
 
-    def warn_if_all_unknown(self, catalogue: IdIndex) -> None:
+    def check_spelling(self, catalogue: IdIndex) -> None:
+        """One visitor may well have met only new items. A whole log has not."""
         if len(self.unknown) and not len(self.events):
-            warn(
+            problem = (
                 f"The model knows no item of the histories, such as {listed(self.unknown[:1])}. "
                 f"Its own are spelled like {listed(catalogue.ids[:1])}."
             )
+            if len(self) > 1 and len(self.unknown) > 1:
+                raise UnknownId(f"{problem} Check the ids, and {argument('item_column')}.")
+            warn(problem)

@@ -155,18 +155,19 @@ class IdIndex:
         positions = self.find(wanted)
         if (positions < 0).any():
             unknown = wanted[positions < 0]
+            alike = self.respellings(str(unknown[0]))
             raise UnknownId(
                 f"Unknown {what}: {listed(unknown)}. Ids must be spelled as in the data, which "
-                f"has {listed(self._spelled_like(str(unknown[0])))}.{remedy}"
+                f"has {listed(alike if len(alike) else self.ids)}.{remedy}"
             )
         return positions
 
-    def _spelled_like(self, text: str) -> Ids:
-        """The ids that are this one as an export may have respelled it, or else all of them."""
+    def respellings(self, text: str) -> Ids:
+        """The ids that are this one as an export may have respelled it."""
         bare = text.strip().removesuffix(".0").lstrip("0")
         padded = (bare.zfill(width) for width in range(20))
         found = self.find([f"{bare}.0", text.lower(), text.upper(), text.title(), *padded])
-        return self.ids[np.unique(found[found >= 0])] if found.max() >= 0 else self.ids
+        return self.ids[np.unique(found[found >= 0])]
 
     def _look_up(self, ids: Ids) -> NDArray[np.int64]:
         if ids.dtype == object:

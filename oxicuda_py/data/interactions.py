@@ -62,6 +62,9 @@ class Interactions:
     """
 
     _rule, _reading = ValueRule(), Reading()
+    # The same log before minimum counts, or a test part's repeats, were left out of it.
+    _whole: "Interactions | None" = None
+    _split_from: tuple[int, ...] = ()  # the number of events of each log that this is a part of
     __iter__ = None
 
     def __init__(self, matrix: Any, user_ids: Any = None, item_ids: Any = None) -> None:
@@ -144,7 +147,10 @@ class Interactions:
             if moment is not None:
                 cut = moment_in(self, name, moment)
                 events = events.select(keeps(np.asarray(events.times), cut))
-        return with_events(self, events, user_ids)
+        part = with_events(self, events, user_ids)
+        if self._whole is not None:
+            part._whole = self._whole.select(users=users, start=start, end=end)
+        return part
 
     def __getitem__(self, _key: Any) -> NoReturn:
         raise InvalidConfig(
@@ -208,13 +214,37 @@ def with_events(
     """Other events, which count as read as `data` was."""
     users = data.user_ids if user_ids is None else user_ids
     items = data.item_ids if item_ids is None else item_ids
-    return from_events(events, users, items, data.rule, data._reading)
+    other = from_events(events, users, items, data.rule, data._reading)
+    other._split_from = data._split_from
+    return other
+
+
+def part_of_log(log: Interactions, events: Events) -> Interactions:
+    part = with_events(log, events)
+    part._split_from = (*log._split_from, len(log._events))
+    return part
+
+
+def may_be_split_from(part: Interactions, n_events: int | None) -> bool:
+    return n_events in part._split_from
+
+
+def standing_for(data: Interactions, whole: Interactions) -> Interactions:
+    """`data`, which was just made by leaving events out of `whole`, and now remembers it."""
+    data._whole = whole
+    return data
+
+
+def whole_of(data: Interactions) -> Interactions:
+    return data._whole or data
 
 
 def under_rule(data: Interactions, rule: ValueRule) -> Interactions:
     if rule == data.rule:
         return data
-    return from_events(data._events, data.user_ids, data.item_ids, rule, data._reading)
+    other = with_events(data, data._events)
+    other._rule, other._whole = rule, data._whole and under_rule(data._whole, rule)
+    return other
 
 
 def moment_in(data: Interactions, name: str, value: Any) -> np.datetime64:

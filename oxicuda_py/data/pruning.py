@@ -4,12 +4,32 @@ import numpy as np
 import scipy.sparse as sp
 
 from oxicuda_py.data.events import Mask
-from oxicuda_py.data.interactions import Interactions, events_of, with_events
+from oxicuda_py.data.interactions import (
+    Interactions,
+    events_of,
+    reading_of,
+    standing_for,
+    whole_of,
+    with_events,
+)
 from oxicuda_py.errors import InvalidNumUsers, argument
 from oxicuda_py.sparse.keys import entries_of
 
 
-def drop_rare(data: Interactions, min_user_count: int, min_item_count: int) -> Interactions:
+def minimum_counts(data: Interactions) -> tuple[int, int]:
+    """Of entries for a user and for an item, as the data was read."""
+    options = reading_of(data).options
+    return options.get("min_user_count", 0), options.get("min_item_count", 0)
+
+
+def uncounted(data: Interactions) -> Interactions:
+    """The log before its minimum counts, which hold anew for each part that is fitted on."""
+    return whole_of(data) if any(minimum_counts(data)) else data
+
+
+def drop_rare(
+    data: Interactions, min_user_count: int, min_item_count: int, *, keep_ids: bool = False
+) -> Interactions:
     """The largest part of the data in which every user and every item has enough entries."""
     if not min_user_count and not min_item_count:
         return data
@@ -19,10 +39,18 @@ def drop_rare(data: Interactions, min_user_count: int, min_item_count: int) -> I
             f"Nothing is left with {argument('min_user_count', min_user_count)} and "
             f"{argument('min_item_count', min_item_count)}. Lower them."
         )
+    if (table := reading_of(data).item_table) and table.ids is data.item_ids and not keep_ids:
+        # A product that has never sold is new, and not rare.
+        is_unsold = np.bincount(events_of(data).items, minlength=len(items)) == 0
+        items |= is_unsold & table.is_described
+    if keep_ids:
+        events = events_of(data)
+        kept = events.select(users[events.users] & items[events.items])
+        return standing_for(with_events(data, kept), data)
     positions = np.where(items, np.cumsum(items) - 1, -1)
     events = events_of(data).take_users(np.flatnonzero(users))
     events = events.with_items(positions[events.items], int(items.sum()))
-    return with_events(data, events, data.user_ids[users], data.item_ids[items])
+    return standing_for(with_events(data, events, data.user_ids[users], data.item_ids[items]), data)
 
 
 def _core(matrix: sp.csr_array, min_user_count: int, min_item_count: int) -> tuple[Mask, Mask]:

@@ -1,5 +1,6 @@
 """The simple rules that a model must beat, each tuned on the last fifth of the training data."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -9,29 +10,30 @@ from numpy.typing import NDArray
 
 from oxicuda_py.data.ids import IdIndex
 from oxicuda_py.data.interactions import Interactions, events_of, with_events
-from oxicuda_py.errors import InvalidData
+from oxicuda_py.errors import InvalidData, RecsysError
 from oxicuda_py.evaluation.held_out import HeldOut
+from oxicuda_py.evaluation.leaks import is_later
 from oxicuda_py.evaluation.metrics import measure
 from oxicuda_py.evaluation.queries import TOGETHER
-from oxicuda_py.evaluation.ranges import half_lives
-from oxicuda_py.evaluation.splits import has_own_order, split, usual_method
+from oxicuda_py.evaluation.results import Evaluation
+from oxicuda_py.evaluation.splits import has_own_order, has_times, split_parts
 from oxicuda_py.host.lazy import cached_property
 from oxicuda_py.host.threads import default_thread_count
 from oxicuda_py.io.convert import as_histories
 from oxicuda_py.parameters import MAX_FADE
 from oxicuda_py.serving.contents import Contents
 from oxicuda_py.serving.item_model import ItemModel
-from oxicuda_py.serving.popularity import fill_in_order, item_popularity
-from oxicuda_py.serving.trend import Trend, current_popularity
+from oxicuda_py.serving.popularity import item_popularity
+from oxicuda_py.serving.trend import Trend, current_popularity, timed_events
 from oxicuda_py.serving.weights import Weights
-from oxicuda_py.sparse.keys import row_range
 from oxicuda_py.sparse.rows import Indices, Rows
 from oxicuda_py.training.order import Sequences, lag_weights
 
 BASELINES = ("popular", "recent", "again", "next")
 FADES, WINDOWS = (0.5, 0, 0.25, 0.75, 1, 1.5, 2), (1, 3, 10)
 
-_RESULTS_PER_BLOCK = 1 << 18
+# The shortest half-life still holds this many events.
+_FEWEST_RECENT_EVENTS = 100
 _QUERIES_FOR_TUNING = 20_000
 # The best-seller gains this much, which orders equal counts and is far less than one event.
 _TIE_BREAK = 1e-3
@@ -48,17 +50,23 @@ class Baselines:
         self._catalogue, self._k = catalogue, k
         self._allow_seen, self._protocol = allow_seen, protocol
 
-    def applying_to(self, held_out: HeldOut, is_later: bool) -> list[str]:
-        """`is_later` says that the whole test follows the whole of the data."""
+    def judged(
+        self, held_out: HeldOut, test: Any, k: int | list[int], repeats_apart: bool = False
+    ) -> dict[str, Evaluation]:
+        """Those that apply to this test."""
         has_order = self._data.times is not None or has_own_order(self._data)
         applies = {
             "popular": True,
             # After any other split, the training data holds part of the test data's own time.
-            "recent": is_later,
+            "recent": is_later(test, self._data),
             "again": self._allow_seen and held_out.is_repeat.any(),
             "next": (has_order and held_out.follows) or self._protocol == TOGETHER,
         }
-        return [name for name in BASELINES if applies[name]]
+        return {
+            name: measure(self.lists(name, held_out), held_out, k, repeats_apart=repeats_apart)
+            for name in BASELINES
+            if applies[name]
+        }
 
     def lists(self, name: str, held_out: HeldOut) -> Iterator[Indices]:
         if name == "recent" and self._data.times is None:
@@ -80,16 +88,7 @@ class Baselines:
         )
 
     def _popular(self, data: Interactions, held_out: HeldOut, half_life: Any) -> Iterator[Indices]:
-        order = held_out.in_order_of(_popularity(data, half_life))
-        width = min(self._k, len(order))
-        step = max(1, _RESULTS_PER_BLOCK // width)
-        for histories in held_out.queries.blocks():
-            for first in range(0, len(histories), step):
-                seen = row_range(histories.seen, first, min(first + step, len(histories)))
-                lists = np.full((seen.n_rows, width), -1, np.int32)
-                hidden = Rows.empty(len(lists)) if self._allow_seen else seen
-                fill_in_order(lists, order, hidden, len(order))
-                yield lists
+        return self._served(held_out, _popularity(data, half_life), Rows.empty(data.shape[1]))
 
     def _again(self, data: Interactions, held_out: HeldOut, fade: Any) -> Iterator[Indices]:
         """The user's own faded counts."""
@@ -112,13 +111,18 @@ class Baselines:
         self, data: Interactions, held_out: HeldOut, weights: Rows, **scoring: Any
     ) -> Iterator[Indices]:
         """Best-sellers break the ties, and fill the lists."""
-        ranks = np.argsort(held_out.in_order_of(_popularity(data, self._half_life)))
-        popularity: Any = 1 / (ranks + 10)
-        scoring["popularity_blend"] = _TIE_BREAK * popularity.sum() / popularity.max()
-        contents = Contents(
-            "", scoring, data.rule, self._catalogue, popularity, Weights(weights), {}
-        )
-        return held_out.lists_of(ItemModel(contents), self._k, self._allow_seen)
+        order = np.argsort(-_popularity(data, self._half_life), kind="stable")
+        popularity = 1 / (np.argsort(order) + 10)
+        blend = _TIE_BREAK * popularity.sum() / popularity.max()
+        return self._served(held_out, popularity, weights, popularity_blend=blend, **scoring)
+
+    def _served(
+        self, held_out: HeldOut, popularity: Any, weights: Rows, **scoring: Any
+    ) -> Iterator[Indices]:
+        """A rule is ranked as any model is."""
+        parts = self._data.rule, self._catalogue, popularity, Weights(weights)
+        model = ItemModel(Contents("", scoring, *parts, {}))
+        return held_out.lists_of(model, self._k, self._allow_seen)
 
     @cached_property
     def _half_life(self) -> float | None:
@@ -131,9 +135,10 @@ class Baselines:
     def _validation(self) -> tuple[Interactions, HeldOut] | None:
         data = self._data
         try:
-            past, future = split(data, usual_method(data), keep_repeats=self._allow_seen)
+            method = "time" if has_times(data) else "order"
+            _, past, future, *_ = split_parts(data, method, keep_repeats=self._allow_seen)
             held_out = HeldOut.of(self._catalogue, data.rule, past, future, self._protocol)
-        except InvalidData:  # There is too little to hold any out.
+        except RecsysError:  # There is too little to hold any out.
             return None
         return past, held_out.at_most(_QUERIES_FOR_TUNING)
 
@@ -151,3 +156,24 @@ class Baselines:
 def _popularity(data: Interactions, half_life: float | None) -> NDArray[np.number]:
     trend = None if half_life is None else Trend.of_log(events_of(data), data.rule, half_life)
     return current_popularity(item_popularity(data.matrix), trend)
+
+
+def half_lives(data: Interactions) -> tuple[list[float | None], int]:
+    """From the last few events' age to the log's, then None; and the place of the likeliest."""
+    _, times = timed_events(events_of(data), data.rule)
+    ages = np.sort((times.max() - times) / np.timedelta64(1, "D")) if len(times) else np.zeros(1)
+    if ages[-1] == 0:
+        return [None], 0
+    shortest = max(ages[min(_FEWEST_RECENT_EVENTS, len(ages) - 1)], ages[ages > 0][0] / 2, 1e-5)
+    values = round_numbers((1, 2, 5), min(shortest, ages[-1] / 10), ages[-1])
+    return [*values, None], nearest(values, max(ages[len(ages) // 10], shortest))
+
+
+def nearest(values: Sequence[float], wanted: float) -> int:
+    return int(np.abs(np.log(np.array(values) / wanted)).argmin())
+
+
+def round_numbers(digits: Sequence[float], low: float, high: float) -> list[float]:
+    powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
+    numbers = (float(f"{digit}e{power}") for power in powers for digit in digits)
+    return [number for number in numbers if low <= number <= high]

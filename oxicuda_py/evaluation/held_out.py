@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from oxicuda_py import checks
+from oxicuda_py.choices import Choice
 from oxicuda_py.data.events import Events, Mask
 from oxicuda_py.data.ids import IdIndex, Ids, as_ids, listed
 from oxicuda_py.data.rule import ValueRule
 from oxicuda_py.errors import DimensionMismatch, InvalidData, argument, warn
+from oxicuda_py.evaluation.leaks import is_later
 from oxicuda_py.evaluation.queries import (
     BY_USER,
     EVENTS_PER_BLOCK,
@@ -23,12 +24,17 @@ from oxicuda_py.evaluation.queries import (
 from oxicuda_py.host.lazy import cached_property
 from oxicuda_py.io.convert import as_histories, warn_if_counted_from_one, with_ids
 from oxicuda_py.serving.item_model import ItemModel
-from oxicuda_py.serving.popularity import fill_in_order
 from oxicuda_py.serving.ranking import Progress, part_of
 from oxicuda_py.sparse.keys import among, changes, kept_entries, pair_keys, row_range, rows_or_empty
-from oxicuda_py.sparse.rows import Doubles, Indices, Offsets, Rows
+from oxicuda_py.sparse.rows import Indices, Offsets, Rows
 
 ADVICE_ON_SESSIONS = f"if users are sessions or baskets, pass {argument('next_item', True)}"
+_FEW_HISTORIES = 0.1  # as a share of the test's users
+_PREDICTIONS = {
+    BY_USER: ("each user's held-out items", "next_item"),
+    NEXT_ITEM: ("each next item, from the user's earlier ones", "next_item"),
+    TOGETHER: ("each item of a basket, from the others", "together"),
+}
 
 
 @dataclass(frozen=True)
@@ -41,24 +47,24 @@ class HeldOut:
     relevant: Rows  # those that the catalogue has
     n_relevant: Offsets  # all of them, since an item that the model does not know is a miss
     is_stranger: Mask  # whether the training data lacks even the user's id
-    tie_breaks: Doubles  # a random number for each item
+    n_items: int
     follows: bool  # whether users' test events may be the ones that came after their histories
     pool: Indices | None = None  # the only items to rank, ascending
 
     @classmethod
     def of(
-        cls, items: IdIndex, rule: ValueRule, train: Any, test: Any, protocol: str = BY_USER
+        cls, items: IdIndex, rule: ValueRule, train: Any, test: Any, protocol: str | None = BY_USER
     ) -> "HeldOut":
+        """With no protocol, users of whom hardly any has a history are taken for sessions."""
         named_train = with_ids(train, rule)
         past = as_histories(train if named_train is None else named_train, items, rule)
-        past.warn_if_all_unknown(items)
+        past.check_spelling(items)
         if named_train is not None:
             warn_if_counted_from_one(named_train.item_ids, items)
         named_test = with_ids(test, rule, needs_kinds=False)
         if named_test is not None:
             test, rule = named_test, _rule_of_relevance(rule, named_test.rule)
         future = as_histories(test, items, rule)
-        tie_breaks = _tie_breaks(past.events, future.events)
         if len(future.unknown):  # They are numbered after the catalogue's.
             future = as_histories(test, _extended(items, future.unknown), rule)
         relevant = kept_entries(future.values, future.values.values > 0)
@@ -72,20 +78,27 @@ class HeldOut:
         _require_comparable_users(named_train is None, named_test is None, train_users, test_users)
         rows, user_ids = IdIndex(train_users).find(test_users[users]), test_users[users]
         past, future = past.take(rows), future.take(users)
-        if protocol == BY_USER:
-            queries, relevant = Queries(past, np.arange(len(rows))), rows_or_empty(relevant, users)
-        else:
-            queries, relevant, asking, protocol = by_event(past, future, protocol)
-            rows, user_ids = np.zeros_like(asking), user_ids[asking]
+        queries, relevant = Queries(past, np.arange(len(rows))), rows_or_empty(relevant, users)
+        has_few_histories = np.mean(queries.sizes > 0) < _FEW_HISTORIES
+        are_sessions = protocol is None and has_few_histories and is_later(named_test, named_train)
+        if are_sessions or protocol not in (None, BY_USER):
+            try:
+                queries, relevant, asking, protocol = by_event(past, future, protocol or NEXT_ITEM)
+                rows, user_ids = np.zeros_like(asking), user_ids[asking]
+            except InvalidData:
+                if not are_sessions:  # Otherwise they are only new users with one event each.
+                    raise
         known = kept_entries(relevant, relevant.indices < len(items))
-        follows = _follows(future.events, past.events)
-        return cls(
-            protocol, queries, user_ids, known, relevant.lengths, rows < 0, tie_breaks, follows
-        )
+        details = relevant.lengths, rows < 0, len(items), _follows(future.events, past.events)
+        return cls(protocol or BY_USER, queries, user_ids, known, *details)
 
     @property
-    def n_items(self) -> int:
-        return len(self.tie_breaks)
+    def choice(self) -> Choice:
+        return Choice("predicts", *_PREDICTIONS[self.protocol])
+
+    @property
+    def share_of_repeats(self) -> float:
+        return float(self.is_repeat.sum() / self.n_relevant.sum())
 
     @cached_property
     def is_repeat(self) -> Mask:
@@ -109,12 +122,12 @@ class HeldOut:
         )
 
     def at_most(self, n_queries: int) -> "HeldOut":
-        """A random part of a test of each event, which is quick to judge again and again."""
-        if self.protocol == BY_USER:
-            return self
+        """A random part, which is quick to judge again and again."""
         drawn = np.random.default_rng(0).permutation(len(self.user_ids))[:n_queries]
-        n_fitting = np.cumsum(self.queries.sizes[drawn]).searchsorted(EVENTS_PER_BLOCK)
-        return self.take(np.sort(drawn[: max(n_fitting, 1)]))
+        if self.protocol != BY_USER:
+            n_fitting = np.cumsum(self.queries.sizes[drawn]).searchsorted(EVENTS_PER_BLOCK)
+            drawn = drawn[: max(n_fitting, 1)]
+        return self if len(drawn) == len(self.user_ids) else self.take(np.sort(drawn))
 
     def among(self, pool: Indices) -> "HeldOut":
         """As if only these items had been held out, and could be recommended."""
@@ -122,38 +135,26 @@ class HeldOut:
         narrowed = replace(self, relevant=relevant, n_relevant=relevant.lengths, pool=pool)
         return narrowed.take(np.flatnonzero(relevant.lengths))
 
-    def in_order_of(self, popularity: NDArray[np.number]) -> Indices:
-        """The items, most popular first. Ties fall at random, so that no name counts."""
-        order = np.lexsort((self.tie_breaks, -popularity)).astype(np.int32)
-        return order if self.pool is None else order[among(order, self.pool)]
-
     def lists_of(
         self,
         model: ItemModel,
         k: int,
-        allow_seen: bool = False,
-        no_signal: str = "popular",
+        allow_seen: bool,
+        no_signal: str = "keep",
         progress: Progress = None,
     ) -> Iterator[Indices]:
-        """The model's list for each query in turn."""
-        fills, order = no_signal == "popular", self.in_order_of(model.current_popularity)
+        """The model's list for each query in turn, as it would serve it."""
         n_done, n_queries = 0, len(self.user_ids)
         for histories in self.queries.blocks():
-            first = 0
             for batch in model.recommend_batches(
                 histories,
                 k,
                 candidates=None if self.pool is None else model.item_ids[self.pool],
                 allow_seen=allow_seen,
-                no_signal="drop" if fills else no_signal,
+                no_signal=no_signal,
                 progress=part_of(progress, n_done, n_done := n_done + len(histories), n_queries),
             ):
-                lists = batch.indices
-                seen = row_range(histories.seen, first, first := first + len(lists))
-                if fills and batch.n_weak_users:
-                    hidden = Rows.empty(len(lists)) if allow_seen else seen
-                    fill_in_order(lists, order, hidden, self.n_items)
-                yield lists
+                yield batch.indices
 
     def counts(self, popularity: Offsets, allow_seen: bool) -> dict[str, int]:
         """The test users and pairs, and those that no model of this data could predict."""
@@ -189,8 +190,11 @@ class HeldOut:
             )
 
 
-def protocol_of(next_item: Any, together: Any) -> str:
-    next_item, together = checks.flag("next_item", next_item), checks.flag("together", together)
+def protocol_of(next_item: Any, together: Any) -> str | None:
+    """None if neither is given."""
+    flags = checks.optional_flag("next_item", next_item), checks.optional_flag("together", together)
+    if flags == (None, None):
+        return None
     return TOGETHER if together else NEXT_ITEM if next_item else BY_USER
 
 
@@ -212,16 +216,6 @@ def _rule_of_relevance(model: ValueRule, test: ValueRule) -> ValueRule:
     if test.threshold is None:
         return model
     return replace(model, threshold=test.threshold, ignore_ratings=test.ignore_ratings)
-
-
-def _tie_breaks(*parts: Events) -> Doubles:
-    """A random number for each item that follows from its users alone.
-
-    Two items draw the same only if they have the same users, and then no metric tells them apart.
-    """
-    random = np.random.default_rng(0)
-    sums = [random.random(part.shape[0]) @ part.pattern().to_csr(part.n_items) for part in parts]
-    return np.sum(sums, axis=0) * 1009 % 1
 
 
 def _require_comparable_users(

@@ -1,4 +1,4 @@
-"""What the times say of whether a model, or its histories, have seen the test data."""
+"""Whether a model, or the histories that it is given, have seen the test data."""
 
 from typing import Any
 
@@ -7,9 +7,12 @@ import pandas as pd
 
 from oxicuda_py.data.events import Times
 from oxicuda_py.data.ids import IdIndex
-from oxicuda_py.data.interactions import Interactions, events_of
-from oxicuda_py.errors import warn
+from oxicuda_py.data.interactions import Interactions, events_of, may_be_split_from
+from oxicuda_py.errors import InvalidData
+from oxicuda_py.io.convert import as_histories
 from oxicuda_py.serving.item_model import ItemModel
+from oxicuda_py.serving.trend import is_stray
+from oxicuda_py.sparse.keys import among, kept_entries, pair_keys, rows_or_empty
 
 # A log may have the same line twice, so a few test events are in the training part by chance.
 _MANY_SHARED = 0.1
@@ -21,32 +24,61 @@ def is_later(test: Any, train: Any) -> bool:
     return bool(len(after) and len(before) and after.min() >= before.max())
 
 
-def warn_of_leaks(model: ItemModel, train: Any, test: Any, allow_seen: bool) -> None:
-    if not (len(times := _times(test)) and len(_times(train))):
-        return
+def end_of(data: Any) -> np.datetime64 | None:
+    return times.max() if len(times := _times(data)) else None
+
+
+def require_unseen(model: ItemModel, train: Any, test: Any) -> None:
+    """Metrics on data that a model has seen flatter it, so there is no use for them."""
+    times, activity = _times(test), model.contents.activity
     if is_later(test, train):
-        if (activity := model.contents.activity) and times.min() < activity.as_of:
-            _warn_of_later_events("fitted", activity.as_of, times.min())
-        elif (until := model.tuning.get("until")) and times.min() < np.datetime64(until):
-            _warn_of_later_events("tuned", np.datetime64(until), times.min())
-    elif allow_seen and (n_shared := _n_shared_events(test, train)) > _MANY_SHARED * len(times):
-        warn(
-            f"{n_shared:,} of the {len(times):,} test events are in the training data too, at the "
-            "same time, so these metrics flatter the model. Leave the test's period out of it."
+        ends: Any = {"fitted": activity and activity.as_of, "tuned": model.tuning.get("until")}
+        for how, end in ends.items():
+            if end is not None and times.min() < np.datetime64(end):
+                start, end = (
+                    np.datetime64(at).astype("datetime64[s]") for at in (times.min(), end)
+                )
+                _refuse(f"was {how} on events up to {end}, and the test begins at {start}")
+    elif (
+        len(times)
+        and len(_times(train))
+        and _n_shared_events(test, train) > _MANY_SHARED * len(times)
+    ):
+        raise InvalidData(
+            "Many test events are in the training data too, at the same time, so these metrics "
+            "would flatter the model. Leave the test's period out of it."
         )
+    if _counts_the_test(model, train, test):
+        _refuse("was fitted on the test data too, as its counts of each item's users show")
 
 
-def _warn_of_later_events(how: str, end: np.datetime64, start: np.datetime64) -> None:
-    warn(
-        f"The model was {how} on events up to {end.astype('datetime64[s]')}, and the test begins "
-        f"at {start.astype('datetime64[s]')}, so these metrics flatter it. Tune and fit on the "
-        "training part alone, or test on later events."
+def _refuse(cause: str) -> None:
+    raise InvalidData(
+        f"The model {cause}, so these metrics would flatter it. Tune and fit on the training part "
+        "alone, test on later events, or let backtest (oxicuda evaluate MODEL LOG) do so."
     )
+
+
+def _counts_the_test(model: ItemModel, train: Any, test: Any) -> bool:
+    """Whether each item's users in the model are those of both parts, or of the whole log."""
+    fitted, items, rule = model.item_popularity, model.contents.items, model.rule
+    past, future = (as_histories(part, items, rule) for part in (train, test))
+    own, held = (kept_entries(each.values, each.values.values > 0) for each in (past, future))
+    in_train = np.bincount(own.indices, minlength=len(items))
+    if np.array_equal(fitted, in_train):
+        return False
+    own = rows_or_empty(own, IdIndex(past.user_ids).find(future.user_ids))
+    is_new = ~among(pair_keys(held, len(items)), pair_keys(own, len(items)))
+    in_both = in_train + np.bincount(held.indices[is_new], minlength=len(items))
+    is_of_whole = isinstance(test, Interactions) and may_be_split_from(
+        test, model.contents.n_events
+    )
+    return bool((fitted >= in_both).all() if is_of_whole else (fitted == in_both).all())
 
 
 def _times(data: Any) -> Times:
     times = events_of(data).times if isinstance(data, Interactions) else None
-    return np.empty(0, "datetime64[s]") if times is None else times
+    return np.empty(0, "datetime64[s]") if times is None else times[~is_stray(times)]
 
 
 def _n_shared_events(test: Interactions, train: Interactions) -> int:

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from oxicuda_py.data.events import Events
+from oxicuda_py.data.events import Events, Mask
 from oxicuda_py.data.histories import Histories
 from oxicuda_py.errors import InvalidData, argument
 from oxicuda_py.host.lazy import cached_property
 from oxicuda_py.host.threads import even_ranges
-from oxicuda_py.sparse.keys import changes, distinct, entries_of
+from oxicuda_py.sparse.keys import changes, distinct, entries_of, places_in_rows
 from oxicuda_py.sparse.rows import Indices, Offsets, Rows
 
 # What is predicted: all of each user's test items at once, each event from the earlier ones, or
@@ -20,8 +20,10 @@ from oxicuda_py.sparse.rows import Indices, Offsets, Rows
 BY_USER, NEXT_ITEM, TOGETHER = "by user", "next item", "together"
 
 EVENTS_PER_BLOCK = 1 << 21
-# Each event of a session repeats the ones before it, so the work grows with its length squared.
-MOST_EVENTS_READ = 4_000_000_000
+# Each event of a session repeats the ones before it, so the work would grow with its length
+# squared. A longer session or basket is judged on this many, which also keeps a bot from
+# deciding the metrics.
+MOST_QUERIES_OF_ONE = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,12 +51,6 @@ class Queries:
         if n_blocks == 1:
             yield self._whole
             return
-        if self.sizes.sum() > MOST_EVENTS_READ:
-            raise InvalidData(
-                f"Predicting each held-out event would read {self.sizes.sum():,} events, and the "
-                f"limit is {MOST_EVENTS_READ:,}. One user or basket has {self.sizes.max():,}. "
-                "Remove such bots, or hold out less."
-            )
         for first, stop in even_ranges(self.sizes, n_blocks):
             yield self.take(np.arange(first, stop))._whole
 
@@ -109,12 +105,21 @@ def by_event(past: Histories, future: Histories, protocol: str) -> tuple[Queries
             "No held-out event has another of its user before it or beside it, so none can be "
             f"predicted. Check the column of the users, or leave out {flag}."
         )
+    kept = np.append(_spread_evenly(rows[opens]), False)[np.cumsum(opens) - 1]
+    is_asked, opens = is_asked & kept, opens & kept
     is_known = log.items < past.events.n_items
     source = replace(past, events=replace(log.select(is_known), n_items=past.events.n_items))
     queries = Queries(source, rows[opens].astype(np.int64), keys[is_known], cuts[opens], keeps)
     indptr = np.append(np.flatnonzero(opens[is_asked]), is_asked.sum())
     relevant = Rows(indptr, items[is_asked], np.ones(indptr[-1], np.float32))
     return queries, relevant, users[opens], protocol
+
+
+def _spread_evenly(rows: NDArray[np.integer]) -> Mask:
+    """Which queries to keep, of those that read these ascending rows."""
+    lengths = np.diff(np.flatnonzero(changes(rows)), append=len(rows))
+    places, lengths = places_in_rows(lengths), lengths.repeat(lengths)
+    return places * MOST_QUERIES_OF_ONE % lengths < MOST_QUERIES_OF_ONE
 
 
 def _numbered_steps(log: Events, part: Events) -> tuple[Indices, Indices]:

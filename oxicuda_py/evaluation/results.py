@@ -1,6 +1,7 @@
 """Each user's metrics, and how far their means can be trusted."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -8,8 +9,9 @@ from numpy.typing import NDArray
 from scipy.special import stdtrit
 
 from oxicuda_py import checks
+from oxicuda_py.choices import Choices
 from oxicuda_py.data.ids import IdIndex
-from oxicuda_py.errors import InvalidConfig, InvalidData
+from oxicuda_py.errors import InvalidConfig, InvalidData, argument
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +38,12 @@ class Evaluation:
         `unreachable_pairs` are those that no model could have predicted.
     baselines : dict
         If they were asked for, the `Evaluation` of each baseline that applies, by name.
+    against : Evaluation or None
+        That of the other system's lists, if any were given.
+    choices : Choices
+        What was chosen without being told. Print it for a line on each.
+    model : SLIM, EASE or None
+        From `backtest`, the model that was fitted on the training part.
     """
 
     metrics: dict[str, float]
@@ -46,13 +54,19 @@ class Evaluation:
     parts: dict[str, "Evaluation"] = field(default_factory=dict, repr=False)
     counts: dict[str, int] = field(default_factory=dict, repr=False)
     baselines: dict[str, "Evaluation"] = field(default_factory=dict, repr=False)
+    against: "Evaluation | None" = field(default=None, repr=False)
+    choices: Choices = field(default_factory=Choices, repr=False)
+    model: Any = field(default=None, repr=False)
+    # Of another system's lists: the users who have none, and their usual length if it is below k.
+    _is_unlisted: Any = field(default=False, repr=False)
+    _short_length: int | None = field(default=None, repr=False)
 
     def intervals(self, confidence: float = 0.95) -> pd.DataFrame:
         """For each metric its `mean`, and the `low` and `high` of Student's interval over users."""
         return _intervals(self.per_user, self.n_events, "mean", confidence).clip(0, 1)
 
     def compare(self, other: "Evaluation", confidence: float = 0.95) -> pd.DataFrame:
-        """This less the other, paired by user.
+        """This less the other, paired by user, over the users for whom both have a list.
 
         Returns
         -------
@@ -60,6 +74,11 @@ class Evaluation:
             For each metric the `difference`, its `low` and `high`, and `beyond_noise`: whether that
             interval leaves out 0.
         """
+        ours, theirs, weights = self._paired(other)
+        table = _intervals(ours - theirs, weights, "difference", confidence)
+        return table.assign(beyond_noise=(table["low"] > 0) | (table["high"] < 0))
+
+    def _paired(self, other: "Evaluation") -> tuple[pd.DataFrame, pd.DataFrame, Any]:
         if not isinstance(other, Evaluation):
             raise InvalidConfig("compare takes what evaluate returns with details=True.")
         if len({str(np.unique(each.k)) for each in (self, other) if each.k is not None}) > 1:
@@ -78,9 +97,21 @@ class Evaluation:
                 f"The two differ in their k or their users ({len(ours):,} and {len(theirs):,}). "
                 "Evaluate both alike, on the same test data."
             )
-        differences = ours - theirs[ours.columns].to_numpy()[rows]
-        table = _intervals(differences, self.n_events, "difference", confidence)
-        return table.assign(beyond_noise=(table["low"] > 0) | (table["high"] < 0))
+        if len({each.counts["pairs"] for each in (self, other) if each.counts}) > 1:
+            raise InvalidData(
+                "The two were judged on different test pairs, as when only one counts repeats. "
+                f"Evaluate both on the same test data, with the same {argument('allow_seen')}."
+            )
+        if len({self._short_length, other._short_length}) > 1:
+            length = min(filter(None, (self._short_length, other._short_length)))
+            raise InvalidData(
+                f"The other system's lists have only {length} items, so a comparison at "
+                f"k = {self.k} would be unfair. Give longer lists, or pass {argument('k', length)}."
+            )
+        has_both = ~(self._is_unlisted | np.broadcast_to(other._is_unlisted, len(rows))[rows])
+        theirs = theirs[ours.columns].iloc[rows].set_axis(ours.index)
+        weights = None if self.n_events is None else self.n_events[has_both]
+        return ours[has_both], theirs[has_both], weights
 
     @property
     def strongest(self) -> str | None:
@@ -99,11 +130,13 @@ class Evaluation:
                 f"the strongest baseline, {self.strongest!r}",
             )
         metric, lead = self._ndcg, self.compare(other).loc[self._ndcg]
+        *both, weights = self._paired(other)
+        ours, theirs = (np.average(each[metric], weights=weights) for each in both)
         outcome = "a lead" if lead["difference"] > 0 else "a loss"
         return (
             f"Against {name}, {metric if '@' in metric else f'{metric}@{self.k}'} is "
             f"{lead['difference']:+.4f} (95%: {lead['low']:+.4f} to {lead['high']:+.4f}), at "
-            f"{self.metrics[metric]:.4f} to {other.metrics[metric]:.4f}: "
+            f"{ours:.4f} to {theirs:.4f}: "
             f"{outcome + ' beyond noise' if lead['beyond_noise'] else 'within noise'}."
         )
 

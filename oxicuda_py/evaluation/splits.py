@@ -1,19 +1,34 @@
 """Holding out interactions for evaluation."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
-from oxicuda_py.checks import flag, one_of, share, whole_number
+from oxicuda_py.checks import one_of, optional_flag, share, whole_number
 from oxicuda_py.data.events import Events, Mask, Times
-from oxicuda_py.data.interactions import Interactions, events_of, moment_in, with_events
+from oxicuda_py.data.interactions import (
+    Interactions,
+    events_of,
+    moment_in,
+    part_of_log,
+    standing_for,
+    whole_of,
+)
+from oxicuda_py.data.pruning import drop_rare, minimum_counts, uncounted
 from oxicuda_py.errors import InvalidConfig, InvalidData, argument
 from oxicuda_py.io.convert import as_interactions
-from oxicuda_py.sparse.rows import Indices, Offsets
+from oxicuda_py.sparse.rows import Offsets, offsets_of
 
-METHODS = ("random", "last", "time", "order", "users")
+_WAYS = {
+    "time": "by time",
+    "last": "each user's last",
+    "order": "each user's latest share",
+    "random": "at random",
+    "users": "whole users, at random",
+}
+METHODS = tuple(_WAYS)
+MANY_REPEATS = 0.1  # as a share of the events
 DEFAULT_TEST_FRACTION = 0.2
 DEFAULT_HISTORY_FRACTION = 0.8
 _EVENTS_SAMPLED = 200_000
@@ -22,42 +37,53 @@ _NEVER = np.iinfo(np.int64).max
 _SORTED_SHARE = 0.5
 
 
+class Split(NamedTuple):
+    train: Interactions
+    histories: Interactions
+    test: Interactions
+    method: str
+    description: str
+
+
 def split(
     data: Any,
-    method: str = "random",
+    method: str | None = None,
     *,
     test_fraction: float | None = None,
     n_test: int | None = None,
     at: Any = None,
     seed: int = 0,
-    keep_repeats: bool = False,
+    keep_repeats: bool | None = None,
     history_fraction: float | None = None,
 ) -> tuple[Interactions, ...]:
     """Split interactions into a training part and a test part.
 
-    By time, the training part is the log as it stood at the cut: nothing later changes it. A pair
-    lies in one part only, unless `keep_repeats` is set. Both parts keep every id.
+    By time, the training part is the log as it stood at the cut: nothing later changes it. Both
+    parts keep every id. Minimum counts hold for the training part, on its own events.
 
     Parameters
     ----------
-    data : Interactions, DataFrame or matrix
-    method : {"random", "last", "time", "order", "users"}, default "random"
-        Hold out random entries of each user, each user's latest entries, or everything from one
-        moment on. Without times, "last" goes by the order of the rows, and "order" is the same
-        with a share as its default. Except by "time", every user keeps at least one entry for
-        training. "users" holds out whole users, and `test_fraction` and `n_test` then count users.
+    data : Interactions, path, DataFrame or matrix
+    method : {"time", "last", "order", "random", "users"}, optional
+        Hold out everything from one moment on, each user's latest step, each user's latest share,
+        or random entries of each user. Without times, "last" and "order" go by the order of the
+        rows. Except by "time", every user keeps at least one step for training. "users" holds out
+        whole users, and `test_fraction` and `n_test` then count users. By default a log with times
+        is split by "time", or given `n_test` by "last", and one without at "random", unless its
+        rows are in order and often repeat a pair.
     test_fraction : float, optional
         The share to hold out: of each user's entries, or with "time" of all events. The default
-        is 0.2, except that "last" holds out one entry.
+        is 0.2, except that "last" holds out one step.
     n_test : int, optional
-        How many entries of each user to hold out, in place of a share.
+        How many entries of each user to hold out, in place of a share. A step is never cut in two.
     at : str, datetime or Unix time, optional
         With "time", the first moment of the test part. It is UTC unless it names a zone.
     seed : int, default 0
-        Draws the random entries, and breaks ties between a user's equal times.
-    keep_repeats : bool, default False
-        Whether the test part keeps later events of pairs that are in training, to be judged with
-        ``allow_seen=True``. "last" then holds out each user's latest events, repeats or not.
+        Draws the random entries.
+    keep_repeats : bool, optional
+        Whether the test part has later events of pairs that are in training. With True, "last"
+        holds out each user's latest events, repeats or not. By default the test part holds its
+        repeats apart, and `evaluate` counts them only where a user's own items may be listed.
     history_fraction : float, optional
         With "users", the random share of each held-out user's entries that is given as their
         history. The default is 0.8.
@@ -68,19 +94,61 @@ def split(
         With "users" there are three: `train` to fit on, and the `histories` and `test` of the
         held-out users to evaluate with.
     """
-    one_of("method", method, METHODS)
-    test_fraction, n_test = _check_size(method, test_fraction, n_test, at)
-    random = np.random.default_rng(whole_number("seed", seed, 0))
-    if flag("keep_repeats", keep_repeats) and method in ("random", "users"):
+    sizes = test_fraction, n_test, at, seed, keep_repeats, history_fraction
+    train, histories, test, method, _ = split_parts(as_interactions(data), method, *sizes)
+    return (train, histories, test) if method == "users" else (train, test)
+
+
+def split_parts(
+    data: Interactions,
+    method: str | None = None,
+    test_fraction: float | None = None,
+    n_test: int | None = None,
+    at: Any = None,
+    seed: int = 0,
+    keep_repeats: bool | None = None,
+    history_fraction: float | None = None,
+) -> Split:
+    data, keep_repeats = uncounted(data), optional_flag("keep_repeats", keep_repeats)
+    if method is None:
+        if keep_repeats is None and not has_times(data) and has_many_repeats(data):
+            keep_repeats = True
+        if at is not None or has_times(data):
+            method = "time" if n_test is None else "last"
+        else:
+            method = "order" if keep_repeats and has_own_order(data) else "random"
+    elif one_of("method", method, METHODS) in ("random", "users") and keep_repeats:
         raise InvalidConfig(
             "A random split holds out whole pairs, so it has no repeats to predict. Split with "
             f"{argument('method', 'time')} or {argument('method', 'last')}."
         )
-    data = as_interactions(data)
+    test_fraction, n_test = _check_size(method, test_fraction, n_test, at)
+    random = np.random.default_rng(whole_number("seed", seed, 0))
     if method == "users":
-        return _split_users(data, test_fraction, n_test, history_fraction, random)
-    if history_fraction is not None:
-        raise InvalidConfig("history_fraction needs method='users'.")
+        train, histories, test = _split_users(data, test_fraction, n_test, history_fraction, random)
+    elif history_fraction is not None:
+        raise InvalidConfig(f"{argument('history_fraction')} needs {argument('method', 'users')}.")
+    else:
+        train, test = _split_events(data, method, test_fraction, n_test, at, keep_repeats, random)
+        histories = train
+    how = _WAYS[method]
+    if method == "time":
+        how += f", from {np.min(np.asarray(events_of(whole_of(test)).times)).astype('M8[s]')} on"
+    n_held = len(events_of(data)) - len(events_of(train))
+    description = f"{how}: {n_held:,} of {len(events_of(data)):,} events held out"
+    train = drop_rare(train, *minimum_counts(data), keep_ids=True)
+    return Split(train, histories, test, method, description)
+
+
+def _split_events(
+    data: Interactions,
+    method: str,
+    test_fraction: float,
+    n_test: int | None,
+    at: Any,
+    keep_repeats: bool | None,
+    random: np.random.Generator,
+) -> tuple[Interactions, Interactions]:
     events = events_of(data).read_by(data.rule)
     counts = events.merged(data.rule.duplicates).counts(data.rule)
     is_entry = np.ones(len(events), bool) if counts.all() else events.by_event(counts)
@@ -110,23 +178,29 @@ def split(
         # A pair happens when it first does, unless its repeats are to be predicted.
         eligible = is_entry if keep_repeats else is_entry & events.opens_pair
         order = None if method == "random" else events.order
-        is_later = _hold_out_per_user(events, eligible, order, test_fraction, n_test, random)
-        if not keep_repeats:
-            is_later = _as_first_of_pair(events, is_later)
-        if order is not None:  # training must not know what a user did after a held-out event
-            is_later = _with_what_follows(events, order, is_later)
-    in_test = is_later if keep_repeats else _as_first_of_pair(events, is_later)
-    if not (in_test & is_entry).any():
-        raise InvalidData(
-            "After the cut users only repeat what they did before, so the test part would be "
-            f"empty. Cut earlier, or predict the repeats: {argument('keep_repeats', True)} here, "
-            f"and {argument('allow_seen', True)}."
-        )
-    return _part(data, events, ~is_later), _part(data, events, in_test)
+        keys = random.integers(2**31, size=len(events)) if order is None else order
+        starts = _first_held_out(events, keys, eligible, test_fraction, n_test, random)
+        # Training must not know what a user did in or after a held-out step.
+        is_later = keys >= np.repeat(starts, np.diff(events.indptr))
+        if order is None:
+            is_later &= eligible
+            is_later = is_later if keep_repeats else _as_first_of_pair(events, is_later)
 
+    def part(keep: Mask) -> Interactions:
+        return part_of_log(data, events.select(keep))
 
-def _part(data: Interactions, events: Events, keep: Mask) -> Interactions:
-    return with_events(data, events.select(keep))
+    is_new = _as_first_of_pair(events, is_later) if not keep_repeats else is_later
+    if (is_new & is_entry).any():
+        test = part(is_new)
+        if keep_repeats is None and (is_new != is_later).any():
+            test = standing_for(test, part(is_later))
+        return part(~is_later), test
+    if keep_repeats is None:
+        return part(~is_later), part(is_later)
+    raise InvalidData(
+        "After the cut users only repeat what they did before, so the test part would be empty. "
+        f"Cut earlier, or predict the repeats with {argument('keep_repeats', True)}."
+    )
 
 
 def _split_users(
@@ -149,13 +223,19 @@ def _split_users(
     is_chosen = np.zeros(events.shape[0], bool)
     is_chosen[random.choice(eligible, n_users, replace=False)] = True
     is_held_out = np.repeat(is_chosen, np.diff(events.indptr))
-    train, rest = _part(data, events, ~is_held_out), _part(data, events, is_held_out)
-    return train, *split(rest, test_fraction=1 - given, seed=int(random.integers(2**32)))
+    train, rest = (part_of_log(data, events.select(keep)) for keep in (~is_held_out, is_held_out))
+    return train, *_split_events(rest, "random", 1 - given, None, None, False, random)
 
 
-def usual_method(data: Interactions) -> str:
-    """How to split a log whose repeats or next items are to be predicted."""
-    return "order" if data.times is None else "time"
+def has_times(data: Interactions) -> bool:
+    """A column with one time in every row, such as the day of the export, says nothing."""
+    times = events_of(data).times
+    return times is not None and bool(len(times)) and bool((times != times[0]).any())
+
+
+def has_many_repeats(data: Interactions) -> bool:
+    opens_pair = events_of(data).opens_pair
+    return bool(np.count_nonzero(~opens_pair) >= MANY_REPEATS * max(len(opens_pair), 1))
 
 
 def has_own_order(data: Interactions) -> bool:
@@ -200,64 +280,37 @@ def _check_size(method: str, test_fraction: Any, n_test: Any, at: Any) -> tuple[
     return share("test_fraction", test_fraction), None
 
 
-def _hold_out_per_user(
+def _first_held_out(
     events: Events,
+    keys: Offsets,
     is_entry: Mask,
-    order: Offsets | None,
     test_fraction: float,
     n_test: int | None,
     random: np.random.Generator,
-) -> Mask:
-    """Marks the last entries of each user, in an order that is random or by time."""
-    lengths = _by_user(np.add, is_entry, events.indptr)
-    if lengths.max() < 2:
-        raise InvalidData("No user has two entries, so none can be held out. Use more data.")
+) -> Offsets:
+    """For each user the key from which their entries are held out. It is never their lowest."""
+    lengths = np.diff(offsets_of(is_entry)[events.indptr])
+    values = keys = keys[is_entry]
+    is_wide = (int(keys.max()) - int(keys.min()) + 1) * len(lengths) >= 2**62
+    if is_wide:
+        values, keys = np.unique(keys, return_inverse=True)
+    # With the user above the key, one plain sort does it, many times faster than `lexsort`.
+    bases = np.arange(len(lengths)) * (int(keys.max()) - int(keys.min()) + 1) - int(keys.min())
+    ascending, ends = np.sort(keys + np.repeat(bases, lengths)), np.cumsum(lengths)
+    second_steps = ascending.searchsorted(ascending.take(ends - lengths, mode="clip"), "right")
+    if not (has_two := (second_steps < ends) & (lengths > 0)).any():
+        raise InvalidData(
+            "No user has two entries at different times, so none can be held out. Use more data"
+            f", or {argument('method', 'time')} if users are baskets."
+        )
     wanted = (
-        _share_of(lengths, test_fraction, random) if n_test is None else min(n_test, len(events))
+        _share_of(lengths * has_two, test_fraction, random)
+        if n_test is None
+        else min(n_test, len(events))
     )
-    n_left = np.clip(lengths - 1, 0, wanted)
-    entries = np.flatnonzero(is_entry)
-    held_out = np.zeros(len(events), bool)
-    tied: Any = slice(None)  # the entries among which chance decides
-    if order is not None:
-        keys, cuts = _cut_at_largest(order[entries], lengths, n_left)
-        held_out[entries[keys > cuts]] = True
-        tied = np.flatnonzero(keys == cuts)
-        lengths = np.diff(np.searchsorted(entries[tied], events.indptr))
-        n_left -= _by_user(np.add, held_out, events.indptr)
-    if (n_left < lengths).any():
-        # One shuffle of all the entries breaks the ties, so that a seed gives the same parts in
-        # every release.
-        places = np.empty(len(entries), np.int32)
-        places[random.permutation(len(entries))] = np.arange(len(entries), dtype=np.int32)
-        keys, cuts = _cut_at_largest(places[tied], lengths, n_left)
-        held_out[entries[tied][keys >= cuts]] = True
-    else:
-        held_out[entries[tied]] = True
-    return held_out
-
-
-def _cut_at_largest(
-    values: NDArray[np.integer], lengths: Offsets, counts: Offsets
-) -> tuple[Offsets, Offsets]:
-    """For each value a key that orders it, and the key of its user's `counts`-th largest value.
-
-    A key holds the user above the value, since one plain sort is many times faster than `lexsort`.
-    """
-    span = int(values.max()) - int(values.min()) + 2
-    if span * len(lengths) >= 2**62:
-        return _cut_at_largest(pd.factorize(values, sort=True)[0], lengths, counts)
-    keys = np.repeat(np.arange(len(lengths)) * span - int(values.min()), lengths)
-    keys += values
-    cuts = np.sort(keys).take(np.cumsum(lengths) - counts, mode="clip")
-    return keys, np.repeat(np.where(counts > 0, cuts, _NEVER), lengths)
-
-
-def _by_user(operation: np.ufunc, values: NDArray[Any], indptr: Indices) -> Offsets:
-    """The sum or the like of each user's values, and 0 for a user who has none."""
-    results, has_events = np.zeros(len(indptr) - 1, np.int64), np.diff(indptr) > 0
-    results[has_events] = operation.reduceat(values, indptr[:-1][has_events], dtype=np.int64)
-    return results
+    places = np.maximum(ends - wanted, second_steps)
+    starts = ascending.take(places, mode="clip") - bases
+    return np.where(places < ends, values.take(starts, mode="clip") if is_wide else starts, _NEVER)
 
 
 def _as_first_of_pair(events: Events, mask: Mask) -> Mask:
@@ -267,12 +320,6 @@ def _as_first_of_pair(events: Events, mask: Mask) -> Mask:
     result = mask.copy()
     result[repeats] = mask[firsts]
     return result
-
-
-def _with_what_follows(events: Events, order: Offsets, held_out: Mask) -> Mask:
-    """Add all that each user did after their first held-out event."""
-    starts = _by_user(np.minimum, np.where(held_out, order, _NEVER), events.indptr)
-    return held_out | (order > np.repeat(starts, np.diff(events.indptr)))
 
 
 def _share_of(

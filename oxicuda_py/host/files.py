@@ -4,9 +4,11 @@ import os
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
+
+from oxicuda_py.errors import InvalidConfig
 
 PARTIAL_SUFFIX = ".partial"
 
@@ -19,6 +21,47 @@ def descriptor_named_by(path: str | os.PathLike[str]) -> int | None:
     name = os.path.abspath(path)  # noqa: PTH100, since resolving would follow it to the file
     match = _DESCRIPTOR.fullmatch(_STANDARD_STREAMS.get(name, name))
     return int(match[1]) if match else None
+
+
+def is_stream(path: str | os.PathLike[str]) -> bool:
+    """Whether it is a pipe, a device or the like, which is written to and never replaced."""
+    is_special = Path(path).exists() and not (Path(path).is_file() or Path(path).is_dir())
+    return is_special or descriptor_named_by(path) is not None
+
+
+def check_writable(path: str | os.PathLike[str]) -> None:
+    if Path(path).is_dir():
+        raise InvalidConfig(f"{path} is a folder. Give a file's name.")
+    if Path(path).exists() and not os.access(path, os.W_OK):
+        raise InvalidConfig(f"{path} is read-only. Choose another name.")
+
+
+def first_bytes(path: str | os.PathLike[str]) -> bytes:
+    """Of the file that writing to this path would replace. None are there if it would not."""
+    if is_stream(path) or not Path(path).exists():
+        return b""
+    with Path(path).open("rb") as file:
+        return file.read(512)
+
+
+def stamp_of(path: str | os.PathLike[str]) -> tuple[int, ...] | None:
+    """It changes whenever the file does."""
+    with suppress(FileNotFoundError):
+        status = Path(path).stat()
+        return status.st_ino, status.st_mtime_ns, status.st_size
+    return None
+
+
+@contextmanager
+def taking_turns(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Hold a lock on the file's folder, where the system has such locks."""
+    with ExitStack() as stack:
+        with suppress(ImportError, OSError):
+            import fcntl
+
+            stack.callback(os.close, folder := os.open(Path(path).resolve().parent, os.O_RDONLY))
+            fcntl.flock(folder, fcntl.LOCK_EX)
+        yield
 
 
 @contextmanager

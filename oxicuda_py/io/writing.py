@@ -4,9 +4,11 @@ import bz2
 import gzip
 import lzma
 import os
+import re
+import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
-from functools import partial
+from contextlib import ExitStack, suppress
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
@@ -17,48 +19,96 @@ import pyarrow.parquet as pq
 
 from oxicuda_py.data.tables.id_columns import FORMULA, PLAIN_NUMBER
 from oxicuda_py.errors import InvalidConfig, argument, warn
-from oxicuda_py.host.files import atomic_write
+from oxicuda_py.host.files import atomic_write, check_writable, first_bytes, is_stream
 
 _TEXT = pa.large_string()
 _COMPRESSORS: dict[str, Any] = {
-    ".gz": lambda file: gzip.GzipFile("", "wb", compresslevel=6, fileobj=file),
-    ".bz2": partial(bz2.BZ2File, mode="wb"),
-    ".xz": partial(lzma.LZMAFile, mode="wb"),
+    ".gz": lambda file, mode: gzip.GzipFile("", mode, compresslevel=6, fileobj=file),
+    ".bz2": bz2.BZ2File,
+    ".xz": lzma.LZMAFile,
 }
 # Ctrl-C waits for a write, and xz takes about a second for a megabyte.
 _WRITE_BYTES = 1 << 18
 _ID_COLUMNS = ("user", "item", "neighbor")
 _PARQUET = (".parquet", ".pq")
-_NOT_WRITTEN = (".xlsx", ".xls", ".ods", ".json", ".jsonl", ".npz", ".npy", ".zip", ".zst", ".lz4")
+_TEXT_ENDINGS = (".csv", ".tsv")
+# A table's kind is its columns up to the first of these. Lists are one kind with or without users.
+_LAST_OF_KIND = re.compile(r"(?:user,(?=rank))?(.*?\b(?:score|weight|recall))\b")
 
 
 def check_table_path(path: str | os.PathLike[str]) -> None:
-    """Refuse a name that promises another format."""
-    suffix = Path(path).suffix.lower()
-    if suffix in _NOT_WRITTEN:
+    check_writable(path)
+    if not is_stream(path) and _endings(path)[0] not in _TEXT_ENDINGS + _PARQUET:
         raise InvalidConfig(
-            f"{os.fspath(path)}: tables are not written as {suffix}. "
-            "End the name in .csv, .tsv, .csv.gz or .parquet."
+            f"{os.fspath(path)}: tables are not written with this ending. End the name in .csv, "
+            ".tsv, .csv.gz or .parquet."
         )
 
 
-def write_table(
-    frames: Iterable[pd.DataFrame], path: str | os.PathLike[str], *, raw_ids: bool = False
-) -> None:
-    """Write one or more frames in the format that the name says. The file is whole or absent."""
+def write_table(frames: Any, path: str | os.PathLike[str], *, raw_ids: bool = False) -> None:
+    """Write lists or other results, in the format that the name says.
+
+    The file is whole or absent, and replaces only a table of its own kind, never a log.
+
+    Parameters
+    ----------
+    frames : DataFrame, Recommendations, or an iterable of either
+        Such as what `recommend`, `recommend_batches` or `similar_items` returns.
+    path : str or path
+        It ends in .csv, .tsv or .parquet. Text may be compressed with .gz, .bz2 or .xz.
+    raw_ids : bool, default False
+        In CSV, put no apostrophe before ids that a spreadsheet would run as formulas.
+    """
     check_table_path(path)
-    name = Path(Path(path).name.lower())
+    is_one = isinstance(frames, pd.DataFrame) or hasattr(frames, "to_frame")
+    remaining = (
+        f.to_frame() if not isinstance(f, pd.DataFrame) else f
+        for f in ([frames] if is_one else frames)
+    )
+    # The first batch may compile or fail, which should happen before a file is opened.
+    frames = chain([first := next(remaining)], remaining)
+    if first_bytes(path) and _kind(_header_of(path)) != _kind(list(map(str, first.columns))):
+        raise InvalidConfig(
+            f"{os.fspath(path)} holds another kind of table, which this one will not replace. "
+            "Choose another name, or remove it."
+        )
+    ending, compression = _endings(path)
     with ExitStack() as stack:
         file: IO[bytes] = stack.enter_context(atomic_write(path))
-        if name.suffix in _PARQUET:
+        if ending in _PARQUET:
             _write_parquet(frames, file)
             return
-        if name.suffix in _COMPRESSORS:
-            file, name = stack.enter_context(_COMPRESSORS[name.suffix](file)), Path(name.stem)
-        for chunk in csv_chunks(frames, "\t" if name.suffix == ".tsv" else ",", raw_ids=raw_ids):
+        if compression:
+            file = stack.enter_context(_COMPRESSORS[compression](file, "wb"))
+        for chunk in csv_chunks(frames, "\t" if ending == ".tsv" else ",", raw_ids=raw_ids):
             file.writelines(
                 chunk[at : at + _WRITE_BYTES] for at in range(0, len(chunk), _WRITE_BYTES)
             )
+
+
+def _endings(path: str | os.PathLike[str]) -> tuple[str, str]:
+    """Those of the format and of the compression."""
+    name = Path(Path(path).name.lower())
+    is_compressed = name.suffix in _COMPRESSORS and Path(name.stem).suffix not in _PARQUET
+    return (Path(name.stem).suffix, name.suffix) if is_compressed else (name.suffix, "")
+
+
+def _header_of(path: str | os.PathLike[str]) -> list[str]:
+    ending, compression = _endings(path)
+    with (
+        suppress(OSError, EOFError, pa.ArrowException, lzma.LZMAError, zlib.error),
+        Path(path).open("rb") as file,
+    ):
+        if ending in _PARQUET:
+            return list(pq.read_schema(file).names)
+        line = (_COMPRESSORS[compression](file, "rb") if compression else file).readline(4096)
+        return re.split("[,\t]", line.decode("utf-8-sig", "replace").strip())
+    return []
+
+
+def _kind(columns: list[str]) -> str:
+    match = _LAST_OF_KIND.match(header := ",".join(columns))
+    return match[1] if match else header
 
 
 def csv_chunks(

@@ -13,8 +13,7 @@ from oxicuda_py.backends.protocol import Backend
 from oxicuda_py.errors import InvalidLambda, argument
 from oxicuda_py.host.memory import memory_budget, require_memory
 from oxicuda_py.host.threads import run_all
-from oxicuda_py.io.convert import as_interactions
-from oxicuda_py.models.features import with_item_table
+from oxicuda_py.models.features import training_data
 from oxicuda_py.models.fitter import Fitter, Solved
 from oxicuda_py.models.recommender import Recommender
 from oxicuda_py.native.pruning import keep_largest
@@ -46,8 +45,9 @@ class EASE(EaseParameters, Recommender):
 
     Parameters
     ----------
-    lambda_l2 : float, default 500.0
-        The ridge penalty, above 0. It is not divided by the number of users.
+    lambda_l2 : float, optional
+        The ridge penalty, above 0. It is not divided by the number of users. By default it is
+        twice the diagonal of XᵀX for a typical entry's item. `lambda_l2_` has the value in use.
     user_normalization : float, default 0
         β, from 0 to 2. A user with d entries counts in proportion to d^−β.
     item_normalization : float, default 0
@@ -67,8 +67,8 @@ class EASE(EaseParameters, Recommender):
         What an item in a history adds to its own score: more for one that is often repeated.
     feature_weight : float, default 0.3
         With a table of items, what their features count beside the events.
-    fill_popular : bool, default False
-        Rank the items that score 0 by popularity, and not by index. `tune` sets it.
+    fill_popular : bool, default True
+        Rank the items that score 0 by popularity, and not by index.
     row_top_k : int, optional
         Keep only each history item's strongest weights. It loses less than `top_k`.
     top_k : int, optional
@@ -120,7 +120,7 @@ class EASE(EaseParameters, Recommender):
         InvalidLambda
             Also when `lambda_l2` is too small for float32 to invert the matrix of this data.
         """
-        self._hold(self._fitter(X, item_features).fit(progress=progress).contents)
+        self._fit_with(self._fitter(X, item_features), progress=progress)
         return self
 
     def plan(self, X: Any, *, item_features: Any = None) -> Plan:
@@ -137,20 +137,19 @@ class EASE(EaseParameters, Recommender):
             description.
         """
         fitter = self._fitter(X, item_features)
-        backend, problem, _ = weighted_problem(fitter.matrix, parameters := fitter.parameters())
+        backend, problem, _, parameters = weighted_problem(fitter.matrix, fitter.parameters())
         return _plan(problem, backend, parameters, fitter.claims(parameters))
 
     def _fitter(self, X: Any, item_features: Any) -> "EaseFitter":
-        if item_features is not None:
-            X = with_item_table(as_interactions(X), item_features)
-        return EaseFitter(self, DeviceData.of(X, checked(self)) or as_interactions(X))
+        on_device = DeviceData.of(X, checked(self)) if item_features is None else None
+        return EaseFitter(self, on_device or training_data(X, item_features))
 
 
 class EaseFitter(Fitter):
     kind, parameter_class = "EASE", EaseParameters
 
     def solve(self, parameters: EaseParameters, **options: Any) -> Solved:
-        backend, problem, popularity = weighted_problem(self.matrix, parameters)
+        backend, problem, popularity, parameters = weighted_problem(self.matrix, parameters)
         _plan(problem, backend, parameters, self.claims(parameters))
         report = options.get("progress") or (lambda _done: None)
         report(0.0)
@@ -161,7 +160,9 @@ class EaseFitter(Fitter):
             matrix = backend.algebra.to_host(matrix)
         weights = _weights(matrix, parameters, backend.n_threads)
         report(1.0)
-        return Solved(weights, popularity, {"backend_": backend.name})
+        return Solved(
+            weights, popularity, {"backend_": backend.name, "lambda_l2_": parameters.lambda_l2}
+        )
 
 
 def _plan(

@@ -1,4 +1,4 @@
-"""Joining a table of items to a log, whose catalogue gains the items that only the table has."""
+"""What a model is fitted on: a log under its minimum counts, joined to a table of items."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -9,8 +9,15 @@ import numpy as np
 from oxicuda_py.data.ids import IdIndex, Ids, listed
 from oxicuda_py.data.interactions import Interactions, events_of, from_events, reading_of
 from oxicuda_py.data.item_table import ItemTable
+from oxicuda_py.data.pruning import drop_rare, minimum_counts, uncounted
 from oxicuda_py.errors import InvalidData, argument, warn
+from oxicuda_py.io.convert import as_interactions
 from oxicuda_py.io.items import read_features
+
+
+def training_data(X: Any, item_features: Any = None) -> Interactions:
+    data = with_item_table(uncounted(as_interactions(X)), item_features)
+    return drop_rare(data, *minimum_counts(data))
 
 
 def with_item_table(data: Interactions, source: Any) -> Interactions:

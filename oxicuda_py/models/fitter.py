@@ -7,22 +7,24 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from oxicuda_py.choices import Choice, Choices, repeats_choice
 from oxicuda_py.data.events import Events
 from oxicuda_py.data.ids import IdIndex
 from oxicuda_py.data.interactions import Interactions, events_of, matrix_of, reading_of
 from oxicuda_py.data.item_table import ItemTable
 from oxicuda_py.errors import InvalidData, argument
+from oxicuda_py.evaluation.splits import has_many_repeats
 from oxicuda_py.host.lazy import cached_property
 from oxicuda_py.native.pruning import keep_largest
 from oxicuda_py.parameters import SharedParameters, checked, values_of
-from oxicuda_py.serving.activity import Activity
 from oxicuda_py.serving.contents import Contents
 from oxicuda_py.serving.item_model import ItemModel
-from oxicuda_py.serving.trend import Trend, timed_events, warn_of_stray_dates
+from oxicuda_py.serving.trend import Activity, Trend
 from oxicuda_py.serving.weights import Weights
 from oxicuda_py.sparse.rows import Floats, Indices, Offsets, Rows
 from oxicuda_py.training.device_data import DeviceData
 from oxicuda_py.training.features import NearestItems, features_claim
+from oxicuda_py.training.penalties import penalties_of
 from oxicuda_py.training.plan import Claim, Workspace
 
 # An item's rate of repeats is smoothed by this many steps at the overall rate.
@@ -40,7 +42,7 @@ class Fitter(ABC):
     """A model's parameters and its training data. A subclass solves for one kind of weights."""
 
     kind: ClassVar[str]
-    reported: ClassVar[frozenset[str]] = frozenset({"backend_"})
+    reported: ClassVar[frozenset[str]] = frozenset({"backend_", "lambda_l2_"})
     parameter_class: ClassVar[type[SharedParameters]]
     _client: Any = None
 
@@ -90,10 +92,23 @@ class Fitter(ABC):
         # Data that lacks what a parameter needs is refused before the long work.
         if parameters.fade is not None:
             self.ordered_events("fade")
-        if self._trend(parameters.half_life) is not None:
-            times = timed_events(self.ordered_events("half_life"), self.data.rule)[1]
-            warn_of_stray_dates(times, parameters.half_life, len(times))
+        self._trend(parameters.half_life)
         return self.item_model(self.solve(parameters, **options))
+
+    def choices(self, model: ItemModel) -> Choices:
+        data, activity, report = self.data, model.contents.activity, model.contents.report
+        choices = list(data.choices) if isinstance(data, Interactions) else []
+        if activity and activity.n_stray:
+            end = activity.as_of.astype("datetime64[D]")
+            text = f"{activity.n_stray:,} events long after {end} do not move the log's end"
+            choices.append(Choice("stray times", text))
+        has_many = isinstance(data, Interactions) and has_many_repeats(data)
+        why = "though the log has many; tune would predict them" * has_many
+        choices.append(repeats_choice(model.allows_seen(), "" if model.allows_seen() else why))
+        for name, given in penalties_of(self.parameters()).items():
+            if given is None:
+                choices.append(Choice(name, f"{report[name + '_']:g}, from the data", name))
+        return Choices(choices)
 
     def ordered_events(self, parameter: str) -> Events:
         if self._events is None:
@@ -144,7 +159,8 @@ class Fitter(ABC):
         return {
             "reading": dict(reading.options),
             "n_events": len(events),
-            "activity": Activity.of_log(events, data.rule),
+            "activity": None if events.times is None else Activity.of_log(events, data.rule),
+            "roles": dict(reading.roles),
             "table": table,
         }
 

@@ -1,10 +1,14 @@
 """The kinds of model: which there are, and opening a saved one."""
 
+import os
+from pathlib import Path
+
 from oxicuda_py.errors import InvalidConfig, InvalidModelFile
 from oxicuda_py.host.archive import File, name_of
+from oxicuda_py.host.files import stamp_of
 from oxicuda_py.models.ease import EASE, EaseFitter
 from oxicuda_py.models.fitter import Fitter
-from oxicuda_py.models.recommender import Recommender, record_tuning
+from oxicuda_py.models.recommender import Predecessor, Recommender, with_tuning
 from oxicuda_py.models.slim import SLIM, SlimFitter
 from oxicuda_py.parameters import defaults
 from oxicuda_py.serving.storage import FORMAT, read_model
@@ -39,6 +43,7 @@ def load(path: File) -> Recommender:
     InvalidModelFile
         If the file is damaged, is not a model, or comes from a newer release.
     """
+    stamp = stamp_of(path) if isinstance(path, str | os.PathLike) else None
     saved = read_model(path)
     estimator = next((cls for cls, fitter in _FITTERS.items() if fitter.kind == saved.kind), None)
     if estimator is None:
@@ -51,12 +56,10 @@ def load(path: File) -> Recommender:
         raise FORMAT.damaged(path, f"{saved.kind} has no parameter {min(unknown)[:40]!r}")
     if missing := _FITTERS[estimator].reported - saved.report.keys():
         raise FORMAT.damaged(path, f"it has no {min(missing)}")
-    # The others keep their defaults, for `tune` to see that no one has set them.
-    values = saved.parameters.items()
-    model = estimator().set_params(
-        **{n: v for n, v in values if n in saved.chosen or v != defaults(estimator)[n]}
-    )
-    record_tuning(model, saved.tuning)
+    chosen = {name: value for name, value in saved.parameters.items() if name in saved.chosen}
+    model = with_tuning(estimator().set_params(**chosen), saved.parameters, saved.tuning)
+    if isinstance(path, str | os.PathLike):
+        model._opened = Predecessor(Path(path).resolve(), stamp, saved.parameters)
     report = {name: saved.report[name] for name in _FITTERS[estimator].reported}
     model._hold(saved._replace(report=report))
     return model

@@ -8,16 +8,18 @@ from sklearn.base import clone
 
 from oxicuda_py import checks
 from oxicuda_py.data.interactions import Interactions, events_of, reading_of
+from oxicuda_py.data.pruning import uncounted
 from oxicuda_py.errors import InvalidData, argument
 from oxicuda_py.io import read_for_model
 from oxicuda_py.io.convert import as_histories
 from oxicuda_py.models.damage import signs_of_damage
-from oxicuda_py.models.features import with_item_table
+from oxicuda_py.models.features import training_data
 from oxicuda_py.models.kinds import fitter_class, load
 from oxicuda_py.models.recommender import Recommender
 from oxicuda_py.serving.item_model import ItemModel
 from oxicuda_py.serving.ranking import Progress
 
+_OF_FIT = ("init", "checkpoint", "client")
 _USERS_COMPARED, _LIST_LENGTH = 1000, 10
 
 
@@ -28,7 +30,7 @@ def refit(
     item_features: Any = None,
     force: bool = False,
     progress: Progress = None,
-    **reading: Any,
+    **options: Any,
 ) -> Recommender:
     """Fit a new model on today's log, with all the settings of an earlier one.
 
@@ -41,11 +43,11 @@ def refit(
     item_features : DataFrame or path, optional
         Today's table of items, in place of the model's.
     force : bool, default False
-        Go on even if the log looks broken: far smaller than the model's, or ending earlier.
+        Go on even if the log or the table looks like a broken export beside the model's.
     progress : callable, optional
         Called with the fraction done.
-    **reading
-        Arguments of `read_interactions`, which overrule the model's.
+    **options
+        Arguments of `read_interactions`, which overrule the model's, or of the model's `fit`.
 
     Returns
     -------
@@ -56,32 +58,31 @@ def refit(
     model = load(model) if isinstance(model, str | os.PathLike) else model
     fitter_class(model)
     old = model.item_model_
-    if not isinstance(log, Interactions):
-        reading.setdefault("feature_columns", log_columns(old))
-    elif "skip_returns" not in {**reading, **reading_of(log).options}:
+    fitting = {name: options.pop(name) for name in _OF_FIT if name in options}
+    if isinstance(log, Interactions) and "skip_returns" not in {
+        **options,
+        **reading_of(log).options,
+    }:
         _require_no_returns(old, log)
-    data = read_for_model(log, old.rule, old.reading, for_fit=True, **reading)
-    return refit_on(model, data, item_features, force, progress)
-
-
-def log_columns(model: ItemModel) -> tuple[str, ...]:
-    """The columns of its log that described its items."""
-    return model.contents.table.of_log if model.contents.table else ()
-
-
-def refit_on(
-    model: Recommender, data: Interactions, item_features: Any, force: bool, progress: Progress
-) -> Recommender:
-    """The same, from data that was read for the model."""
-    old = model.item_model_
-    data = with_item_table(data, old.contents.table if item_features is None else item_features)
+    if not isinstance(log, Interactions):
+        options.setdefault("feature_columns", old.contents.table and old.contents.table.of_log)
+    source = uncounted(log) if isinstance(log, Interactions) else log
+    data = read_for_model(source, old.rule, old.reading, for_fit=True, **options)
+    data = training_data(data, old.contents.table if item_features is None else item_features)
     if not checks.flag("force", force) and (sign := next(signs_of_damage(old.contents, data), "")):
-        raise InvalidData(
-            f"{sign}, as a broken export would. Export it again or, if this one is right, pass "
-            f"{argument('force', True)}."
+        remedy = (
+            f"leave out {argument('init')}"
+            if "init" in fitting
+            else f"pass {argument('force', True)}"
         )
-    fitted: Recommender = clone(model).fit(data, progress=progress)
+        raise InvalidData(
+            f"{sign}, as a broken export would. Export it again or, if this one is right, {remedy}."
+        )
+    fitted: Recommender = clone(model).fit(data, progress=progress, **fitting)
+    fitted._opened, fitted._renews_file = model._opened, True
     new = fitted.item_model_
+    if not (new.n_weights or force):
+        raise InvalidData("The new model has no weights. Check the log's column of users.")
     fitted.refitted_ = {
         "events": len(events_of(data)),
         "events_before": old.contents.n_events,

@@ -10,10 +10,9 @@ from numpy.typing import NDArray
 
 from oxicuda_py.backends.problem import user_weights
 from oxicuda_py.data.interactions import Interactions
-from oxicuda_py.errors import ConvergenceWarning, InvalidConfig, argument, warn
+from oxicuda_py.errors import ConvergenceWarning, InvalidConfig, InvalidData, argument, warn
 from oxicuda_py.host.lazy import cached_property
-from oxicuda_py.io.convert import as_interactions
-from oxicuda_py.models.features import with_item_table
+from oxicuda_py.models.features import training_data
 from oxicuda_py.models.fitter import Fitter, Solved
 from oxicuda_py.models.recommender import Recommender
 from oxicuda_py.native.pruning import keep_largest
@@ -31,22 +30,21 @@ from oxicuda_py.training.plan import Claim, Plan
 from oxicuda_py.training.starts import reindexed
 from oxicuda_py.training.trainer import Trainer
 
-_MANY_ITEMS = 0.25  # as a share of a catalogue
-
 
 class SLIM(SlimParameters, Recommender):
     """Sparse linear methods for top-N recommendation (Ning and Karypis, 2011).
 
     Finds the W ≥ 0 with a zero diagonal that minimises ½‖X − XW‖² + λ₁‖W‖₁ + ½λ₂‖W‖², where X is
-    users × items. The penalties are not divided by the number of users. The defaults overfit most
-    real data: `tune` finds better ones.
+    users × items. The penalties are not divided by the number of users. Those that are not
+    given come from the data, and `tune` finds better ones.
 
     Parameters
     ----------
-    lambda_l1 : float, default 0.01
-        λ₁, at least 0. A larger one gives fewer weights and a faster fit.
-    lambda_l2 : float, default 1.0
-        λ₂, above 0.
+    lambda_l1 : float, optional
+        λ₁, at least 0. A larger one gives fewer weights and a faster fit. By default it is 0.01 of
+        a typical product of two values.
+    lambda_l2 : float, optional
+        λ₂, above 0. By default it is twice the diagonal of XᵀX for a typical entry's item.
     max_iter : int, default 100
         A column may make max_iter × n_items coordinate updates.
     tol : float, default 1e-4
@@ -76,8 +74,8 @@ class SLIM(SlimParameters, Recommender):
         Add this times W², from each item's strongest weights, after the fit.
     feature_weight : float, default 0.3
         With a table of items, what their features count beside the events.
-    fill_popular : bool, default False
-        Rank the items that score 0 by popularity, and not by index. `tune` sets it.
+    fill_popular : bool, default True
+        Rank the items that score 0 by popularity, and not by index.
     row_top_k : int, optional
         Keep only each history item's strongest weights. It loses less than `top_k`.
     top_k : int, optional
@@ -104,7 +102,7 @@ class SLIM(SlimParameters, Recommender):
     converged_, n_updates_, max_step_ : ndarray
         For each column, before pruning: whether it converged, its coordinate updates, and the
         largest step that remains.
-    backend_, solver_ : str
+    backend_, solver_, lambda_l1_, lambda_l2_
         What the fit used.
     """
 
@@ -112,6 +110,7 @@ class SLIM(SlimParameters, Recommender):
     n_updates_: Offsets
     max_step_: Floats
     solver_: str
+    lambda_l1_: float
 
     def fit(
         self,
@@ -151,7 +150,7 @@ class SLIM(SlimParameters, Recommender):
         may_stay = checkpoint is None and client is None and item_features is None
         data = _read(X, checked(self), may_stay, item_features)
         options = {"start": _start(init, data), "checkpoint": checkpoint, "progress": progress}
-        self._hold(SlimFitter(self, data, client).fit(**options).contents)
+        self._fit_with(SlimFitter(self, data, client), **options)
         self._warn_of_a_poor_fit()
         return self
 
@@ -180,7 +179,7 @@ class SLIM(SlimParameters, Recommender):
         if not self.item_model_.n_weights:
             warn(
                 "Every weight is zero, so every score will be: no two items occur together by "
-                f"more than {argument('lambda_l1')} = {self.lambda_l1:g}. Lower it, or check the "
+                f"more than {argument('lambda_l1')} = {self.lambda_l1_:g}. Lower it, or check the "
                 "data."
             )
 
@@ -189,7 +188,7 @@ class SlimFitter(Fitter):
     """Its fits share X as the solver holds it, and G if there is one."""
 
     kind, parameter_class = "SLIM", SlimParameters
-    reported = Fitter.reported | {"converged_", "n_updates_", "max_step_", "solver_"}
+    reported = Fitter.reported | {"converged_", "n_updates_", "max_step_", "solver_", "lambda_l1_"}
 
     def __init__(self, model: SLIM, data: Interactions | DeviceData, client: Any = None) -> None:
         super().__init__(model, data)
@@ -203,7 +202,7 @@ class SlimFitter(Fitter):
         return self._trainer.sample(share)
 
     def plan(self) -> Plan:
-        term = self._linear_term(parameters := self.parameters())
+        term = self._linear_term(parameters := self._trainer.with_penalties(self.parameters()))
         return self._trainer.plan(parameters, term, self.claims(parameters))
 
     def claims(self, parameters: SlimParameters) -> tuple[Claim, ...]:
@@ -218,11 +217,14 @@ class SlimFitter(Fitter):
         return *map(workspace.require, claims), *super().claims(parameters)
 
     def solve(self, parameters: SlimParameters, **options: Any) -> Solved:
+        parameters = self._trainer.with_penalties(parameters)
         term, claims = self._linear_term(parameters), self.claims(parameters)
         fit = self._trainer.fit(parameters, linear_term=term, claims=claims, **options)
         report = {
             "backend_": fit.plan.backend,
             "solver_": fit.plan.solver,
+            "lambda_l1_": parameters.lambda_l1,
+            "lambda_l2_": parameters.lambda_l2,
             "converged_": fit.converged,
             "n_updates_": fit.n_updates,
             "max_step_": fit.max_step,
@@ -261,7 +263,7 @@ def _read(
 ) -> Interactions | DeviceData:
     may_stay &= parameters.max_neighbors is None  # Their search reads X on the host.
     on_device = DeviceData.of(X, parameters) if may_stay else None
-    return on_device or with_item_table(as_interactions(X), item_features)
+    return on_device or training_data(X, item_features)
 
 
 def _start(init: SLIM | None, data: Interactions | DeviceData) -> sp.csr_array | None:
@@ -271,14 +273,14 @@ def _start(init: SLIM | None, data: Interactions | DeviceData) -> sp.csr_array |
     if not isinstance(init, SLIM) or not init.__sklearn_is_fitted__():
         raise InvalidConfig(f"init must be a fitted SLIM model, not {init!r:.60}.")
     old = init.item_model_.contents
+    n_before = old.popularity.sum()
+    if isinstance(data, Interactions) and 2 * data.matrix.nnz < n_before:
+        raise InvalidData(
+            f"The data has {data.matrix.nnz:,} entries, and that of {argument('init')} had "
+            f"{n_before:,}. A warm start only saves time: it needs the whole log, not just the new "
+            f"rows. Give all of it, or leave out {argument('init')}."
+        )
     weights = sp.csr_array(old.weights.matrix)
     if np.array_equal(old.items.ids, data.item_ids):
         return weights
-    old_positions, n_old = old.items.find(data.item_ids), len(old.items)
-    weights = reindexed(weights, old_positions)
-    if (n_lost := n_old - int((old_positions >= 0).sum())) > _MANY_ITEMS * n_old:
-        warn(
-            f"The data lacks {n_lost:,} of the {n_old:,} items of init, and they will be dropped. "
-            "A warm start only saves time: it needs the whole log, not the new rows."
-        )
-    return weights
+    return reindexed(weights, old.items.find(data.item_ids))

@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 from oxicuda_py.data.ids import IdIndex
 from oxicuda_py.data.item_table import ItemTable
 from oxicuda_py.data.rule import ValueRule
-from oxicuda_py.serving.activity import Activity
-from oxicuda_py.serving.trend import Trend
+from oxicuda_py.serving.trend import Activity, Trend
 from oxicuda_py.serving.weights import Weights
 from oxicuda_py.sparse.rows import Floats, Offsets
 
@@ -18,7 +17,7 @@ class Contents(NamedTuple):
     items: IdIndex
     popularity: Offsets
     weights: Weights  # as they were fitted
-    report: dict[str, Any]  # how the fit went, by attribute: text, or a value for each item
+    report: dict[str, Any]  # how the fit went, by attribute: a scalar, or one for each item
     trend: Trend | None = None
     repeat_rates: Floats | None = None  # how much more often than the average an item recurs
     chosen: tuple[str, ...] = ()  # the parameters that the user set, even to their defaults
@@ -27,3 +26,4 @@ class Contents(NamedTuple):
     n_events: int | None = None  # of that log
     activity: Activity | None = None
     table: ItemTable | None = None  # with a row for each of the `items`
+    roles: dict[str, Any] | None = None  # the columns of that log that were in use

@@ -11,7 +11,7 @@ from oxicuda_py.data.histories import Histories
 from oxicuda_py.data.ids import IdIndex, Ids, as_ids, is_one_id, listed
 from oxicuda_py.data.item_table import ItemTable
 from oxicuda_py.data.rule import PAIRS_ONLY
-from oxicuda_py.errors import InvalidConfig, RecsysError, argument, warn
+from oxicuda_py.errors import InvalidConfig, RecsysError, UnknownId, argument, warn
 from oxicuda_py.serving.contents import Contents
 from oxicuda_py.sparse.keys import among, distinct, kept_entries, rows_or_empty
 from oxicuda_py.sparse.rows import Indices, Offsets, Rows
@@ -135,9 +135,9 @@ def _read(
     if isinstance(named, np.ndarray):
         positions = items.find(named).astype(np.int32)
         known = distinct(positions[positions >= 0])
-        _report_unknown(name, named[positions < 0], len(known) > 0, items)
+        _report_unknown(name, named[positions < 0], len(known) > 0, items, False)
         return known, None
-    own = _own_items(name, named, items, asking.user_ids)
+    own = _own_items(name, named, items, asking)
     return (own.indices, None) if asking.single else (None, own)
 
 
@@ -154,33 +154,43 @@ def _ids_or_pairs(
     return ids_or_pairs(source, items, users, reading)
 
 
-def _own_items(name: str, named: Any, items: IdIndex, users: Ids | None) -> Rows:
+def _own_items(name: str, named: Any, items: IdIndex, asking: Histories) -> Rows:
     from oxicuda_py.io.convert import as_histories
 
-    if users is None:
+    if (users := asking.user_ids) is None:
         raise InvalidConfig(f"{name} is given for each user, and items=[…] has none. Give a list.")
     pairs = as_histories(named, items, PAIRS_ONLY)
-    _report_unknown(name, pairs.unknown, len(pairs.events) > 0, items)
-    rows = IdIndex(named.user_ids).find(users)
+    _report_unknown(name, pairs.unknown, len(pairs.events) > 0, items, len(users) > 1)
+    index, everyone = (
+        IdIndex(named.user_ids),
+        users if asking.log_users is None else asking.log_users,
+    )
+    rows = index.find(users)
     # One user may well have nothing to exclude.
-    if (rows < 0).all() and len(users) > (name == "exclude"):
-        warn(
-            f"No user of {name}, such as {listed(named.user_ids[:1])}, is among those to recommend "
-            f"for, such as {listed(users[:1])}. Check that the ids are spelled alike."
+    may_be_absent = len(everyone) <= (name == "exclude")
+    if (rows < 0).all() and not may_be_absent and (index.find(everyone) < 0).all():
+        raise UnknownId(
+            f"No user of {argument(name)}, such as {listed(named.user_ids[:1])}, is among those of "
+            f"the histories, such as {listed(everyone[:1])}. Spell the ids alike, or leave it out."
         )
     return rows_or_empty(pairs.seen, rows)
 
 
-def _report_unknown(name: str, unknown: Ids, any_known: bool, items: IdIndex) -> None:
+def _report_unknown(
+    name: str, unknown: Ids, any_known: bool, items: IdIndex, is_table: bool
+) -> None:
+    """An item that the model does not know is never listed, so only a misspelling does harm."""
     if not len(unknown):
         return
-    if name == "exclude":
-        if not any_known:
-            warn(
-                f"Nothing was excluded: the model knows none of {listed(unknown)}. Its items are "
-                f"spelled like {listed(items.ids[:1])}."
-            )
-    elif any_known:
+    if name == "candidates" and any_known:
         warn(f"Skipped candidates that the model does not know: {listed(unknown)}.")
-    else:
+    elif name == "candidates":
         items.require(unknown, "item")
+    elif not any_known:
+        problem = (
+            f"{argument(name)} excludes nothing: the model knows none of {listed(unknown)}. Its "
+            f"items are spelled like {listed(items.ids[:1])}."
+        )
+        if is_table or any(len(items.respellings(str(each))) for each in unknown[:100]):
+            raise UnknownId(f"{problem} Spell the ids alike, or leave it out.")
+        warn(problem)

@@ -12,7 +12,7 @@ from oxicuda_py.data.events import Events
 from oxicuda_py.data.histories import Histories
 from oxicuda_py.data.ids import IdIndex, as_ids, is_one_id
 from oxicuda_py.data.rule import ValueRule, for_values, kind_name
-from oxicuda_py.errors import InvalidConfig, InvalidData, argument, warn
+from oxicuda_py.errors import InvalidConfig, InvalidData, argument
 from oxicuda_py.serving.contents import Contents
 from oxicuda_py.serving.scoring import Scoring
 from oxicuda_py.serving.weights import FLOAT32_MAX
@@ -51,23 +51,18 @@ def requested_histories(
         histories = _history_of_items(catalogue, model.rule, items, has_order)
     else:
         raise InvalidConfig("users picks from histories, so it cannot go with one history.")
-    histories.warn_if_all_unknown(catalogue)
+    histories.check_spelling(catalogue)
     return histories
 
 
-def history_values(histories: Histories, model: Contents, scoring: Scoring) -> Rows:
+def history_values(histories: Histories, scoring: Scoring) -> Rows:
     """What each item of the histories counts for, as the model reads them."""
     fade = scoring.parameters.fade
     if fade is not None and histories.events.times is histories.events.lines is None:
-        problem = (
+        raise InvalidData(
             f"The model has a {argument('fade')}, and a matrix or a vector has no order. Give a "
-            "log, or items=[…] oldest first"
+            "log, or items=[…] oldest first, or set fade=None."
         )
-        # Programs that pass a matrix to whatever `tune` found must go on working.
-        if "fade" not in (model.tuning or {}).get("searched", ()):
-            raise InvalidData(f"{problem}, or set fade=None.")
-        warn(f"{problem}. For now, all of a history counts as one step.")
-        fade = None
     values = histories.values if fade is None else histories.faded(fade)
     scoring.require_finite_scores(values, are_counts=histories.events.ratings is None)
     return values
@@ -79,11 +74,17 @@ def _histories_of_users(
     from oxicuda_py.io.convert import as_histories, warn_if_counted_from_one, with_ids
 
     catalogue, rule = model.items, model.rule
-    data = with_ids(source, rule, model.reading)
+    try:
+        data = with_ids(source, rule, model.reading)
+    except FileNotFoundError as error:
+        raise InvalidData(
+            f"There is no file {error.filename!r}. If that is an id, pass it in items=[…] or users=."
+        ) from None
     histories = as_histories(source if data is None else data, catalogue, rule, users, may_be_new)
     if data is not None:
         warn_if_counted_from_one(data.item_ids, catalogue)
-    return replace(histories, single=True) if users is not None and is_one_id(users) else histories
+    is_single = histories.single or (users is not None and is_one_id(users))
+    return replace(histories, single=is_single, log_users=None if data is None else data.user_ids)
 
 
 def _history_of_items(

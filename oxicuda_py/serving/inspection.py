@@ -1,6 +1,6 @@
 """What is behind a model's scores: explanations, the scores of given pairs, and the weights."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import pairwise
 from typing import Any
 
@@ -9,16 +9,14 @@ from numpy.typing import NDArray
 
 from oxicuda_py.data.events import Events
 from oxicuda_py.data.histories import Histories
-from oxicuda_py.data.ids import IdIndex, Ids, listed
+from oxicuda_py.data.ids import IdIndex, Ids
 from oxicuda_py.data.rule import PAIRS_ONLY
-from oxicuda_py.errors import warn
 from oxicuda_py.serving.contents import Contents
-from oxicuda_py.serving.names import as_table, names_at
 from oxicuda_py.serving.ranking import Progress
-from oxicuda_py.serving.recommendations import Recommendations
+from oxicuda_py.serving.recommendations import Recommendations, as_table, names_at
 from oxicuda_py.serving.scoring import Scoring
 from oxicuda_py.sparse.keys import owners
-from oxicuda_py.sparse.rows import Floats, Rows
+from oxicuda_py.sparse.rows import Floats, Offsets, Rows
 
 WEIGHTS_PER_FRAME = 1 << 20
 
@@ -87,6 +85,29 @@ def weight_frames(scoring: Scoring, model: Contents, progress: Progress) -> Iter
         yield frame([None] * len(blended), np.full(len(blended), -1), blended, blend[blended])
 
 
+def with_titles(
+    frames: Iterable[Any], source: Any, model: Contents, options: Mapping[str, Any]
+) -> Iterator[Any]:
+    """Add the columns of another table of items, in place of the model's own names."""
+    from oxicuda_py.io import read_features
+
+    table = read_features(source, {**(model.reading or {}), **options}, model.items)
+    own, index = model.table and model.table.name_column, IdIndex(table.ids)
+    for frame in frames:
+        frame = frame.drop(columns=[own, f"item_{own}"], errors="ignore")
+        # Beside neighbors, the items' columns have a prefix.
+        prefixes = {"item": "item_", "neighbor": ""} if "neighbor" in frame else {"item": ""}
+        for role, prefix in prefixes.items():
+            rows, has_id = np.full(len(frame), -1), frame[role].notna().to_numpy()
+            rows[has_id] = index.find(frame[role][has_id])
+            for column in table.columns:
+                name = prefix + column
+                while name in frame or not name:
+                    name = f"{role}_{name}"
+                frame[name] = table.texts(column)[rows]
+        yield frame
+
+
 def each_item_alone(ids: Ids, positions: NDArray[np.integer], single: bool) -> Histories:
     """A history for each of these items, whose user is the item itself."""
     indptr, items = np.arange(len(positions) + 1, dtype=np.int32), positions.astype(np.int32)
@@ -94,16 +115,8 @@ def each_item_alone(ids: Ids, positions: NDArray[np.integer], single: bool) -> H
     return Histories(events, PAIRS_ONLY, ids[positions], ids[:0], single)
 
 
-def pair_scores(
-    pairs: Events, item_ids: Ids, scoring: Scoring, catalogue: IdIndex, histories: Rows
-) -> Floats:
-    """A score for each event, which is NaN if the catalogue lacks its item."""
-    items = catalogue.find(item_ids)[pairs.items]
-    if (items < 0).all():
-        warn(
-            f"The model knows no item of the pairs, such as {listed(item_ids[:1])}. Its own are "
-            f"spelled like {listed(catalogue.ids[:1])}."
-        )
+def pair_scores(pairs: Events, items: Offsets, scoring: Scoring, histories: Rows) -> Floats:
+    """A score for each event, from its item's place in the catalogue. It is NaN for −1."""
     users, known = pairs.users.astype(np.int64), np.flatnonzero(items >= 0)
     keys, places = np.unique(users[known] << 32 | items[known], return_inverse=True)
     indptr = np.searchsorted(keys >> 32, np.arange(pairs.shape[0] + 1))

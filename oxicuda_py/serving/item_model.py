@@ -1,7 +1,9 @@
 """What a fit produces, and all that it does: score, filter, rank, explain, save and load."""
 
+import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
@@ -10,9 +12,9 @@ from numpy.typing import NDArray
 
 from oxicuda_py import checks
 from oxicuda_py.data.histories import Histories
-from oxicuda_py.data.ids import Ids, is_one_id
+from oxicuda_py.data.ids import IdIndex, Ids, is_one_id, listed
 from oxicuda_py.data.rule import ValueRule
-from oxicuda_py.errors import DimensionMismatch, InvalidConfig
+from oxicuda_py.errors import DimensionMismatch, InvalidConfig, InvalidData, argument, warn
 from oxicuda_py.host.archive import File
 from oxicuda_py.host.lazy import cached_property
 from oxicuda_py.host.memory import require_memory
@@ -23,9 +25,9 @@ from oxicuda_py.serving.filters import Eligible, ItemFilters
 from oxicuda_py.serving.histories import history_values, requested_histories
 from oxicuda_py.serving.rankers import BatchRanker, SingleRanker
 from oxicuda_py.serving.ranking import Progress, Ranking, lowest_score
-from oxicuda_py.serving.recommendations import Recommendations
+from oxicuda_py.serving.recommendations import Recommendations, as_table, names_at
 from oxicuda_py.serving.scoring import Scoring
-from oxicuda_py.serving.storage import read_model, write_model
+from oxicuda_py.serving.storage import check_model_path, read_model, write_model
 from oxicuda_py.serving.weights import Weights, locked
 from oxicuda_py.sparse.rows import Floats, Offsets, Rows
 
@@ -55,9 +57,16 @@ class ItemModel:
     def save(self, path: File) -> None:
         """Write the model as .npz, at exactly this path or into a binary file.
 
-        A file already there is replaced only once the new one is whole.
+        It replaces only a model file, and only once the new one is whole.
         """
         _ = self._scoring  # A file that could not rank would be of no use.
+        if isinstance(path, str | os.PathLike):
+            check_model_path(path)
+            if not self.n_weights and Path(path).is_file() and Path(path).stat().st_size:
+                raise InvalidData(
+                    f"This model has no weights, so it would be no use in place of {path}. Check "
+                    f"that users have several items, or lower {argument('lambda_l1')}."
+                )
         write_model(path, self.contents)
 
     @property
@@ -102,12 +111,14 @@ class ItemModel:
 
     @property
     def tuning(self) -> Mapping[str, Any]:
-        """How `tune` judged it, if it did: `allow_seen`, the `protocol`, and the time `until`."""
+        """How `tune` judged it, if it did: the `protocol`, `metric`, `k` and time `until`."""
         return MappingProxyType(self.contents.tuning or {})
 
-    def allows_seen(self, allow_seen: bool = checks.LEFT_OUT) -> bool:
+    def allows_seen(self, allow_seen: bool | None = None) -> bool:
         """Whether a call with this argument may recommend the items of a history."""
-        return checks.flag_or("allow_seen", allow_seen, self._scoring.parameters.repeats)
+        if allow_seen is None:
+            return self._scoring.parameters.repeats
+        return checks.flag("allow_seen", allow_seen)
 
     def with_parameters(self, **changes: Any) -> "ItemModel":
         """The model with other values for parameters that need no new fit."""
@@ -151,7 +162,8 @@ class ItemModel:
         if pairs is not None:
             if histories is None or users is not None or items is not None:
                 raise InvalidConfig("pairs names its own users, so give it with histories alone.")
-            return self._pair_scores(histories, pairs, unknown_users)
+            scored = self.score_pairs(histories, pairs, unknown_users=unknown_users)
+            return np.array(scored["score"], np.float32)
         given = requested_histories(self.contents, histories, users, items, unknown_users)
         if given.single:
             return SingleRanker(self._scoring).scores(self._values(given))
@@ -162,6 +174,32 @@ class ItemModel:
             "Use recommend, which keeps only the best, or predict for fewer users at a time.",
         )
         return self._scoring.scores(self._values(given))
+
+    def score_pairs(
+        self, histories: Any, pairs: Any, *, unknown_users: str = "error"
+    ) -> "pd.DataFrame":
+        """The scores that `predict` gives for `pairs`, as a table of `user`, `item` and `score`."""
+        from oxicuda_py.data.interactions import events_of
+        from oxicuda_py.io import read_pairs
+        from oxicuda_py.io.convert import with_ids
+        from oxicuda_py.io.requests import given_order
+
+        model, log = self.contents, with_ids(histories, self.rule, self.reading)
+        users = IdIndex(log.user_ids if log else [])
+        if (asked := read_pairs(pairs, self.reading, users, model.items)) is None:
+            return as_table({"user": [], "item": [], "score": np.empty(0, np.float32)})
+        given = requested_histories(model, log or histories, asked.user_ids, None, unknown_users)
+        events, order = events_of(asked), given_order(asked)
+        positions = model.items.find(asked.item_ids)[events.items]
+        if (positions < 0).all():
+            warn(
+                f"The model knows no item of the pairs, such as {listed(asked.item_ids[:1])}. Its "
+                f"own are spelled like {listed(model.items.ids[:1])}."
+            )
+        scores = inspection.pair_scores(events, positions, self._scoring, self._values(given))
+        ids = {"user": asked.user_ids[events.users], "item": asked.item_ids[events.items]}
+        columns = ids | {"score": scores} | names_at(model.table, positions)
+        return as_table({name: column[order] for name, column in columns.items()})
 
     def recommend(
         self,
@@ -175,13 +213,13 @@ class ItemModel:
         active_within: Any = None,
         available: str | None = None,
         max_per: tuple[str, int] | None = None,
-        allow_seen: bool = checks.LEFT_OUT,
+        allow_seen: bool | None = None,
         min_score: float | None = None,
         no_signal: str = "keep",
         unknown_users: str = "error",
         progress: Progress = None,
     ) -> Recommendations:
-        """The k best items for each history, by descending score and then ascending index.
+        """The k best items for each history, by descending score. Of those at 0, popular ones lead.
 
         Parameters
         ----------
@@ -238,7 +276,7 @@ class ItemModel:
         active_within: Any = None,
         available: str | None = None,
         max_per: tuple[str, int] | None = None,
-        allow_seen: bool = checks.LEFT_OUT,
+        allow_seen: bool | None = None,
         min_score: float | None = None,
         no_signal: str = "keep",
         unknown_users: str = "error",
@@ -317,7 +355,7 @@ class ItemModel:
         given = requested_histories(self.contents, history, user, items, ...)
         if len(given) != 1:
             raise DimensionMismatch(
-                f"explain takes one history, not {len(given):,}. Pick one with user=…."
+                f"explain takes one history, not {len(given):,}. Pick one with {argument('user')}."
             )
         return inspection.explanation(self._scoring, self.contents, self._values(given), target)
 
@@ -351,28 +389,14 @@ class ItemModel:
         return BatchRanker(self._scoring)
 
     def _values(self, histories: Histories) -> Rows:
-        return history_values(histories, self.contents, self._scoring)
-
-    def _pair_scores(self, histories: Any, pairs: Any, unknown_users: str) -> Floats:
-        from oxicuda_py.data.interactions import events_of
-        from oxicuda_py.io.requests import as_pairs, given_order
-
-        if (asked := as_pairs(pairs, self.reading)) is None:
-            return np.empty(0, np.float32)
-        values = self._values(
-            requested_histories(self.contents, histories, asked.user_ids, None, unknown_users)
-        )
-        scores = inspection.pair_scores(
-            events_of(asked), asked.item_ids, self._scoring, self.contents.items, values
-        )
-        return scores[given_order(asked)]
+        return history_values(histories, self._scoring)
 
     def _ranking(
         self,
         histories: Histories,
         k: int,
         filters: ItemFilters,
-        allow_seen: bool,
+        allow_seen: bool | None,
         min_score: float | None,
         no_signal: str,
     ) -> Ranking:

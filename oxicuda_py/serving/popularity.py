@@ -1,9 +1,8 @@
-"""The most popular items that a user has not seen: the fill for weak lists, and a baseline."""
+"""The most popular items that a user has not seen, which fill the places that have no signal."""
 
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from oxicuda_py.sparse.keys import among, owners, pair_keys, places_in_rows
 from oxicuda_py.sparse.rows import Indices, Offsets, Rows
@@ -13,13 +12,6 @@ def item_popularity(matrix: Any) -> Offsets:
     """The number of users who gave each item a positive value."""
     liked = matrix.indices if matrix.data.min(initial=1) > 0 else matrix.indices[matrix.data > 0]
     return np.bincount(liked, minlength=matrix.shape[1]).astype(np.int64, copy=False)
-
-
-def by_popularity(popularity: NDArray[Any], pool: Indices | None = None) -> Indices:
-    """The items of the pool, most popular first and then by ascending index."""
-    if pool is None:
-        return np.argsort(-popularity, kind="stable").astype(np.int32)
-    return pool[np.argsort(-popularity[pool], kind="stable")]
 
 
 def fill_in_order(lists: Indices, order: Indices, hidden: Rows, n_items: int) -> None:

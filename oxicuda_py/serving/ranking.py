@@ -6,18 +6,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from oxicuda_py import checks
 from oxicuda_py.data.histories import Histories
 from oxicuda_py.errors import InvalidConfig, argument
-from oxicuda_py.host.lazy import cached_property
 from oxicuda_py.host.memory import require_memory
 from oxicuda_py.host.threads import as_finished, even_ranges
 from oxicuda_py.parameters import memory_bytes
 from oxicuda_py.serving.contents import Contents
 from oxicuda_py.serving.filters import Eligible, Quota
-from oxicuda_py.serving.popularity import by_popularity, fill_from_own, fill_in_order
+from oxicuda_py.serving.popularity import fill_from_own, fill_in_order
 from oxicuda_py.serving.rankers import BatchRanker, SingleRanker
 from oxicuda_py.serving.recommendations import Recommendations
 from oxicuda_py.serving.scoring import Scoring
@@ -32,7 +30,7 @@ from oxicuda_py.sparse.keys import (
     rows_or_empty,
     union,
 )
-from oxicuda_py.sparse.rows import Floats, Indices, Offsets, Rows
+from oxicuda_py.sparse.rows import Floats, Indices, Rows, offsets_of
 
 Progress = Callable[[float], None] | None
 NO_SIGNAL = ("keep", "drop", "popular")
@@ -183,19 +181,23 @@ class Ranking:
             self._rank_pool(histories, hidden, indices, scores)
         else:
             found = self.scoring.scores_at(histories, shortlists, self.adds_blend)
-            _write_best(shortlists._replace(values=found), indices, scores)
+            _write_best(shortlists := shortlists._replace(values=found), indices, scores)
         if self.min_score > -np.inf:
             dropped = scores < self.min_score
             indices[dropped], scores[dropped] = -1, -np.inf
         fills_zeros = self.no_signal == "keep" and self.scoring.parameters.fill_popular
         if not (fills_zeros or self.no_signal == "popular") or scores[:, -1].min() > 0:
             return
-        is_open = self._zero_ties(histories, scores) if fills_zeros else indices < 0
-        filled = np.where(is_open, np.int32(-1), indices)
-        if shortlists is None:
-            fill_in_order(filled, self._fill_order, hidden, self.scoring.n_items)
+        is_open = scores == 0 if fills_zeros else indices < 0
+        filled, scoring = np.where(scores > 0, indices, np.int32(-1)), self.scoring
+        if shortlists is not None:
+            unsigned = kept_entries(shortlists, (shortlists.values >= 0) | (not fills_zeros))
+            fill_from_own(filled, scoring.popular_ranks, unsigned)
         else:
-            fill_from_own(filled, self._fill_ranks, shortlists)
+            if fills_zeros:
+                hidden = self._with_negatives(hidden, histories, is_open.any(axis=1))
+            order = self._most_popular(filled.shape[1] + int(hidden.lengths.max()))
+            fill_in_order(filled, order, hidden, scoring.n_items)
         is_open &= filled >= 0
         indices[is_open], scores[is_open] = filled[is_open], 0
 
@@ -227,22 +229,27 @@ class Ranking:
             best = self.ranker.top_k(histories, hidden, pool, k, self.adds_blend)
             indices[:, :k], scores[:, :k] = best
 
-    def _zero_ties(self, histories: Rows, scores: Floats) -> NDArray[np.bool_]:
-        """The places for which every item that is left ties at 0, as none can score less."""
-        no_less = histories.lengths == 0
-        if self.scoring.fitted.is_nonnegative:
-            no_less[:] = True
-            no_less[owners(histories.lengths)[histories.values < 0]] = False
-        return (scores == 0) & no_less[:, np.newaxis]
+    def _with_negatives(self, hidden: Rows, histories: Rows, has_zeros: Any) -> Rows:
+        """And the items that score below 0, which must not take a place that ties at 0."""
+        if self.scoring.fitted.is_nonnegative and histories.values.min(initial=0) >= 0:
+            return hidden
+        ranker, lengths, items = SingleRanker(self.scoring), np.zeros(hidden.n_rows, int), []
+        for user in np.flatnonzero(has_zeros & (histories.lengths > 0)).tolist():
+            scores = ranker.scores(row_range(histories, user, user + 1), self.adds_blend)
+            items.append(np.flatnonzero(scores < 0))
+            lengths[user] = len(items[-1])
+        if not items:
+            return hidden
+        negatives = Rows(offsets_of(lengths), np.concatenate(items), np.empty(0, np.float32))
+        return union([hidden, negatives], self.scoring.n_items)
 
-    @cached_property
-    def _fill_order(self) -> Indices:
-        pool, scoring = self.eligible.pool, self.scoring
-        return scoring.popular_first if pool is None else by_popularity(scoring.popularity, pool)
-
-    @cached_property
-    def _fill_ranks(self) -> Offsets:
-        return np.argsort(self._fill_order)
+    def _most_popular(self, count: int) -> Indices:
+        """Of the pool, in order. A request must not sort the whole catalogue."""
+        if (pool := self.eligible.pool) is None:
+            return self.scoring.popular_first
+        ranks = self.scoring.popular_ranks[pool]
+        ranks = np.partition(ranks, count)[:count] if count < len(ranks) else ranks
+        return self.scoring.popular_first[np.sort(ranks)]
 
 
 def lowest_score(min_score: float | None, no_signal: str) -> float:

@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from oxicuda_py.data.ids import Ids
 from oxicuda_py.data.item_table import ItemTable
-from oxicuda_py.serving.names import as_table, names_at
 from oxicuda_py.sparse.rows import Floats, Indices
 
 if TYPE_CHECKING:
@@ -81,3 +80,23 @@ class Recommendations:
         if self.user_ids is not None:
             columns = {"user": self.user_ids[rows], **columns}
         return as_table(columns | names_at(self._table, indices[filled]))
+
+
+def names_at(table: ItemTable | None, item: Any, neighbor: Any = None) -> dict[str, Any]:
+    """The columns for the items at these positions. Beside neighbors, theirs has a prefix."""
+    if table is None or (column := table.name_column) is None:
+        return {}
+    names = table.texts(column)
+    if neighbor is None:
+        return {column: names[item]}
+    return {f"item_{column}": names[item], column: names[neighbor]}
+
+
+def as_table(columns: dict[str, Any], types: dict[str, Any] | None = None) -> Any:
+    """A DataFrame or, where pandas is not installed, the columns as they are."""
+    try:
+        import pandas as pd
+    except ImportError:
+        return columns
+    typed = {name: pd.Series(columns[name], dtype=kind) for name, kind in (types or {}).items()}
+    return pd.DataFrame(columns | typed, copy=False)

@@ -14,7 +14,6 @@ from oxicuda_py.errors import InvalidConfig, InvalidData, argument
 from oxicuda_py.host.lazy import cached_property
 from oxicuda_py.parameters import ScoringParameters
 from oxicuda_py.serving.contents import Contents
-from oxicuda_py.serving.popularity import by_popularity
 from oxicuda_py.serving.trend import current_popularity
 from oxicuda_py.serving.weights import FLOAT32_MAX, Weights, largest_magnitude
 from oxicuda_py.sparse.keys import appended, owners
@@ -70,7 +69,12 @@ class Scoring:
 
     @cached_property
     def popular_first(self) -> Indices:
-        return by_popularity(self.popularity)
+        """The items by falling popularity, and then by ascending index."""
+        return np.argsort(-self.popularity, kind="stable").astype(np.int32)
+
+    @cached_property
+    def popular_ranks(self) -> Offsets:
+        return np.argsort(self.popular_first)
 
     @cached_property
     def _largest_weight(self) -> float:

@@ -1,6 +1,9 @@
 """The model file, which docs/model-files.md describes field by field."""
 
+import os
+import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
@@ -13,9 +16,9 @@ from oxicuda_py.data.item_table import ItemTable
 from oxicuda_py.data.rule import ValueRule
 from oxicuda_py.errors import InvalidConfig, InvalidData, RecsysError
 from oxicuda_py.host.archive import ArchiveFormat, Arrays, File, Header
-from oxicuda_py.serving.activity import Activity
+from oxicuda_py.host.files import check_writable, first_bytes
 from oxicuda_py.serving.contents import Contents
-from oxicuda_py.serving.trend import Trend
+from oxicuda_py.serving.trend import Activity, Trend
 from oxicuda_py.serving.weights import Weights
 from oxicuda_py.sparse.keys import among
 from oxicuda_py.sparse.rows import Floats, Rows, offsets_of
@@ -24,6 +27,7 @@ _Scalar = str | int | float | bool | None
 # A Python string may hold half a surrogate pair, and it must come back as it was.
 _ERRORS = "surrogatepass"
 _LARGEST_RATE = 2.0**32
+_TABLE_ENDING = re.compile(r"(?i)\.(csv|tsv|txt|dat|jsonl?|parquet|pq|xlsx?|db|gz|bz2|xz|zst|lz4)$")
 _RULE_ADDITIONS = {"ignore_ratings": False, "event_values": None, "event_column": None}
 
 
@@ -39,9 +43,40 @@ def _from_format_2(header: Header, arrays: Arrays) -> None:
 
 def _from_format_3(header: Header, arrays: Arrays) -> None:
     """Format 4 has other defaults, so a file must say what its own were."""
+    with suppress(InvalidData):  # A header that is not valid is refused when it is read.
+        _with_todays_defaults(header)
+    if "item_latest" in arrays:
+        arrays["days"] = arrays["day_events"] = np.empty(0, np.int64)
+
+
+def _with_todays_defaults(header: Header) -> None:
+    parameters, tuning = _scalars(header, "parameters"), _optional(header, "tuning", dict) or {}
+    chosen = set(map(str, _optional(header, "chosen", list) or ()))
+    # These change no score, but only which items are listed and in what order the zeros come.
+    if "fill_popular" not in chosen:
+        parameters["fill_popular"] = True
+    if tuning.get("allow_seen") and "repeats" not in chosen:
+        parameters["repeats"] = True
+    header["chosen"] = sorted(chosen.difference(_optional(tuning, "searched", list) or ()))
+    penalties = {f"{name}_": parameters.get(name) for name in ("lambda_l1", "lambda_l2")}
+    _scalars(header, "fitted").update({n: v for n, v in penalties.items() if v is not None})
 
 
 FORMAT = ArchiveFormat("model", migrations=(_from_format_1, _from_format_2, _from_format_3))
+
+
+def check_model_path(path: str | os.PathLike[str]) -> None:
+    """A model replaces only a model, even a damaged one, and takes no table's name."""
+    check_writable(path)
+    start = first_bytes(path)
+    # The first member of a zip file is named at its 30th byte.
+    is_ours = start.startswith(b"PK") and start[30:].startswith(b"header.npy")
+    if start and (not is_ours or b"oxicuda checkpoint" in start):
+        raise InvalidConfig(
+            f"{path} is no model, so no model will replace it. Choose another name, or remove it."
+        )
+    if _TABLE_ENDING.search(os.fspath(path)):
+        raise InvalidConfig(f"{path} is named like a table. End a model's name in .npz.")
 
 
 def write_model(path: File, model: Contents) -> None:
@@ -53,17 +88,18 @@ def write_model(path: File, model: Contents) -> None:
         "model": model.kind,
         "parameters": {name: _plain(name, value) for name, value in parameters.items()},
         "rule": asdict(model.rule),
-        "fitted": {name: value for name, value in model.report.items() if isinstance(value, str)},
+        "fitted": {name: value for name, value in model.report.items() if np.isscalar(value)},
         "chosen": list(model.chosen),
         "tuning": model.tuning,
         "reading": model.reading,
         "n_events": model.n_events,
+        "roles": model.roles,
     }
     arrays = {
         **_id_arrays(model.items.ids),
         "item_popularity": model.popularity,
         **_weight_arrays(model.weights),
-        **{name: value for name, value in model.report.items() if not isinstance(value, str)},
+        **{name: value for name, value in model.report.items() if not np.isscalar(value)},
     }
     if (trend := model.trend) is not None:
         as_of = int(trend.as_of.astype("datetime64[us]").astype(np.int64))
@@ -72,8 +108,10 @@ def write_model(path: File, model: Contents) -> None:
         arrays |= {} if trend.latest is None else {"trend_latest": trend.latest}
     if model.repeat_rates is not None:
         arrays["repeat_rates"] = model.repeat_rates
-    if model.activity is not None:
-        arrays["item_latest"] = model.activity.latest
+    if (activity := model.activity) is not None:
+        header["n_stray"] = activity.n_stray
+        arrays["item_latest"] = activity.latest
+        arrays |= {"days": activity.days, "day_events": activity.day_events}
     if (table := model.table) is not None:
         header["table"] = {name: name in table.of_log for name in table.columns}
         arrays |= {f"table_{n}": column for n, column in enumerate(table.columns.values())}
@@ -106,8 +144,9 @@ def read_model(path: File, mapped: bool = False) -> Contents:
             _optional(header, "tuning", dict),
             _optional(header, "reading", dict),
             _optional(header, "n_events", int),
-            _read_activity(arrays, n_items) if "item_latest" in arrays else None,
+            _read_activity(header, arrays, n_items) if "item_latest" in arrays else None,
             _read_table(header, arrays, item_ids) if "table" in header else None,
+            _optional(header, "roles", dict),
         )
     except RecsysError as error:
         cause, _, _remedy = str(error).partition(". ")
@@ -192,8 +231,13 @@ def _read_rates(arrays: Arrays, n_items: int) -> Floats:
     return rates.astype(np.float32)
 
 
-def _read_activity(arrays: Arrays, n_items: int) -> Activity:
-    return Activity(_vector(arrays, "item_latest", "i", n_items).astype(np.int64, copy=False))
+def _read_activity(header: Header, arrays: Arrays, n_items: int) -> Activity:
+    days = _vector(arrays, "days", "i")
+    latest, day_events = (
+        _vector(arrays, name, "i", length).astype(np.int64, copy=False)
+        for name, length in (("item_latest", n_items), ("day_events", len(days)))
+    )
+    return Activity(latest, days, day_events, _optional(header, "n_stray", int) or 0)
 
 
 def _read_table(header: Header, arrays: Arrays, ids: Ids) -> ItemTable:

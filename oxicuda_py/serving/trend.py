@@ -1,21 +1,24 @@
-"""What is popular now: each item's events, fading with their age."""
+"""What a model keeps of its log's times: what is popular now, and what happened when."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from oxicuda_py.data.events import Events, Times
+from oxicuda_py.data.events import Events, Mask, Times
 from oxicuda_py.data.rule import ValueRule
-from oxicuda_py.errors import InvalidData, argument, warn
+from oxicuda_py.errors import InvalidData, argument
+from oxicuda_py.host.lazy import cached_property
 from oxicuda_py.sparse.rows import Doubles, Indices, Offsets
 
 # Both shares are smoothed by this many recent events, so that one event lifts no rare item far.
 SMOOTHING_EVENTS = 2
 _DAY = np.timedelta64(1, "D")
-# A date is stray if at most this share of the events follow a gap of so many half-lives.
-_STRAY_SHARE, _STRAY_HALF_LIVES = 0.01, 5
+_NEVER = np.iinfo(np.int64).min
+_MICROSECONDS_A_DAY = 86_400e6
+# Stray times are at most this share of a log, and follow a gap that no holiday explains.
+_STRAY_SHARE, LONGEST_HOLIDAY = 0.01, 30 * _DAY
 
 
 class Trend(NamedTuple):
@@ -63,34 +66,62 @@ class Trend(NamedTuple):
         return (self.shares + smoothing) / (self.total / self.total.sum() + smoothing)
 
 
-class StrayDates(NamedTuple):
-    """A few events long after all the others."""
-
-    n_events: int
-    before: np.datetime64  # the last of the others
-    after: np.datetime64
+@dataclass(frozen=True, eq=False)
+class Activity:
+    latest: Offsets  # per item, its last event, in microseconds since 1970
+    days: Offsets  # those since 1970 that have events, ascending; older files have none
+    day_events: Offsets
+    n_stray: int = 0  # the events that were left out for their stray times
 
     @classmethod
-    def among(cls, times: Times, least_gap: float, n_events: int) -> "StrayDates | None":
-        """`times` include the latest of `n_events`, and the gap is in days."""
-        n_last = min(int(_STRAY_SHARE * n_events) + 1, len(times))
-        last = np.sort(np.partition(times.view(np.int64), -n_last)[-n_last:]).view(times.dtype)
-        gaps, span = np.diff(last) / _DAY, (last[0] - times.min()) / _DAY
-        # A pause that is short beside the log, such as a holiday, is no sign of a mistake.
-        if not len(gaps) or gaps.max() <= max(least_gap, span / 10):
-            return None
-        before, after = last[gaps.argmax() :][:2].astype("datetime64[s]")
-        return cls(int(len(gaps) - gaps.argmax()), before, after)
+    def of(cls, items: Indices, times: Times, n_items: int, n_stray: int) -> "Activity":
+        none = np.empty(0, np.int64)
+        return cls(np.full(n_items, _NEVER), none, none, n_stray).plus(items, times)
 
+    @classmethod
+    def of_log(cls, events: Events, rule: ValueRule) -> "Activity":
+        items, times = timed_events(events, rule, with_stray=True)
+        kept = ~is_stray(times)
+        return cls.of(items[kept], times[kept], events.n_items, int(np.count_nonzero(~kept)))
 
-def warn_of_stray_dates(times: Times, half_life: float, n_events: int) -> None:
-    if stray := StrayDates.among(times, _STRAY_HALF_LIVES * half_life, n_events):
-        warn(
-            f"Only {stray.n_events:,} of {n_events:,} events are later than {stray.before}, from "
-            f"{stray.after} on, and they alone decide what is trending. If those dates are "
-            "mistakes, remove their rows, and fit again or update with "
-            f"{argument('rows', 'whole')}."
+    def plus(self, items: Indices, times: Times) -> "Activity":
+        latest = self.latest.copy()
+        np.maximum.at(latest, items, times.astype("datetime64[us]", copy=False).view(np.int64))
+        new_days, counts = np.unique(day_numbers(times), return_counts=True)
+        days, places = np.unique(np.append(self.days, new_days), return_inverse=True)
+        day_events = np.bincount(places, np.append(self.day_events, counts)).astype(np.int64)
+        return Activity(latest, days, day_events, self.n_stray)
+
+    @cached_property
+    def as_of(self) -> np.datetime64:
+        return np.datetime64(int(self.latest.max()), "us")
+
+    def events_on(self, days: Offsets) -> Offsets:
+        places = self.days.searchsorted(days)
+        return np.append(self.day_events, 0)[places] * (
+            np.append(self.days, _NEVER)[places] == days
         )
+
+    def within(self, days: float) -> Mask:
+        """Whether each item had an event at most this long before the latest of all."""
+        start = int(self.as_of.view(np.int64)) - round(min(days * _MICROSECONDS_A_DAY, 2.0**64))
+        return self.latest >= max(start, _NEVER + 1)
+
+
+def day_numbers(times: Times) -> Offsets:
+    return times.astype("datetime64[D]").view(np.int64)
+
+
+def is_stray(times: Times) -> Mask:
+    """Marks a few times that lie long after all the others, as a mistyped year does."""
+    ticks, n_most = times.view(np.int64), int(_STRAY_SHARE * len(times))
+    if not n_most or np.count_nonzero(times >= times.max() - _DAY) > n_most:
+        return np.zeros(len(times), bool)
+    ticks = np.partition(ticks, [n_most, len(ticks) - n_most - 1])
+    last = np.sort(ticks[-n_most - 1 :]).view(times.dtype)
+    span = last[0] - ticks.view(times.dtype)[n_most]
+    is_long = np.diff(last) > max(min(LONGEST_HOLIDAY, span), span / 10, _DAY)
+    return times > last[is_long.argmax() if is_long.any() else -1]
 
 
 def current_popularity(popularity: Offsets, trend: Trend | None) -> NDArray[Any]:
@@ -100,7 +131,9 @@ def current_popularity(popularity: Offsets, trend: Trend | None) -> NDArray[Any]
     return trend.recent + 1e-9 * popularity / max(popularity.max(), 1)
 
 
-def timed_events(events: Events, rule: ValueRule) -> tuple[Indices, Times]:
+def timed_events(
+    events: Events, rule: ValueRule, with_stray: bool = False
+) -> tuple[Indices, Times]:
     """The item and the time of each event that speaks for its item. Repeats count again."""
     events = events.read_by(rule)
     if events.times is None:
@@ -112,4 +145,6 @@ def timed_events(events: Events, rule: ValueRule) -> tuple[Indices, Times]:
     counted = events.counts(replace(rule, threshold=None) if rule.duplicates == "sum" else rule)
     if events.ratings is not None and not rule.binary:
         counted &= events.ratings > 0
+    if not with_stray:
+        counted[counted] = ~is_stray(events.times[counted])
     return events.items[counted], events.times[counted]

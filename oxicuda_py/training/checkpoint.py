@@ -32,6 +32,7 @@ SAVE_SECONDS = 2.0
 SAVE_BYTES = 2**25
 
 _INPUTS = ("data", "linear term")  # the parts of a fit's identity that are no argument
+_UNNAMED = {"lambda_l1": 0.01, "lambda_l2": 1.0}  # The format leaves these out of a fingerprint.
 _PER_COLUMN = {
     "columns": np.int32,
     "lengths": np.int64,
@@ -74,7 +75,7 @@ class Checkpoint:
         if linear_term is not None:
             self._identity["linear term"] = _digest(linear_term, self._n_items)
         # Defaults are left out, so that a parameter of a later release does not change it.
-        unusual = dict(self._identity.items() - defaults(SlimParameters).items())
+        unusual = dict(self._identity.items() - (defaults(SlimParameters) | _UNNAMED).items())
         self._fingerprint = hashlib.sha256(json.dumps(unusual, sort_keys=True).encode()).hexdigest()
         self._recorded = self._read_manifest()
 

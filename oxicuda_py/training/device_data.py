@@ -14,6 +14,7 @@ from oxicuda_py.data.rule import ValueRule
 from oxicuda_py.host.memory import memory_budget
 from oxicuda_py.parameters import EaseParameters, SharedParameters, memory_bytes
 from oxicuda_py.sparse.rows import Offsets, Rows
+from oxicuda_py.training.penalties import with_penalties
 
 
 class DeviceData:
@@ -46,16 +47,17 @@ class DeviceData:
 
 def weighted_problem(
     X: sp.csr_array | DeviceData, parameters: EaseParameters
-) -> tuple[Backend, Problem, Offsets]:
-    """For EASE: the backend, X weighted with its items in their own order, and their popularity."""
+) -> tuple[Backend, Problem, Offsets, EaseParameters]:
+    """For EASE: the backend, weighted X, the items' popularity, and parameters with λ₂."""
     if isinstance(X, DeviceData):
         backend, rows = X.backend, X.take_rows()
         with (algebra := backend.row_algebra).active():
             problem = Problem.of_rows(rows, algebra.transpose(rows, len(X.item_ids)), algebra)
     else:
         backend, problem, algebra = backend_for(parameters), Problem.of(X), ON_HOST
+    parameters = with_penalties(parameters, problem, algebra)
     with algebra.active():
         beta, gamma = parameters.user_normalization, parameters.item_normalization
         problem = problem.normalized(beta, gamma, algebra)
         problem.require_penalty_in_range(parameters.lambda_l2)
-        return backend, problem, problem.popularity(algebra)
+        return backend, problem, problem.popularity(algebra), parameters

@@ -29,6 +29,7 @@ from oxicuda_py.training.columns import ColumnStore
 from oxicuda_py.training.dask.runner import DaskRunner
 from oxicuda_py.training.device_data import DeviceData
 from oxicuda_py.training.neighbors import term_floor, with_linear_term
+from oxicuda_py.training.penalties import with_penalties
 from oxicuda_py.training.plan import Claim, Plan
 from oxicuda_py.training.runner import LocalRunner
 from oxicuda_py.training.starts import Start, start_rows
@@ -78,6 +79,13 @@ class Trainer:
         """About this share of the columns, with items of every popularity, for `fit(only=…)`."""
         plain, tile = self._arranged(), self._backend.profile.tile
         return plain.original[sample_of_columns(plain.problem, share, tile)]
+
+    def with_penalties(self, parameters: SlimParameters) -> SlimParameters:
+        """`plan` and `fit` take only parameters that have them."""
+        if None not in (parameters.lambda_l1, parameters.lambda_l2):
+            return parameters
+        plain = self._arranged(parameters)
+        return with_penalties(parameters, plain.problem, plain.algebra)
 
     def plan(
         self,

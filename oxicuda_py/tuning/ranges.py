@@ -5,13 +5,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 
-from oxicuda_py import checks
 from oxicuda_py.data.interactions import Interactions
 from oxicuda_py.errors import InvalidConfig, argument
-from oxicuda_py.evaluation.ranges import half_lives, nearest, round_numbers
+from oxicuda_py.evaluation.baselines import half_lives, nearest, round_numbers
 from oxicuda_py.parameters import Declaration
+from oxicuda_py.training.penalties import GramScales, rounded_penalty
 
 # These start at neutral, and stay there unless they help beyond noise.
 _LIKELIEST = {"fade": 0.75, "order_window": 20, "two_hops": 5}
@@ -57,32 +56,21 @@ class Axis(NamedTuple):
         return "smallest" if position == 0 and self.values[0] > 0 else None
 
 
-def scales_of_gram(matrix: sp.csr_array) -> tuple[float, float]:
-    """The diagonal of a typical entry's item, and a typical product of two values.
-
-    Ranges on the scale of G = XᵀX suit binary values, ratings and counts alike. Geometric means
-    ignore a few huge counts.
-    """
-    squares = np.square(matrix.data, dtype=np.float64)
-    diagonals = np.bincount(matrix.indices, squares)[matrix.indices]
-    return _geometric_mean(diagonals), _geometric_mean(squares)
-
-
 def _lambda_l1(data: Interactions) -> Axis:
     """It starts near the noise in an entry of G, where W is sparse and a fit is cheap."""
-    diagonal, unit = scales_of_gram(data.matrix)
+    diagonal, unit = GramScales.of(data.matrix)
     noise = max(1, math.sqrt(diagonal / unit) / 2)
     # Below half a unit λ₁ rules out almost nothing, so it ranks and costs much as 0 does.
     multiples = round_numbers((1, 2, 5), 0.5, 100 * noise)
-    values = [0.0, *(_in_range(multiple * unit) for multiple in multiples)]
+    values = [0.0, *(rounded_penalty(multiple * unit) for multiple in multiples)]
     return Axis("lambda_l1", values, sum(m <= noise for m in multiples), -1, is_open=True)
 
 
 def _lambda_l2(data: Interactions) -> Axis:
     """It is added to G's diagonal, and starts there."""
-    diagonal, _ = scales_of_gram(data.matrix)
+    diagonal, _ = GramScales.of(data.matrix)
     ladder = round_numbers((1, 1.5, 2, 3, 5, 7), diagonal / 300, diagonal * 300)
-    values = [_in_range(value) for value in ladder]
+    values = [rounded_penalty(value) for value in ladder]
     return Axis("lambda_l2", values, nearest(values, diagonal), 2, is_open=True)
 
 
@@ -92,7 +80,7 @@ def _half_life(data: Interactions) -> Axis:
 
 def _popularity_blend(data: Interactions) -> Axis:
     """It starts where the best-seller gains about as much as one item of a history can give."""
-    unit = math.sqrt(scales_of_gram(data.matrix)[1])
+    unit = math.sqrt(GramScales.of(data.matrix).unit)
     top_share = np.bincount(data.matrix.indices).max() / data.matrix.nnz
     typical = 0.1 * unit / top_share
     values = round_numbers((1, 3), typical / 100, typical * 100)
@@ -105,12 +93,3 @@ _FROM_DATA: dict[str, Callable[[Interactions], Axis]] = {
     "half_life": _half_life,
     "popularity_blend": _popularity_blend,
 }
-
-
-def _geometric_mean(values: np.ndarray) -> float:
-    return float(np.exp(np.log(values).mean()))
-
-
-def _in_range(penalty: float) -> float:
-    smallest, largest = checks.PENALTY_RANGE
-    return min(max(float(f"{penalty:.2g}"), smallest), largest)

@@ -14,11 +14,12 @@ from oxicuda_py.evaluation.results import Evaluation
 from oxicuda_py.host.lazy import cached_property
 from oxicuda_py.models.fitter import Solved
 from oxicuda_py.models.kinds import fitter_class
-from oxicuda_py.models.recommender import Recommender
-from oxicuda_py.parameters import Need, is_set
+from oxicuda_py.models.recommender import Recommender, chosen_by_user
+from oxicuda_py.parameters import Need
 from oxicuda_py.serving.item_model import ItemModel
 from oxicuda_py.sparse.rows import Indices
-from oxicuda_py.tuning.ranges import Axis, scales_of_gram
+from oxicuda_py.training.penalties import GramScales
+from oxicuda_py.tuning.ranges import Axis
 from oxicuda_py.tuning.search import Point
 from oxicuda_py.tuning.validation import Validation
 
@@ -62,7 +63,7 @@ class Trials:
         self._kept: dict[Point, Solved] = {}  # the best and the last fit
         self._sample: Sample | None = None
         self._is_rough = False
-        self._results: dict[Point, Evaluation] = {}
+        self.results: dict[Point, Evaluation] = {}
         self.scores: dict[Point, float] = {}  # of exact fits, or for now of rough ones
         self.n_weights: dict[Point, int] = {}
         self.rows: list[dict[str, Any]] = []
@@ -85,13 +86,13 @@ class Trials:
 
     def stop_rough_trials(self) -> None:
         self._sample, self._is_rough, self._best = None, False, None
-        self.scores, self._results, self._kept = {}, {}, {}
+        self.scores, self.results, self._kept = {}, {}, {}
 
     def beats(self, point: Point, other: Point, confidence: float = 0.95) -> bool:
         """Whether it is better beyond noise."""
-        if point == other or other not in self._results:
+        if point == other or other not in self.results:
             return point != other
-        lead = self._results[point].compare(self._results[other], confidence)
+        lead = self.results[point].compare(self.results[other], confidence)
         return bool(lead.loc[self._goal.metric, "low"] > 0)
 
     @property
@@ -117,8 +118,8 @@ class Trials:
             return self.scores.setdefault(point, -math.inf)
         n_weights = model.n_weights
         cost = {"n_weights": n_weights, "fit_seconds": time.perf_counter() - began}
-        self._results[point] = self._measure(model)
-        metrics = self._results[point].metrics
+        self.results[point] = self._measure(model)
+        metrics = self.results[point].metrics
         score = metrics[self._goal.metric]
         if self._sample is not None:  # its level is not that of the whole
             metrics = dict.fromkeys(METRICS, math.nan)
@@ -160,15 +161,15 @@ class Trials:
         return self._kept[fit_point]
 
     @cached_property
-    def _gram_scales(self) -> tuple[float, float]:
-        return scales_of_gram(self._validation.fitting.matrix)
+    def _gram_scales(self) -> GramScales:
+        return GramScales.of(self._validation.fitting.matrix)
 
     def _rough_settings(self, share: float, lambda_l2: float) -> dict[str, Any]:
         model, (diagonal, unit) = self._model, self._gram_scales
         # Half the weight that one common user gives. A looser fit would lose such weights.
         tol = float(np.clip(unit / (diagonal + lambda_l2) / 2, *ROUGH_TOLS))
         row_top_k = model.row_top_k and math.ceil(model.row_top_k * share)
-        return {"row_top_k": row_top_k} | ({} if is_set(model, "tol") else {"tol": tol})
+        return {"row_top_k": row_top_k} | ({} if "tol" in chosen_by_user(model) else {"tol": tol})
 
 
 def described(parameters: dict[str, Any]) -> str:

@@ -2,28 +2,38 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pandas as pd
-from sklearn.base import clone
 
 from oxicuda_py import checks
+from oxicuda_py.choices import Choices
+from oxicuda_py.data.ids import IdIndex
 from oxicuda_py.data.interactions import Interactions
+from oxicuda_py.data.pruning import uncounted
 from oxicuda_py.errors import (
     InsufficientMemory,
     InvalidConfig,
     argument,
     warn,
 )
+from oxicuda_py.evaluation.baselines import Baselines
 from oxicuda_py.evaluation.held_out import protocol_of
+from oxicuda_py.evaluation.leaks import end_of
 from oxicuda_py.evaluation.metrics import METRICS
-from oxicuda_py.evaluation.splits import has_own_order, usual_method
+from oxicuda_py.evaluation.results import Evaluation
+from oxicuda_py.host.lazy import cached_property
 from oxicuda_py.io.convert import as_interactions
 from oxicuda_py.models.features import with_item_table
 from oxicuda_py.models.kinds import fitter_class
-from oxicuda_py.models.recommender import Recommender, record_tuning
-from oxicuda_py.parameters import Need, Stage, checked, declarations, is_set
+from oxicuda_py.models.recommender import (
+    Recommender,
+    chosen_by_user,
+    untuned,
+    with_tuning,
+)
+from oxicuda_py.parameters import Need, Stage, checked, declarations
 from oxicuda_py.serving.ranking import NO_SIGNAL, Progress, part_of
 from oxicuda_py.tuning import plot
 from oxicuda_py.tuning.ranges import Axis
@@ -34,7 +44,6 @@ from oxicuda_py.tuning.validation import Validation, final_data, hold_out
 
 OBJECTIVES = tuple(metric for metric in METRICS if metric != "coverage")
 
-_RANDOM_OR_ORDER = checks.DefaultText("random")
 _WITH_NO_SOLVE = (Stage.FINISH, Stage.SCORES)
 _SHORT_HISTORY = 10  # A longer one reaches enough items in one hop.
 _SHARE_OF_SEARCH = 0.8  # of the progress shown; the rest is the refit
@@ -62,6 +71,9 @@ class TuningResult:
         "train" is all that `tune` was given as such, and no validation data of your own.
     validation : str
         The method of the split, or "given".
+    choices : Choices
+        The columns, the rows left out, the split, whether repeats are allowed and what is
+        predicted. Print it for a line on each.
     """
 
     model: Recommender
@@ -70,8 +82,22 @@ class TuningResult:
     best_score: float
     metric: str
     k: int
-    fitted_on: str = "train"
-    validation: str = "random"
+    fitted_on: str
+    validation: str
+    choices: Choices = field(repr=False)
+    _best: Evaluation = field(repr=False)
+    _held: Validation = field(repr=False)
+
+    @cached_property
+    def evaluation(self) -> Evaluation:
+        """The best trial beside the baselines, on the validation data.
+
+        That trial was chosen for scoring high there. `backtest` gives an honest figure.
+        """
+        data, held_out, test, _, allow_seen, *_ = self._held
+        rules = Baselines(data, IdIndex(data.item_ids), self.k, allow_seen, held_out.protocol)
+        baselines = rules.judged(held_out, test, self.k)
+        return replace(self._best, baselines=baselines, choices=self.choices)
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
         """Draw the metric over each parameter. It needs the extra `plot`.
@@ -98,14 +124,14 @@ def tune(
     k: int = 20,
     lambda_l1: float | Sequence[float] | None = None,
     lambda_l2: float | Sequence[float] | None = None,
-    validation: Any = _RANDOM_OR_ORDER,
+    validation: Any = None,
     validation_fraction: float | None = None,
     at: Any = None,
     include_validation: bool = False,
-    allow_seen: bool = checks.LEFT_OUT,
-    no_signal: str = "popular",
-    next_item: bool = False,
-    together: bool = False,
+    allow_seen: bool | None = None,
+    no_signal: str = "keep",
+    next_item: bool | None = None,
+    together: bool | None = None,
     seed: int = 0,
     progress: Progress = None,
     **listed: Any,
@@ -120,8 +146,9 @@ def tune(
     Parameters
     ----------
     model : SLIM or EASE
-        What is set on it, other than the penalties, holds for every trial. It is not changed.
-    train : Interactions, DataFrame or matrix
+        What you set on it, other than the penalties, holds for every trial. What an earlier search
+        chose is searched again. It is not changed.
+    train : Interactions, path, DataFrame or matrix
     item_features : DataFrame or path, optional
         A table of items, as in `fit`. The weight of its features is searched too.
     metric : {"ndcg", "recall", "precision", "map", "mrr", "hit_rate"}, default "ndcg"
@@ -129,17 +156,19 @@ def tune(
     lambda_l1, lambda_l2 : float or list of float, optional
         Values to try, all of them, in place of the derived range. EASE has no `lambda_l1`.
     validation : {"random", "last", "time", "order", "users"} or held-out data, optional
-        The method by which `split` holds out part of `train` during the search: "time" for a log
-        that has times. Data given here is used as the test part. To predict repeats or next
-        items, the default is "time", or without times "order". Otherwise it is "random" or, for a
-        search on rows that have no times and were not sorted, "order".
+        The method by which `split` holds out part of `train` during the search. Data given here is
+        used as the test part. The default is "time" for a log that has times, "order" for one
+        whose rows were not sorted, and otherwise "random".
     validation_fraction : float, optional
         The share that is held out, as `test_fraction` is for `split`.
     at : str, datetime or Unix time, optional
         Validate by time, on all from this moment on.
     include_validation : bool, default False
         Whether the final model is also fitted on the data that was given as `validation`.
-    allow_seen, no_signal, next_item, together
+    allow_seen : bool, optional
+        The tuned model's `repeats`. Unless this or that is set, repeats are allowed where they are
+        a tenth of the held-out items.
+    no_signal, next_item, together
         As in `evaluate`.
     seed : int, default 0
         Of the split.
@@ -155,47 +184,40 @@ def tune(
     fitter_class(model)
     checked(model)
     checks.one_of("metric", metric, OBJECTIVES)
-    allow_seen = checks.flag_or("allow_seen", allow_seen, bool(model.repeats))
-    protocol = protocol_of(next_item, together)
-    goal = Goal(
-        metric,
-        checks.whole_number("k", k),
-        allow_seen,
-        checks.one_of("no_signal", no_signal, NO_SIGNAL),
-    )
+    k, no_signal = checks.whole_number("k", k), checks.one_of("no_signal", no_signal, NO_SIGNAL)
+    protocol, model = protocol_of(next_item, together), untuned(model)
+    if allow_seen is not None:
+        model.set_params(repeats=checks.flag("allow_seen", allow_seen))
+    allow_seen = bool(model.repeats) if "repeats" in chosen_by_user(model) else None
     given = _given_axes(model, {"lambda_l1": lambda_l1, "lambda_l2": lambda_l2, **listed})
-    data = with_item_table(as_interactions(train), item_features)
-    if validation is _RANDOM_OR_ORDER and at is None:
-        looks_ahead = allow_seen or next_item or (together and data.times is not None)
-        if looks_ahead or (_is_search(model, given) and has_own_order(data) and not together):
-            validation = usual_method(data)
+    # One listed value is the user's choice, as one that is set on the model is.
+    model.set_params(**{n: axis.values[0] for n, axis in given.items() if len(axis.values) == 1})
+    data = with_item_table(uncounted(as_interactions(train)), item_features)
     held = hold_out(data, validation, validation_fraction, at, seed, allow_seen, protocol)
-    if held.method == "random" and data.times is not None:
-        warn(
-            "The data has times, and a random split lets the future into training. A split by time "
-            "is the honest one, and also tunes what is trending: pass "
-            f"{argument('validation', 'time')}."
-        )
     data, fitted_on = final_data(data, held, include_validation)
-    axes = _axes(model, given, held)
+    axes, goal = _axes(model, given, held), Goal(metric, k, held.allow_seen, no_signal)
 
     searching = part_of(progress, 0, _SHARE_OF_SEARCH, 1)
-    tuned = clone(model).set_params(fill_popular=True)
-    table, best_params, best_score = _search(tuned, held, axes, goal, searching)
-    best_params["fill_popular"] = table["fill_popular"] = True
-    tuned.set_params(**best_params)
-    times = [part.times.max() for part in (data, held.given) if part and part.times is not None]
-    tuning = {"allow_seen": allow_seen, "protocol": held.held_out.protocol}
-    until = str(max(times).astype("datetime64[s]")) if times else None
-    record_tuning(tuned, tuning | {"searched": [axis.name for axis in axes], "until": until})
+    table, best_params, best_score, best = _search(model, held, axes, goal, searching)
+    best_params |= {"repeats": True} if held.allow_seen else {}
+    ends = [end for part in (data, held.test) if (end := end_of(part)) is not None]
+    tuning = {
+        "protocol": held.held_out.protocol,
+        "metric": metric,
+        "k": k,
+        "listed": {name: list(axis.values) for name, axis in given.items()},
+        "searched": [*(axis.name for axis in axes), "repeats"],
+        "until": str(max(ends).astype("datetime64[s]")) if ends else None,
+    }
+    tuned = with_tuning(model, best_params, tuning)
     try:
         tuned.fit(data, progress=part_of(progress, _SHARE_OF_SEARCH, 1, 1))
     except InsufficientMemory as error:
         found = f"The search chose {described(best_params)}, but could not fit all the data."
         raise InsufficientMemory(f"{found} {error.template}") from error
-    return TuningResult(
-        tuned, table, best_params, best_score, metric, goal.k, fitted_on, held.method or "given"
-    )
+    choices = tuned.choices_ = tuned.choices_.then(*held.choices)
+    outcome = table, best_params, best_score, metric, k, fitted_on, held.method, choices
+    return TuningResult(tuned, *outcome, best, held)
 
 
 def _given_axes(model: Recommender, listed: dict[str, Any]) -> dict[str, Axis]:
@@ -218,9 +240,9 @@ def _axes(model: Recommender, given: dict[str, Axis], held: Validation) -> list[
     """The penalties, then the others that shape the fit, and then those that need none."""
     declared = declarations(model)
     is_search = _is_search(model, given)
-    axes, unfit = dict(given), _unsuited(model, held.fitting)
+    axes, fixed = dict(given), _unsuited(model, held.fitting) | chosen_by_user(model).keys()
     for name, each in declared.items():
-        is_free = each.is_penalty or not (is_set(model, name) or name in unfit)
+        is_free = each.is_penalty or name not in fixed
         if is_search and each.search is not None and is_free and each.needs in (None, *held.offers):
             axes[name] = given.get(name) or Axis.derived(name, held.fitting, each)
     if "order_window" not in axes and getattr(model, "order_window", None) is None:
@@ -247,8 +269,8 @@ def _unsuited(model: Recommender, data: Interactions) -> set[str]:
 
 def _search(
     model: Recommender, held: Validation, axes: list[Axis], goal: Goal, progress: Progress
-) -> tuple[pd.DataFrame, dict[str, Any], float]:
-    """The trials, and the best one's parameters and score. Their weights go when this returns."""
+) -> tuple[pd.DataFrame, dict[str, Any], float, Evaluation]:
+    """The trials, and the best one's parameters and results. Their weights go when this returns."""
 
     def report(n_done: int) -> None:
         if progress is not None:
@@ -266,8 +288,12 @@ def _search(
     chosen = trials.parameters(best)
     if chosen.get("order_window", ...) is None:
         chosen.pop("reverse_weight", None)
-    best_params = {n: value for n, value in chosen.items() if value is not None or is_set(model, n)}
-    return pd.DataFrame(trials.rows), best_params, trials.scores[best]
+    best_params = {
+        name: value
+        for name, value in chosen.items()
+        if value is not None or getattr(model, name) is not None
+    }
+    return pd.DataFrame(trials.rows), best_params, trials.scores[best], trials.results[best]
 
 
 def _warn_of_doubts(trials: Trials, axes: list[Axis], best: Point) -> None:

@@ -5,14 +5,24 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oxicuda_py import checks
+from oxicuda_py.choices import Choice, Choices, repeats_choice
 from oxicuda_py.data.ids import IdIndex
-from oxicuda_py.data.interactions import Interactions, reading_of
+from oxicuda_py.data.interactions import Interactions, events_of, reading_of, whole_of
 from oxicuda_py.errors import InvalidConfig, InvalidData, argument
 from oxicuda_py.evaluation.held_out import ADVICE_ON_SESSIONS, HeldOut
 from oxicuda_py.evaluation.leaks import is_later
-from oxicuda_py.evaluation.splits import METHODS, has_own_order, split
+from oxicuda_py.evaluation.queries import BY_USER, NEXT_ITEM, TOGETHER
+from oxicuda_py.evaluation.splits import (
+    MANY_REPEATS,
+    METHODS,
+    Split,
+    has_own_order,
+    has_times,
+    split_parts,
+)
 from oxicuda_py.io.convert import require_same_kinds, with_ids
 from oxicuda_py.io.joining import join
+from oxicuda_py.models.features import training_data
 from oxicuda_py.parameters import Need
 
 # When each event is predicted, this many tell two trials apart well enough.
@@ -23,9 +33,11 @@ MANY_ITEMS = 1000
 class Validation(NamedTuple):
     fitting: Interactions
     held_out: HeldOut
-    method: str | None  # of the split; None if the user brought the data
-    given: Interactions | None  # that data
+    test: Interactions
+    method: str  # of the split, or "given"
+    allow_seen: bool
     offers: frozenset[Need]
+    choices: tuple[Choice, ...]
 
 
 def hold_out(
@@ -34,62 +46,95 @@ def hold_out(
     fraction: Any,
     at: Any,
     seed: int,
-    allow_seen: bool,
-    protocol: str,
+    allow_seen: bool | None,
+    protocol: str | None,
 ) -> Validation:
-    method, given, whole, histories = None, None, data, data
-    if isinstance(validation, str | None) or np.isscalar(validation):
-        method = str(checks.one_of("validation", validation, METHODS))
-        method = "time" if method == "random" and at is not None else method
-        if fraction is not None and at is not None:
-            raise InvalidConfig(
-                f"Give only one of {argument('validation_fraction')} and the moment to split at."
-            )
-        fraction = None if fraction is None else checks.share("validation_fraction", fraction)
-        parts = split(
-            data, method, test_fraction=fraction, at=at, seed=seed, keep_repeats=allow_seen
-        )
-        data, histories, validation = parts[0], parts[-2], parts[-1]
+    """What is None is decided from the data. `data` is from before its minimum counts."""
+    may_repeat = allow_seen
+    if allow_seen is None:
+        holds_pairs = isinstance(validation, str) and validation in ("random", "users")
+        may_repeat = protocol != TOGETHER and not holds_pairs
+    if validation is None or np.isscalar(validation):
+        may_repeat = may_repeat and (allow_seen or not events_of(data).opens_pair.all())
+        parts = _split(data, validation, fraction, at, seed, bool(may_repeat), protocol)
     elif fraction is not None or at is not None:
         raise InvalidConfig(
             "The validation data is held out already. Leave out the split's options."
         )
     else:
         given = with_ids(validation, data.rule, reading_of(data).options, needs_kinds=False)
-    if not data.matrix.nnz:
+        given = whole_of(given) if given and may_repeat else given
+        parts = Split(
+            data, data, given or validation, "given", "the validation data that was given"
+        )
+    fitting = training_data(parts.train)
+    if not fitting.matrix.nnz:
         raise InvalidData("The data has no entries to fit on: all its values are zero.")
-    test = validation if given is None else given
-    held_out = HeldOut.of(IdIndex(data.item_ids), data.rule, histories, test, protocol)
+    held_out = HeldOut.of(
+        IdIndex(fitting.item_ids), data.rule, parts.histories, parts.test, protocol
+    )
     if not held_out.queries.sizes.any():
         raise InvalidData(
-            "No held-out user has a history, so all trials would tie. Split at random or, "
-            f"{ADVICE_ON_SESSIONS}."
+            "No held-out user has a history, so all trials would tie. Pass "
+            f"{argument('validation', 'last')} or, {ADVICE_ON_SESSIONS}."
         )
-    held_out = held_out.at_most(MOST_QUERIES)
+    if held_out.protocol != BY_USER:
+        held_out = held_out.at_most(MOST_QUERIES)
+    reason = ""
+    if allow_seen is None:
+        share = held_out.share_of_repeats if may_repeat else 0
+        allow_seen, reason = share >= MANY_REPEATS, f"as they are {share:.0%} of the held-out items"
+        if share and not allow_seen:
+            again = hold_out(data, validation, fraction, at, seed, False, protocol)
+            return again._replace(
+                choices=Choices(again.choices).then(repeats_choice(False, reason))
+            )
     held_out.warn_if_mostly_unreachable(allow_seen)
-    if method is None and given is None:
-        given = _named_like(validation, data)
-    is_in_order = held_out.follows and method not in ("random", "users")
+    # A bare matrix has the columns of the data, and its users are 0…n−1.
+    is_bare = not isinstance(parts.test, Interactions)
+    test = Interactions(parts.test, None, fitting.item_ids) if is_bare else parts.test
+    is_in_order = held_out.follows and parts.method not in ("random", "users")
     offers = {
-        Need.TIMES: method == "time" or is_later(given, data),
-        Need.ORDER: is_in_order and (whole.times is not None or has_own_order(whole)),
+        Need.TIMES: is_later(test, fitting) and has_times(fitting),
+        Need.ORDER: is_in_order and (has_times(data) or has_own_order(data)),
         Need.REPEATS: allow_seen,
         Need.FEATURES: reading_of(data).item_table is not None,
-        Need.MANY_ITEMS: data.shape[1] > MANY_ITEMS,
+        Need.MANY_ITEMS: fitting.shape[1] > MANY_ITEMS,
     }
-    return Validation(data, held_out, method, given, frozenset(filter(offers.get, offers)))
+    split = Choice("split", parts.description, "validation")
+    choices = split, repeats_choice(allow_seen, reason), held_out.choice
+    needs = frozenset(filter(offers.get, offers))
+    return Validation(fitting, held_out, test, parts.method, allow_seen, needs, choices)
+
+
+def _split(
+    data: Interactions,
+    method: Any,
+    fraction: Any,
+    at: Any,
+    seed: int,
+    keep_repeats: bool,
+    protocol: str | None,
+) -> Split:
+    if method is not None:
+        checks.one_of("validation", method, METHODS)
+    elif at is None and not has_times(data):
+        # Holding out each user's last rows is no worse than at random if the order means nothing.
+        is_ordered = protocol == NEXT_ITEM or (protocol != TOGETHER and has_own_order(data))
+        method = "order" if is_ordered else None
+    if fraction is not None and at is not None:
+        raise InvalidConfig(
+            f"Give only one of {argument('validation_fraction')} and the moment to split at."
+        )
+    fraction = None if fraction is None else checks.share("validation_fraction", fraction)
+    return split_parts(data, method, fraction, at=at, seed=seed, keep_repeats=keep_repeats)
 
 
 def final_data(
     data: Interactions, validation: Validation, include: bool
 ) -> tuple[Interactions, str]:
     """The data of the last fit, and what to call it."""
-    if not checks.flag("include_validation", include) or validation.given is None:
+    if not checks.flag("include_validation", include) or validation.method != "given":
         return data, "train"
-    require_same_kinds(validation.given, data.rule)
-    return join(data, validation.given), "train and validation"
-
-
-def _named_like(matrix: Any, data: Interactions) -> Interactions:
-    """A bare matrix has the columns of `data`, and its users are 0…n−1."""
-    return Interactions(matrix, None, data.item_ids)
+    require_same_kinds(validation.test, data.rule)
+    return join(data, validation.test), "train and validation"

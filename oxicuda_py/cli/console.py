@@ -1,22 +1,92 @@
-"""The command as a process: exit statuses, signals, closed pipes and one-line messages."""
+"""The command as a process: what it prints, its exit statuses, signals and closed pipes."""
 
 import io
+import json
 import os
+import re
 import signal
 import sys
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import wraps
 from typing import Any
 
-from oxicuda_py.cli.messages import note, with_flags
-from oxicuda_py.errors import RecsysError, RecsysWarning
+from oxicuda_py.choices import Choices
+from oxicuda_py.cli.options import flag_of
+from oxicuda_py.errors import RecsysError, RecsysWarning, spelled
 
 FAILED = 1
 CLOSED_PIPE = 141  # as a shell reports SIGPIPE
 DEBUG_VARIABLE = "OXICUDA_TRACEBACK"
+# Controls, and the marks that reverse the direction of text.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+def printable(text: object) -> str:
+    """One line, which cannot move the cursor or change colours."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], str(text))
+
+
+def with_flags(message: object) -> str:
+    """The library's message on one line, with its arguments as options: `--encoding 'cp1252'`."""
+    if isinstance(message, RecsysError | RecsysWarning):
+        message = spelled(message, _as_option)
+    return " ".join(str(message).splitlines())
+
+
+def _as_option(name: str, value: str) -> str:
+    flag = flag_of("repeats" if name == "keep_repeats" else name)
+    if value == "False":
+        return f"{flag} none" if name.endswith("_column") else f"--no-{flag[2:]}"
+    return flag if value in ("", "True") else f"{flag} {value}"
+
+
+def note(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+@contextmanager
+def progress_bar(task: str, *, wanted: bool = True) -> Iterator[Callable[[float], None] | None]:
+    """A `progress` argument for the library. It is None unless standard error is a terminal."""
+    if not (wanted and sys.stderr.isatty()):
+        yield None
+        return
+    from rich.console import Console
+    from rich.progress import Progress, TimeElapsedColumn
+
+    console = Console(file=sys.stderr)
+    columns = (*Progress.get_default_columns()[:3], TimeElapsedColumn())
+    with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
+        console.show_cursor(True)  # Ctrl-C leaves no chance to bring it back
+        identity = bar.add_task(task, total=None)
+        yield lambda done: bar.update(identity, total=1, completed=done)
+
+
+def show_choices(choices: Choices, shown: Sequence[object] = ()) -> None:
+    """Those that are not shown yet, each with the flag that overrules it."""
+    for line in Choices(each for each in choices if each not in shown).lines(flag_of):
+        note(f"  {line}")
+
+
+def print_json(content: Any) -> None:
+    print(json.dumps(content, indent=2, allow_nan=False))
+
+
+def print_table(rows: Sequence[Sequence[object]]) -> None:
+    """Plain aligned columns, which no id can turn into markup."""
+    from rich.cells import cell_len
+
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        padded = (cell + " " * (n - cell_len(cell)) for cell, n in zip(row, widths, strict=True))
+        print("  ".join(padded).rstrip(), flush=True)
 
 
 class _Signalled(BaseException):
