@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-import pytest
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 import oxicuda_py as ox
@@ -99,7 +98,6 @@ def judged_draw(seed, n_threads):
         yield row | {"old": ox.evaluate(model, train, test, K)["ndcg"], "old_without": without}
 
 
-@pytest.mark.filterwarnings("ignore:The user id")  # The shop writes its customers as floats.
 def test_a_refit_beside_a_new_search(record, target, n_threads):
     days = sorted(real("online-retail").iterdir())
     today, test = days[:-TEST_DAYS], ox.read_interactions(days[-TEST_DAYS:], **SHOP)

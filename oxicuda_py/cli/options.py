@@ -157,7 +157,10 @@ Layout = Annotated[
         event_column=_column("The one with the kinds of event."),
         skip_missing=Flag(bool, "Leave out rows that lack a user or an item, or refuse them."),
         skip_returns=Flag(bool, "Leave out quantities of 0 or less."),
-        format=Flag(("auto", "table", "lists"), "A line is one event, or a user and their items."),
+        format=Flag(
+            ("auto", "table", "lists", "baskets"),
+            "A line is one event, a user and their items, or a basket.",
+        ),
         separator=Flag(
             str, "Such as ';', '::', tab or space.", None, lambda t: _SEPARATORS.get(t.lower(), t)
         ),

@@ -227,7 +227,7 @@ def _eligible(filters: Given, layout: Given, model: Any, users: Any) -> Given:
     for name in ("candidates", "exclude"):
         typed = filters[name] = _typed_ids(filters.get(name), items)
         if path := filters.pop(f"{name}_from", None):
-            listed = read_filter(path, {**model.reading, **layout}, items, users)
+            listed: Any = read_filter(path, {**model.reading, **layout}, items, users)
             if typed and isinstance(listed, ox.Interactions):
                 raise InvalidConfig(
                     f"{path} is a table, which typed ids cannot join. Add them to it."

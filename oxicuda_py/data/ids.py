@@ -1,7 +1,7 @@
 """User and item ids: their two forms, and the way from an id to its position.
 
 An array of ids is either int64 or an object array of `str`. The integer 7 and the text "7" name the
-same thing, and "07" names another.
+same thing, as does "7.0", and "07" names another.
 """
 
 import re
@@ -21,8 +21,12 @@ from oxicuda_py.host.lazy import cached_property
 
 Ids = NDArray[Any]
 
+# A spreadsheet shows a long number like this, and saves what it shows.
+ROUNDED = r"\d([.,]\d+)?[eE]\+\d\d"
+
 _INT64 = np.iinfo(np.int64)
 _PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
+_WHOLE_NUMBER = re.compile(r"(\d+)(\.0+)?")
 _IDS_SHOWN = 5
 
 
@@ -110,6 +114,13 @@ def axis_ids(ids: Any, length: int, what: str) -> Ids:
     return array
 
 
+def rounded_id(text: str, what: str = "id") -> InvalidData:
+    return InvalidData(
+        f"The {what} {text!r} is a long number whose last digits were lost, as happens in a "
+        "spreadsheet, so it may stand for several. Export that column as text."
+    )
+
+
 def listed(ids: Ids) -> str:
     """The first few ids, for a message."""
     shown = ", ".join(map(repr, ids[:_IDS_SHOWN].tolist()))
@@ -131,13 +142,30 @@ class IdIndex:
     def find(self, ids: Any) -> NDArray[np.int64]:
         """The position of each id, or −1 where it is unknown."""
         wanted = as_ids(ids)
-        if wanted.dtype == self.ids.dtype:
+        positions = self._find(wanted)
+        if wanted.dtype == object and "+" in "".join(unknown := wanted[positions < 0].tolist()):
+            for text in filter(re.compile(ROUNDED).fullmatch, unknown):
+                raise rounded_id(text)
+        return positions
+
+    def count(self, cells: Any) -> int:
+        """How many of these are known. They need not be ids at all."""
+        return int(np.count_nonzero(self._find(as_ids(cells)) >= 0))
+
+    def _find(self, wanted: Ids) -> NDArray[np.int64]:
+        if wanted.dtype == self.ids.dtype != object:
             return self._look_up(wanted)
-        if self.ids.dtype == object:
-            return self._look_up(wanted.astype(str).astype(object))
-        is_integer = np.array([_spells_int64(text) for text in wanted], dtype=bool)
-        positions = np.full(len(wanted), -1, np.int64)
-        positions[is_integer] = self._look_up(wanted[is_integer].astype(np.int64))
+        texts = wanted if wanted.dtype == object else wanted.astype(str).astype(object)
+        if self.ids.dtype != object:
+            texts = np.array([_without_point(text) for text in texts.tolist()], object)
+            is_integer = np.array([_spells_int64(text) for text in texts], dtype=bool)
+            positions = np.full(len(texts), -1, np.int64)
+            positions[is_integer] = self._look_up(texts[is_integer].astype(np.int64))
+            return positions
+        positions, find = self._look_up(texts), self._positions.get
+        for place in (positions < 0).nonzero()[0].tolist():
+            if (whole := _without_point(texts[place])).isdecimal():
+                positions[place] = find(whole, find(f"{whole}.0", -1))
         return positions
 
     def find_known(self, ids: Any) -> NDArray[np.int32] | None:
@@ -164,9 +192,9 @@ class IdIndex:
 
     def respellings(self, text: str) -> Ids:
         """The ids that are this one as an export may have respelled it."""
-        bare = text.strip().removesuffix(".0").lstrip("0")
+        bare = _without_point(text.strip()).lstrip("0")
         padded = (bare.zfill(width) for width in range(20))
-        found = self.find([f"{bare}.0", text.lower(), text.upper(), text.title(), *padded])
+        found = self._find(as_ids([text.lower(), text.upper(), text.title(), *padded]))
         return self.ids[np.unique(found[found >= 0])]
 
     def _look_up(self, ids: Ids) -> NDArray[np.int64]:
@@ -188,6 +216,12 @@ class IdIndex:
     def _sorted(self) -> tuple[Ids, NDArray[np.int64]]:
         order = np.argsort(self.ids, kind="stable")
         return self.ids[order], order
+
+
+def _without_point(text: str) -> str:
+    """7.0 is 7 after a trip through a column of floats."""
+    match = _WHOLE_NUMBER.fullmatch(text) if "." in text else None
+    return match[1] if match else text
 
 
 def _spells_int64(text: str) -> bool:

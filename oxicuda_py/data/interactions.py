@@ -14,8 +14,8 @@ from oxicuda_py.data.events import Events, Times
 from oxicuda_py.data.ids import IdIndex, Ids, axis_ids
 from oxicuda_py.data.item_table import ItemTable
 from oxicuda_py.data.matrices import canonical_csr, check_shape
+from oxicuda_py.data.moments import parse_moment
 from oxicuda_py.data.rule import ValueRule
-from oxicuda_py.data.tables.times import parse_moment
 from oxicuda_py.errors import InvalidConfig, InvalidData, argument
 from oxicuda_py.host.lazy import cached_property
 from oxicuda_py.sparse.rows import Rows

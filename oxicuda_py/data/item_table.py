@@ -2,10 +2,11 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping
+import unicodedata
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import wraps
+from functools import lru_cache, wraps
 from typing import Any, TypeVar
 
 import numpy as np
@@ -19,9 +20,35 @@ Cells = list[list[str]]  # for each item, the distinct texts of its rows, with t
 Result = TypeVar("Result")
 
 # The first of these that matches a column makes it the one of names.
-_NAMES = r"(item|product)?[ _-]?(name|title)", r".*title", r"(item|product)?[ _-]?description"
-_FLAGS = dict.fromkeys(("true", "t", "yes", "y", "in stock", "available"), True)
-_FLAGS |= dict.fromkeys(("false", "f", "no", "n", "out of stock", "unavailable"), False)
+_NAMES = (
+    "(item|product|prod|article|lineitem)?(name|title)",
+    "(?!meta|seo|page).*title",
+    "(item|product)?description",
+)
+# What can be ordered now is available, even if it is sent later.
+_YES = (
+    "true|t|yes|y|instock|available|active|publish(ed)?|enabled|onlineonly|lowstock|"
+    "limited(availability|stock)|(on)?(pre|back)order|presale|(build|made)toorder"
+)
+_NO = (
+    "false|f|no|n|outofstock|unavailable|notavailable|soldout|discontinued|inactive|disabled|"
+    "draft|archived|instoreonly"
+)
+
+
+@lru_cache(2000)
+def plain_name(name: str) -> str:
+    """A column's name without case, punctuation, RecBole's type or a unit in brackets."""
+    name = re.sub(r"(?<=\w) ?#\s*$", "no", unicodedata.normalize("NFKC", name[:200]).casefold())
+    return re.sub(r":(token|float)\w*\s*$|\(.*\)|[\W_]", "", name)
+
+
+def named_columns(names: Sequence[str], name: str | None) -> list[int]:
+    """The columns with exactly this name, or else with one that is spelled like it."""
+    if name is None:
+        return []
+    exact = [column for column, other in enumerate(names) if other == name]
+    return exact or [n for n, other in enumerate(names) if plain_name(other) == plain_name(name)]
 
 
 def _kept(method: Callable[["ItemTable", str], Result]) -> Callable[["ItemTable", str], Result]:
@@ -48,6 +75,11 @@ class ItemTable:
         texts = {name: json.dumps(column, separators=(",", ":")) for name, column in cells.items()}
         return cls(ids, {n: np.frombuffer(t.encode(), np.uint8) for n, t in texts.items()}, of_log)
 
+    def column_named(self, name: Any) -> str | None:
+        """The one column of this name, in any case and punctuation."""
+        found = named_columns(names := list(self.columns), name) if isinstance(name, str) else []
+        return names[found[0]] if len(found) == 1 else None
+
     def cells(self, column: str) -> Cells:
         with suppress(ValueError, TypeError, RecursionError):
             cells: Cells = json.loads(self.columns[column].tobytes())
@@ -70,19 +102,37 @@ class ItemTable:
         """The last that the column says of each item, or None. The position −1 has None too."""
         return np.array([cell[-1] if cell else None for cell in [*self.cells(column), []]], object)
 
-    @_kept
-    def flags(self, column: str) -> NDArray[np.bool_]:
-        """Whether the column says yes, or has a number above 0. An empty cell says no."""
-        texts = self.texts(column)[:-1].tolist()
-        meanings = {text: text is not None and _is_yes(text, column) for text in set(texts)}
-        return np.array([meanings[text] for text in texts])
+    def _current(self, column: str) -> Cells:
+        """A catalogue's rows are variants or warehouses, which all hold. A log's last row holds."""
+        cells = self.cells(column)
+        return [cell[-1:] for cell in cells] if column in self.of_log else cells
 
     @_kept
-    def groups(self, column: str) -> NDArray[np.int64]:
-        """A number that items with the same text share. An item with none has its own."""
+    def flags(self, column: str) -> NDArray[np.bool_]:
+        """Whether any row of each item says yes, or has a number above 0. An empty one says no."""
+        if not any(cells := self._current(column)):
+            raise InvalidData(
+                f"The column {column!r} is empty for every item, so none would be available. "
+                "Choose another column, or refit with a table in which this one is filled in."
+            )
+        meanings = {text: _is_yes(text, column) for text in set().union(*cells)}
+        return np.array([any(map(meanings.get, cell)) for cell in cells])
+
+    @_kept
+    def groups(self, column: str) -> NDArray[np.int64] | list[set[str]]:
+        """Each item's categories, in any case.
+
+        If none has several, a number that equal ones share. An item with none then has its own.
+        """
+        cells = self._current(column)
+        texts = {text: text.casefold() for text in set().union(*cells)}
+        whole, is_plural = set(texts.values()), plain_name(column).endswith("s")
+        members = {text: _categories(each, whole, is_plural) for text, each in texts.items()}
+        groups = [set().union(*map(members.__getitem__, cell)) for cell in cells]
+        if any(len(own) > 1 for own in groups):
+            return groups
         firsts: dict[str, int] = {}
-        texts = enumerate(self.texts(column).tolist())
-        return np.array([n if text is None else firsts.setdefault(text, n) for n, text in texts])
+        return np.array([firsts.setdefault(min(g), n) if g else n for n, g in enumerate(groups)])
 
     @cached_property
     def is_described(self) -> NDArray[np.bool_]:
@@ -92,15 +142,27 @@ class ItemTable:
 
     @cached_property
     def name_column(self) -> str | None:
-        found = (n for pattern in _NAMES for n in self.columns if re.fullmatch(pattern, n, re.I))
+        found = (
+            n for pattern in _NAMES for n in self.columns if re.fullmatch(pattern, plain_name(n))
+        )
         return next(found, None)
 
 
+def _categories(text: str, whole_cells: set[str], is_plural: bool) -> set[str]:
+    """A comma may be part of one name, as in "Acme, Inc.", so it needs a sign that it is not."""
+    parts = {part.strip() for part in re.split(r"\||;\s|(?<!\\),", text)}
+    if not is_plural and parts.isdisjoint(whole_cells):
+        parts = {part.strip() for part in text.split("|")}
+    return parts - {""}
+
+
 def _is_yes(text: str, column: str) -> bool:
-    word = text.strip().casefold().replace("_", " ")
+    word = plain_name(text.rpartition("schema.org/")[2])
+    if re.fullmatch(f"{_YES}|{_NO}", word):
+        return bool(re.fullmatch(_YES, word))
     try:
         # Only the sign matters, so a comma may be the decimal mark or group the thousands.
-        return _FLAGS[word] if word in _FLAGS else float(word.replace(",", "")) > 0
+        return float(re.sub(r"[,'\s]", "", text)) > 0
     except ValueError:
         raise InvalidData(
             f"The column {column!r} holds {text[:40]!r}, which does not say whether an item is "

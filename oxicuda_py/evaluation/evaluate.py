@@ -12,7 +12,6 @@ from oxicuda_py.choices import Choices, repeats_choice
 from oxicuda_py.data.ids import IdIndex
 from oxicuda_py.data.interactions import Interactions, reading_of, under_rule, whole_of
 from oxicuda_py.data.pruning import uncounted
-from oxicuda_py.data.tables.frames import as_frame
 from oxicuda_py.errors import InvalidConfig, argument
 from oxicuda_py.evaluation.baselines import BASELINES, Baselines
 from oxicuda_py.evaluation.foreign import ForeignLists
@@ -22,6 +21,7 @@ from oxicuda_py.evaluation.metrics import measure
 from oxicuda_py.evaluation.queries import BY_USER
 from oxicuda_py.evaluation.splits import MANY_REPEATS
 from oxicuda_py.io.convert import as_interactions, with_ids
+from oxicuda_py.io.tables import as_frame
 from oxicuda_py.serving.item_model import ItemModel
 from oxicuda_py.serving.popularity import item_popularity
 from oxicuda_py.serving.ranking import NO_SIGNAL, Progress

@@ -9,13 +9,13 @@ import numpy as np
 from oxicuda_py.data.ids import IdIndex, listed
 from oxicuda_py.data.interactions import Interactions, events_of
 from oxicuda_py.data.rule import PAIRS_ONLY
-from oxicuda_py.data.tables.id_columns import unprotected_pairs
 from oxicuda_py.errors import UnknownId, warn
 from oxicuda_py.evaluation.held_out import HeldOut
 from oxicuda_py.evaluation.metrics import measure
 from oxicuda_py.evaluation.results import Evaluation
 from oxicuda_py.io import read_lists
 from oxicuda_py.io.convert import as_histories
+from oxicuda_py.io.requests import unprotected_pairs
 from oxicuda_py.serving.recommendations import Recommendations
 from oxicuda_py.sparse.keys import among, pair_keys, places_in_rows, rows_or_empty
 from oxicuda_py.sparse.rows import Indices, Offsets

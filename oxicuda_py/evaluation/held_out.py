@@ -22,7 +22,7 @@ from oxicuda_py.evaluation.queries import (
     by_event,
 )
 from oxicuda_py.host.lazy import cached_property
-from oxicuda_py.io.convert import as_histories, warn_if_counted_from_one, with_ids
+from oxicuda_py.io.convert import as_histories, refuse_if_counted_from_one, with_ids
 from oxicuda_py.serving.item_model import ItemModel
 from oxicuda_py.serving.ranking import Progress, part_of
 from oxicuda_py.sparse.keys import among, changes, kept_entries, pair_keys, row_range, rows_or_empty
@@ -60,7 +60,7 @@ class HeldOut:
         past = as_histories(train if named_train is None else named_train, items, rule)
         past.check_spelling(items)
         if named_train is not None:
-            warn_if_counted_from_one(named_train.item_ids, items)
+            refuse_if_counted_from_one(named_train.item_ids, items)
         named_test = with_ids(test, rule, needs_kinds=False)
         if named_test is not None:
             test, rule = named_test, _rule_of_relevance(rule, named_test.rule)

@@ -1,18 +1,18 @@
-"""Reading interactions from files and frames.
+"""Reading tables from files and frames.
 
-`paths` lists the files, and `sources` yields each one's text. `layout` works out how that is
-arranged, and `delimited` or `lists` parses it. `files` tells those from the `typed` ones, and hands
-them to `data.tables` as one table of `parts`. `filters` and `items` go the same way.
+Every kind of table goes one way. `files` lists the files and decodes them, `text` finds the header
+and parses what is below it, and `tables` makes one table of any source. `roles` says which column
+holds what, and `cells` and `times` convert those columns. `log`, `items` and `requests` then make
+events, tables of items and filters.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, fields
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
 
-from oxicuda_py.checks import DefaultText, whole_number
-from oxicuda_py.data.ids import IdIndex
+from oxicuda_py.checks import whole_number
 from oxicuda_py.data.interactions import (
     Interactions,
     events_of,
@@ -22,38 +22,34 @@ from oxicuda_py.data.interactions import (
 )
 from oxicuda_py.data.pruning import drop_rare
 from oxicuda_py.data.rule import ValueRule
-from oxicuda_py.data.tables.frames import as_frame, read_frame
-from oxicuda_py.data.tables.options import DEFAULTS, IF_QUANTITIES, Options, Recipe
 from oxicuda_py.errors import InvalidConfig, InvalidData, argument
-from oxicuda_py.io.files import read_files, read_log_files
-from oxicuda_py.io.filters import read_filter, read_lists, read_pairs, read_user_list
-from oxicuda_py.io.items import read_features, read_item_table
-from oxicuda_py.io.paths import are_files
+from oxicuda_py.io.items import read_features
+from oxicuda_py.io.log import read_source
+from oxicuda_py.io.options import Options, Recipe
+from oxicuda_py.io.requests import read_filter, read_lists, read_pairs, read_user_list
 
 __all__ = [
     "read_features",
     "read_filter",
     "read_for_model",
     "read_interactions",
-    "read_item_table",
     "read_lists",
     "read_pairs",
     "read_user_list",
 ]
 
 _COUNTS = ("min_user_count", "min_item_count")
-_LAST_OR_MAX = DefaultText("last")
 
 
 def read_interactions(
     source: Any,
     *,
     like: Any = None,
-    binary: bool = False,
+    binary: bool | None = None,
     threshold: float | None = None,
-    duplicates: str = _LAST_OR_MAX,
-    min_user_count: int = 0,
-    min_item_count: int = 0,
+    duplicates: str | None = None,
+    min_user_count: int | None = None,
+    min_item_count: int | None = None,
     user_column: str | int | None = None,
     item_column: str | int | None = None,
     rating_column: str | int | bool | None = None,
@@ -61,16 +57,16 @@ def read_interactions(
     event_values: Mapping[Any, float] | None = None,
     event_column: str | int | None = None,
     feature_columns: str | Sequence[str] | None = None,
-    skip_missing: bool = False,
+    skip_missing: bool | None = None,
     skip_returns: bool | None = None,
-    format: str = "auto",
+    format: str | None = None,
     separator: str | None = None,
     header: bool | None = None,
-    skip_rows: int = 0,
-    quoting: bool = True,
+    skip_rows: int | None = None,
+    quoting: bool | None = None,
     decimal: str | None = None,
     time_format: str | None = None,
-    encoding: str = "utf-8",
+    encoding: str | None = None,
 ) -> Interactions:
     """Read what users did with items from a file or a frame.
 
@@ -95,19 +91,23 @@ def read_interactions(
     min_user_count, min_item_count : int, default 0
         Drop users and items with fewer entries, again and again until all have enough.
     user_column, item_column, rating_column, time_column : str or int, optional
-        A column's name, or its position from 0. False means no ratings, or no times.
+        A column's name, or its position from 0. False means no ratings, or no times. A quantity
+        is no rating unless it is named here, or `threshold` or `duplicates` needs its numbers.
     event_values : mapping, optional
         The rating of each kind of event, such as ``{"view": 1, "purchase": 5}``, in any case.
     event_column : str or int, optional
         The column that holds those kinds.
     feature_columns : str or list of str, optional
         Columns that describe the item, such as its name. They become the model's table of items.
-    skip_missing : bool, default False
-        Leave out the rows whose user or item is empty, NA, NULL or the like, and count them.
+    skip_missing : bool, optional
+        Rows whose user or item is empty, NULL or the like are left out and counted. False refuses
+        them, and True takes NA and None for missing even among names.
     skip_returns : bool, optional
-        Leave out the rows whose quantity or rating is 0 or less. False keeps them, in silence.
-    format : {"auto", "table", "lists"}, default "auto"
-        Whether a line of text is one interaction, or a user followed by all their items.
+        Rows whose quantity is 0 or less are left out and counted. False keeps them, and True goes
+        by the ratings in a log without quantities.
+    format : {"auto", "table", "lists", "baskets"}, default "auto"
+        Whether a line of text is one interaction, a user followed by all their items, or the
+        items of one basket.
     separator : str, optional
         The text between fields. " " stands for any run of spaces and tabs.
     header : bool, optional
@@ -125,20 +125,22 @@ def read_interactions(
     Returns
     -------
     Interactions
-        Users and items are sorted by id. Ids read from text are text.
+        Users and items are sorted by id. Ids read from text are text. Its `choices` say which
+        columns were taken and which rows were left out.
 
     Raises
     ------
     InvalidData
         If the data is malformed or ambiguous.
     """
-    given = dict(locals())
-    if given.pop("like") is None:
-        return _read(**given, recipe={}, for_fit=True)
-    model, defaults = getattr(like, "item_model_", like), read_interactions.__kwdefaults__ or {}
-    given = {name: value for name, value in given.items() if value is not defaults.get(name)}
-    given.setdefault("feature_columns", model.contents.table and model.contents.table.of_log)
-    return read_for_model(rule=model.rule, recipe=model.reading, for_fit=True, **given)
+    given = {name: value for name, value in locals().items() if value is not None}
+    del given["source"]
+    if given.pop("like", None) is None:
+        return read_for_model(source, ValueRule(), {}, for_fit=True, **given)
+    model = getattr(like, "item_model_", like)
+    if model.contents.table and not isinstance(source, Interactions):
+        given.setdefault("feature_columns", model.contents.table.of_log)
+    return read_for_model(source, model.rule, model.reading, for_fit=True, **given)
 
 
 def read_for_model(
@@ -148,58 +150,44 @@ def read_for_model(
 
     Only data for a fit has minimum counts, and must have something left under the rule.
     """
-    arguments = asdict(rule) | {name: recipe.get(name, 0) for name in _COUNTS if for_fit}
-    if arguments.pop("ignore_ratings"):
-        arguments["rating_column"] = False
-    return _read(source, recipe, for_fit, **arguments | given)
-
-
-def _read(source: Any, recipe: Recipe, for_fit: bool, **given: Any) -> Interactions:
-    described_by = given.pop("feature_columns", None)
-    values = {each.name: given.pop(each.name) for each in fields(ValueRule) if each.name in given}
-    kinds, is_default = values["event_values"], values["duplicates"] is _LAST_OR_MAX
-    if is_default and kinds is not None:
-        values["duplicates"] = "max"
-    rule = ValueRule(**values, ignore_ratings=given.get("rating_column") is False and kinds is None)
-    counts = [whole_number(name, given.get(name, 0), 0) for name in _COUNTS]
+    values = {each.name: given.pop(each.name) for each in fields(rule) if each.name in given}
+    if rule.event_values is None and values.get("event_values") is not None:
+        values.setdefault("duplicates", "max")
+    rule = replace(rule, **values)
+    given = {name: value for name, value in given.items() if value is not None}
+    if "rating_column" in given or rule.event_values is not None:
+        ignores = given.get("rating_column") is False and rule.event_values is None
+        rule = replace(rule, ignore_ratings=ignores)
+    settled = (dict(recipe) if for_fit else {}) | given
+    counts = [whole_number(name, settled.get(name, 0), 0) for name in _COUNTS]
     layout = {name: value for name, value in given.items() if name not in _COUNTS}
-    if rule.threshold is not None and {**recipe, **given}.get("skip_returns") is None:
-        # A return would be its pair's last rating, and erase the purchases before it.
-        layout["skip_returns"] = IF_QUANTITIES if is_default else False
-    data = _parse(source, Options.for_log(rule, recipe, **layout))
-    reading = reading_of(data)
-    if given.get("skip_returns") and not reading.options.get("skip_returns"):
-        raise InvalidConfig(
-            f"{argument('skip_returns', True)} needs a table with one column of quantities. Name "
-            f"it with {argument('rating_column')}."
-        )
-    has_kinds = "event" in reading.roles
-    if kinds is not None and not (has_kinds and data.rule.event_values == rule.event_values):
-        raise InvalidConfig(
-            f"{argument('event_values')} needs a table with a column for the kind of event."
-        )
-    # An argument at its default is recorded only where it overrules a recipe.
-    options = {**recipe, **reading.options}
-    for name, value in given.items():
-        is_resolved = name.endswith("_column") and name in reading.options
-        if not is_resolved and (name in recipe or value != DEFAULTS.get(name, 0)):
-            options[name] = np.asarray(value).item()
-    reading = reading._replace(options=options)
-    if described_by is not None and len(described_by):
-        table = read_features(source, options, IdIndex(data.item_ids), described_by)
-        reading = reading._replace(item_table=table)
+    if (data := read_source(source, Options.for_log(rule, recipe, **layout))) is None:
+        data = source if isinstance(source, Interactions) else from_matrix(source)
+    elif "quantity" in reading_of(data).roles:
+        rule = data.rule
+    reading, features = reading_of(data), given.pop("feature_columns", ())
+    has_kinds = "event" in reading.roles and data.rule.event_values == rule.event_values
+    for name, is_met, need in (
+        (
+            "skip_returns",
+            not given.get("skip_returns") or "quantity" in reading.roles,
+            "quantities",
+        ),
+        ("event_values", rule.event_values is None or has_kinds, "kinds of event"),
+        ("feature_columns", not len(features) or reading.item_table, "names or tags"),
+    ):
+        if not is_met:
+            raise InvalidConfig(
+                f"{argument(name)} needs a table with a column of {need}. Give the log as such a "
+                "table, or leave this out."
+            )
+    options = {name: np.asarray(value).item() for name, value in given.items()}
+    resolved = {n: v for n, v in reading.options.items() if n not in given or "_column" in n}
+    reading = reading._replace(options={**recipe, **options, **resolved})
     data = from_events(events_of(data), data.user_ids, data.item_ids, rule, reading)
     if for_fit:
         _check_values(data, rule)
     return drop_rare(data, *counts)
-
-
-def _parse(source: Any, options: Options) -> Interactions:
-    if (frame := as_frame(source)) is not None:
-        return read_frame(frame, options)
-    if are_files(source):
-        return read_files(source, options, read_log_files)
-    return source if isinstance(source, Interactions) else from_matrix(source)
 
 
 def _check_values(data: Interactions, rule: ValueRule) -> None:

@@ -17,11 +17,9 @@ from oxicuda_py.data.interactions import (
 )
 from oxicuda_py.data.matrices import canonical_csr, on_host
 from oxicuda_py.data.rule import ValueRule, for_values
-from oxicuda_py.data.tables.frames import as_frame, read_frame
-from oxicuda_py.data.tables.options import Options, Recipe
-from oxicuda_py.errors import DimensionMismatch, InvalidData, argument, warn
-from oxicuda_py.io.files import read_files, read_log_files
-from oxicuda_py.io.paths import are_files
+from oxicuda_py.errors import DimensionMismatch, InvalidData, argument
+from oxicuda_py.io.log import read_source
+from oxicuda_py.io.options import Options, Recipe
 
 
 def as_interactions(X: Any) -> Interactions:
@@ -33,14 +31,10 @@ def as_interactions(X: Any) -> Interactions:
 def with_ids(
     source: Any, rule: ValueRule, recipe: Recipe | None = None, **options: Any
 ) -> Interactions | None:
-    """`source` if it is Interactions, or a table read by the rule. None if it has no ids."""
+    """Interactions as they are, or files or a table read by the rule. None if it has no ids."""
     if isinstance(source, Interactions):
         return source
-    if (frame := as_frame(source)) is None:
-        if not are_files(source):
-            return None
-        return read_files(source, Options.for_log(rule, recipe or {}, **options), read_log_files)
-    return read_frame(frame, Options.for_log(rule, recipe or {}, **options))
+    return read_source(source, Options.for_log(rule, recipe or {}, **options))
 
 
 def as_histories(
@@ -78,12 +72,12 @@ def require_same_kinds(data: Interactions, rule: ValueRule) -> None:
         )
 
 
-def warn_if_counted_from_one(ids: Ids, catalogue: IdIndex) -> None:
+def refuse_if_counted_from_one(ids: Ids, catalogue: IdIndex) -> None:
     """The columns of a bare matrix are 0…n−1, and the ids that it was made of often 1…n."""
     own, n_items = catalogue.ids, len(catalogue)
     is_bare = own.dtype != object and own[0] == 0 and own[-1] == n_items - 1
     if is_bare and str(ids[-1]) == str(n_items) and str(ids[0]) != "0":
-        warn(
+        raise InvalidData(
             f"The histories' items run from {listed(ids[:1])} to {listed(ids[-1:])}, and the "
             f"model's from 0 to {n_items - 1}, so each may be taken for the next. Subtract 1 from "
             "them, or fit on data with ids."

@@ -9,8 +9,8 @@ from oxicuda_py.data.events import Events
 from oxicuda_py.data.ids import IdIndex, Ids
 from oxicuda_py.data.interactions import Interactions, events_of, with_events
 from oxicuda_py.data.matrices import check_entry_count
-from oxicuda_py.data.tables.id_columns import encode_ids
 from oxicuda_py.errors import InvalidData
+from oxicuda_py.io.cells import encode_ids
 
 
 def join(first: Interactions, second: Interactions) -> Interactions:

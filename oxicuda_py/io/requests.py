@@ -1,6 +1,9 @@
-"""What a request may bring as a table or a Series: histories, filters and pairs to score."""
+"""What a request may bring as a file, a table or a Series: filters, users, pairs and lists."""
 
+import re
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
@@ -8,15 +11,115 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
-from oxicuda_py.data.ids import IdIndex, Ids, as_ids, is_one_id
-from oxicuda_py.data.interactions import Interactions, events_of
-from oxicuda_py.data.tables.cells import Table
-from oxicuda_py.data.tables.columns import columns_of, is_measure, usual_columns
-from oxicuda_py.data.tables.frames import Frame, as_frame, is_frame, read_frame
-from oxicuda_py.data.tables.id_columns import encode_ids, unprotected, unprotected_pairs
-from oxicuda_py.data.tables.log import read_log
-from oxicuda_py.data.tables.options import Options, Recipe
-from oxicuda_py.errors import InvalidData, RecsysError, warn
+from oxicuda_py.data.ids import IdIndex, Ids, as_ids, is_one_id, listed
+from oxicuda_py.data.interactions import Interactions, events_of, with_events
+from oxicuda_py.data.item_table import named_columns
+from oxicuda_py.data.rule import ValueRule
+from oxicuda_py.errors import InvalidData, InvalidNumUsers, warn
+from oxicuda_py.io.cells import encode_ids, unprotected
+from oxicuda_py.io.files import are_files, naming, sources_of
+from oxicuda_py.io.log import read_log
+from oxicuda_py.io.options import Options, Recipe
+from oxicuda_py.io.roles import columns_of, is_measure, names_role, usual_columns
+from oxicuda_py.io.tables import Table, as_frame, is_frame, opened
+from oxicuda_py.io.text import NoHeader
+
+
+def read_filter(source: Any, recipe: Recipe, items: IdIndex, users: IdIndex) -> Ids | Interactions:
+    """The items that a filter names for everyone, or those that it names for each user."""
+    if are_files(source):
+        return _read_ids(source, Options.beside_log("item", recipe), items, users)
+    return ids_or_pairs(source, items, users.ids, recipe)
+
+
+def read_user_list(source: Any, recipe: Recipe, users: IdIndex) -> Any:
+    """The ids of users, in their order."""
+    if are_files(source) or is_frame(source):
+        return _read_ids(source, Options.beside_log("user", recipe), users, users)
+    return as_ids(source, "The users")
+
+
+def read_pairs(source: Any, recipe: Recipe, users: IdIndex, items: IdIndex) -> Interactions | None:
+    """A user and an item in each row. None if there are no rows."""
+    pairs = as_pairs(source, recipe)
+    return None if pairs is None else unprotected_pairs(pairs, users, items)
+
+
+def read_lists(source: Any, recipe: Recipe) -> tuple[Interactions, str]:
+    """Anyone's recommendations, and whether their ratings are the "rank" or the "score"."""
+    options = Options.beside_log("pairs", recipe)
+    with opened(source if are_files(source) else as_frame(source), options) as table:
+        orders = [name for name in ("rank", "score") if named_columns(table.names or (), name)]
+        if not orders:
+            raise InvalidData("Recommendations need the columns user, item, and rank or score.")
+        columns = {"rating": orders[0], "time": False}
+        rows = read_log(table, replace(options, rule=ValueRule(), columns=columns), np.float64)
+        events = events_of(rows)
+        if len(repeats := np.flatnonzero(~events.opens_pair)[:1]):
+            user, item = rows.user_ids[events.users[repeats]], rows.item_ids[events.items[repeats]]
+            raise InvalidData(
+                f"The recommendations list {listed(item)} twice for {listed(user)}. Give one list "
+                "for each user."
+            )
+    return rows, orders[0]
+
+
+def unprotected_pairs(pairs: Interactions, users: IdIndex, items: IdIndex) -> Interactions:
+    user_ids, item_ids = unprotected(pairs.user_ids, users), unprotected(pairs.item_ids, items)
+    return with_events(pairs, events_of(pairs), user_ids, item_ids)
+
+
+def _read_ids(source: Any, options: Options, known: IdIndex, users: IdIndex) -> Any:
+    """From a table whose header names them, or else from a line for each."""
+    given = source if is_frame(source) else sources_of(source, options)
+    try:
+        with opened(given, options) as table:
+            return _ids_in_table(table, options, known, users)
+    except InvalidNumUsers:  # It has no rows.
+        return as_ids([])
+    except NoHeader:
+        with naming(*(file.name for file in given)):
+            text = "".join(block for file in given for block in file.blocks())
+            return _id_on_each_line(text, options, known)
+
+
+def _ids_in_table(table: Table, options: Options, known: IdIndex, users: IdIndex) -> Any:
+    names, role = table.names or [], options.kind
+    columns = columns_of(names, role, options) if len(names) > 1 else [0]
+    if role == "item" and len(names) > 1:
+        if len(columns) != 1 or columns_of(names, "user", options):
+            return unprotected_pairs(read_log(table, options), users, known)
+        for name, cells in zip(names, table.sample, strict=True):
+            if name != names[columns[0]] and not is_measure(name) and users.count(cells):
+                raise InvalidData(
+                    f"{name!r} holds ids of users. For each user's own items, name it user. For "
+                    "one list for all, give the items alone, without a table or labels."
+                )
+        warn(f"The filter has no column for the user among {names[:8]}, so it holds for all.")
+    if len(columns) != 1:
+        raise InvalidData(f"No one column of {names[:8]} holds the users. Name it user.")
+    codes, ids = encode_ids(table.load(columns)[0], role, trim=bool(table.separator))
+    return unprotected(ids, known)[pd.unique(codes[codes >= 0])]
+
+
+def _id_on_each_line(text: str, options: Options, known: IdIndex) -> Ids:
+    """A line that is a known id is taken as it is, even with a comma or a quote in it."""
+    lines = list(filter(None, map(str.strip, text.split("\n"))))
+    for number in np.flatnonzero(known.find(lines) < 0).tolist():
+        if re.fullmatch(r'"([^"]|"")*"', line := lines[number].rstrip(",;\t")):
+            lines[number] = line[1:-1].replace('""', '"')
+        else:
+            lines[number] = line.strip("'") if re.fullmatch("'[^']*'", line) else line
+    unknown = [lines[number] for number in np.flatnonzero(known.find(lines) < 0).tolist()]
+    for line in unknown[:1000]:
+        cells, words = [cell.strip("\"' ") for cell in re.split(r"::|[,;|\t]", line)], line.split()
+        if (cells[1:] and known.count(cells)) or (words[1:] and known.count(words) == len(words)):
+            raise InvalidData(
+                f"The line {line[:60]!r} holds more than one id. Put one on each line, or add a "
+                "header that names its columns item and user."
+            )
+    has_header = unknown[:1] == lines[:1] and names_role(lines[:1], options.kind, options)
+    return unprotected(as_ids(list(filter(None, lines[has_header:]))), known)
 
 
 def is_labelled_by_item(source: Any, catalogue: IdIndex) -> bool:
@@ -32,7 +135,7 @@ def is_labelled_by_item(source: Any, catalogue: IdIndex) -> bool:
         return False
     if is_numeric_dtype(source.index):
         return bool(usual_columns(index_name, "item"))
-    return bool((catalogue.find(source.index.astype(str)) >= 0).any())
+    return bool(catalogue.count(source.index.astype(str)))
 
 
 def is_labelled_vector(source: Any) -> bool:
@@ -66,7 +169,7 @@ def ids_or_pairs(
     if frame is None or not len(frame):
         return as_ids(source if frame is None else [], "It")
     asking = IdIndex([] if users is None else users)
-    return filter_of(Frame(frame), Options.for_pairs(recipe), items, asking)
+    return _read_ids(frame, Options.beside_log("item", recipe), items, asking)
 
 
 def _of_series(series: pd.Series) -> Any:
@@ -76,27 +179,6 @@ def _of_series(series: pd.Series) -> Any:
     if usual_columns(labels, "item") or (is_plain and not labels):
         return series
     return (series if labels else series.rename_axis("index")).to_frame("item")
-
-
-def filter_of(table: Table, options: Options, items: IdIndex, users: IdIndex) -> Ids | Interactions:
-    names = table.names or []
-    columns = columns_of(names, "item", options) if len(names) > 1 else [0]
-    if len(columns) != 1 or (len(names) > 1 and columns_of(names, "user", options)):
-        return unprotected_pairs(read_log(table, options), users, items)
-    for name, cells in zip(names, table.sample(), strict=False):
-        may_be_user = name != names[columns[0]] and not is_measure(name)
-        if (
-            may_be_user
-            and (users.find([cell.removesuffix(".0") for cell in cells] + cells) >= 0).any()
-        ):
-            raise InvalidData(
-                f"{name!r} holds ids of users. For each user's own items, name it user. For one "
-                "list for all, give the items alone, and not a table or a Series with labels."
-            )
-    if len(names) > 1:
-        warn(f"The filter has no column for the user among {names[:8]}, so it holds for all.")
-    ids = encode_ids(table.load(columns)[0], "item", trim=bool(table.separator)).ids
-    return unprotected(ids, items)
 
 
 def _frame_of_lists(lists: Mapping[Any, Any]) -> pd.DataFrame:
@@ -113,20 +195,22 @@ def _frame_of_lists(lists: Mapping[Any, Any]) -> pd.DataFrame:
 
 
 def as_pairs(source: Any, recipe: Recipe) -> Interactions | None:
-    """From a table or rows, even of numbers alone. None if there are no rows."""
+    """From files, a table or rows, even of numbers alone. None if there are no rows."""
     if isinstance(source, Interactions):
         return source
     if (is_frame(source) or isinstance(source, list | tuple | np.ndarray)) and not len(source):
         return None
-    try:
-        if (frame := as_frame(source)) is None and np.shape(source)[1:] == (2,):
-            frame = pd.DataFrame(source)
-        if frame is not None:
-            return read_frame(frame, Options.for_pairs(recipe))
-    except RecsysError as error:
-        raise type(error)(f"pairs: {error.template}") from None
-    except ValueError:  # rows of unequal length
-        pass
+    # Among pairs, a list of texts is a slip, and no list of paths.
+    is_text = isinstance(source, list | tuple) and isinstance(source[0], str)
+    options, is_filed = Options.beside_log("pairs", recipe), are_files(source) and not is_text
+    with naming("" if is_filed else "pairs"):
+        given = source if is_filed else as_frame(source)
+        if given is None and np.asarray(source, object).shape[1:] == (2,):
+            given = pd.DataFrame(source)
+        if given is not None:
+            with suppress(InvalidNumUsers), opened(given, options) as table:
+                return read_log(table, options)
+            return None
     raise InvalidData("pairs must be a table with the columns user and item, or rows of the two.")
 
 

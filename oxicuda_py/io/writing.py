@@ -17,9 +17,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from oxicuda_py.data.tables.id_columns import FORMULA, PLAIN_NUMBER
 from oxicuda_py.errors import InvalidConfig, argument, warn
 from oxicuda_py.host.files import atomic_write, check_writable, first_bytes, is_stream
+from oxicuda_py.io.cells import FORMULA, PLAIN_NUMBER
 
 _TEXT = pa.large_string()
 _COMPRESSORS: dict[str, Any] = {

@@ -41,7 +41,8 @@ class ItemFilters(NamedTuple):
                 )
             offered = model.activity.within(days)
         if self.available is not None:
-            flags = _table_with(self.available, "available", model).flags(self.available)
+            table, column = _table_with(self.available, "available", model)
+            flags = table.flags(column)
             offered = flags if offered is None else offered & flags
         return offered
 
@@ -52,33 +53,44 @@ class ItemFilters(NamedTuple):
             raise InvalidConfig(
                 f"max_per must be a column and a number, as ('category', 2), not {self.max_per!r}."
             )
-        column, most = self.max_per
-        groups = _table_with(column, "max_per", model).groups(column)
-        return Quota(groups, checks.whole_number("max_per", most))
+        table, column = _table_with(self.max_per[0], "max_per", model)
+        return Quota(table.groups(column), checks.whole_number("max_per", self.max_per[1]))
 
 
-def _table_with(column: Any, name: str, model: Contents) -> ItemTable:
+def _table_with(column: Any, name: str, model: Contents) -> tuple[ItemTable, str]:
     if model.table is None:
         raise InvalidConfig(
             f"{argument(name)} needs a table of items, and the model has none. Refit it with "
             f"{argument('item_features')}."
         )
-    checks.one_of(name, column, model.table.columns)
-    return model.table
+    found = model.table.column_named(column) or checks.one_of(name, column, model.table.columns)
+    return model.table, found
 
 
 class Quota(NamedTuple):
     """A list may have at most so many items of one group."""
 
-    groups: Offsets
+    groups: Offsets | list[set[str]]
     most: int
 
     def admits(self, lists: Indices) -> Mask:
         """Whether fewer than that of its group come before each item. −1 is no item."""
+        if isinstance(self.groups, list):
+            return np.array([self._in_turn(self.groups, items) for items in lists.tolist()], bool)
         rows, groups = np.arange(len(lists))[:, np.newaxis], self.groups[lists]
         order = groups.argsort(axis=1, kind="stable")
         groups, admitted, most = groups[rows, order], lists >= 0, min(self.most, lists.shape[1])
         admitted[rows, order[:, most:]] &= groups[:, most:] != groups[:, :-most]
+        return admitted
+
+    def _in_turn(self, groups: list[set[str]], items: list[int]) -> list[bool]:
+        """An item in several groups needs room in each, and takes none if it is turned away."""
+        counts: dict[str, int] = {}
+        admitted = []
+        for item in items:
+            admitted.append(item >= 0 and all(counts.get(g, 0) < self.most for g in groups[item]))
+            for group in groups[item] if admitted[-1] else ():
+                counts[group] = counts.get(group, 0) + 1
         return admitted
 
 

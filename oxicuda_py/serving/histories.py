@@ -71,7 +71,7 @@ def history_values(histories: Histories, scoring: Scoring) -> Rows:
 def _histories_of_users(
     model: Contents, source: Any, users: Any, may_be_new: bool | None
 ) -> Histories:
-    from oxicuda_py.io.convert import as_histories, warn_if_counted_from_one, with_ids
+    from oxicuda_py.io.convert import as_histories, refuse_if_counted_from_one, with_ids
 
     catalogue, rule = model.items, model.rule
     try:
@@ -82,7 +82,7 @@ def _histories_of_users(
         ) from None
     histories = as_histories(source if data is None else data, catalogue, rule, users, may_be_new)
     if data is not None:
-        warn_if_counted_from_one(data.item_ids, catalogue)
+        refuse_if_counted_from_one(data.item_ids, catalogue)
     is_single = histories.single or (users is not None and is_one_id(users))
     return replace(histories, single=is_single, log_users=None if data is None else data.user_ids)
 

@@ -47,6 +47,10 @@ def _from_format_3(header: Header, arrays: Arrays) -> None:
         _with_todays_defaults(header)
     if "item_latest" in arrays:
         arrays["days"] = arrays["day_events"] = np.empty(0, np.int64)
+    if isinstance(reading := header.get("reading") or {}, dict):
+        # Its log was read with quantities as ratings, with returns, and with times by name alone.
+        as_read = {"quantities_as_ratings": True, "skip_returns": False, "times_by_name": True}
+        header["reading"] = as_read | reading
 
 
 def _with_todays_defaults(header: Header) -> None:

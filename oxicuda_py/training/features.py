@@ -9,8 +9,8 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.preprocessing import normalize
 
 from oxicuda_py.data.item_table import ItemTable
-from oxicuda_py.data.tables.columns import is_measure
 from oxicuda_py.errors import argument
+from oxicuda_py.io.roles import is_measure, matching
 from oxicuda_py.native.pruning import keep_largest
 from oxicuda_py.sparse.rows import Offsets, Rows, offsets_of
 from oxicuda_py.training.plan import ENTRY_BYTES, Claim, Workspace
@@ -26,12 +26,21 @@ DIRECT_WEIGHT = 4
 
 # While the words are Python's strings, they take this for each item and each byte of their text.
 _ITEM_BYTES, _TEXT_BYTES = 300, 30
-_AVAILABILITY = re.compile(r"(?i).*(availab|active|in.?stock|discontinued|inventory).*")
+_NO_FEATURES = (
+    ".*(availab|active|instock|discontinued|inventory).*|position|published|"
+    ".*(cost|urls?|link|images?|imagesrc|timestamp)|(created|updated)(at|on)"
+)
+# Chinese, Japanese and Thai are written without spaces between the words.
+_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uff66-\uff9f"
+# A word, a pair of neighbouring characters of those scripts, or one of them that stands alone.
+_WORD = re.compile(
+    rf"([^\W{_UNSPACED}]+)|(?=([{_UNSPACED}]{{2}})).|(?<![{_UNSPACED}])([{_UNSPACED}])"
+)
 
 
 def is_feature(column: str) -> bool:
-    """Prices and stock change by the day, and equal numbers make no items alike."""
-    return not (is_measure(column) or _AVAILABILITY.fullmatch(column))
+    """Prices and stock change by the day, and equal numbers or addresses make no items alike."""
+    return not (is_measure(column) or matching([column], _NO_FEATURES))
 
 
 def features_claim(table: ItemTable, popularity: Offsets, workspace: Workspace) -> Claim:
@@ -106,10 +115,10 @@ class NearestItems:
 def _words(table: ItemTable) -> sp.csr_array:
     """Items × words, each row of unit length. The same word in two columns is two words."""
     documents: list[list[str]] = [[] for _ in table.ids]
-    split = TfidfVectorizer(token_pattern=r"\w+").build_analyzer()
     for number, column in enumerate(filter(is_feature, table.columns)):
         for words, cell in zip(documents, table.cells(column), strict=True):
-            words += (f"{number} {word}" for word in split(" ".join(cell)))
+            found = _WORD.findall(" ".join(cell).lower())
+            words += (f"{number} {''.join(word)}" for word in found)
     if not any(documents):
         return sp.csr_array((len(documents), 1), dtype=np.float32)
     words = TfidfVectorizer(analyzer=list, binary=True, dtype=np.float32).fit_transform(documents)

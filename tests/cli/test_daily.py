@@ -93,7 +93,6 @@ def daily_files():
     return sorted(Path("export").iterdir())
 
 
-@pytest.mark.filterwarnings("ignore:.*12346")  # The real shop writes its customers as floats.
 def test_the_page_on_running_it_every_day(oxicuda):
     blocks = BLOCK.findall((ROOT / "docs" / "daily.md").read_text("utf-8"))
     once, nightly, in_python, handler = (text for excuse, _, text in blocks if excuse)

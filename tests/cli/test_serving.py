@@ -183,7 +183,7 @@ def test_titles_are_added_and_stay_text(oxicuda, model, text):
     [
         ("item,title\n001,a, b\n", "Line 2 has 3 fields"),
         ("001\n002\n", "an item's id and then its details"),
-        ("item,title\n001,é\n", "--titles-encoding 'cp1252'"),
+        ("item,title\n001,é\n", "Save it as UTF-8"),
     ],
 )
 def test_a_bad_file_of_titles(oxicuda, model, text, message):

@@ -176,8 +176,8 @@ def test_doctor_lists_devices_with_their_self_check(oxicuda, emulated_cuda):
 
 def test_the_choices_in_the_help_are_those_of_the_library():
     from oxicuda_py.data.rule import DUPLICATE_RULES
-    from oxicuda_py.data.tables.options import FORMATS
     from oxicuda_py.evaluation.splits import METHODS
+    from oxicuda_py.io.options import FORMATS
     from oxicuda_py.parameters import declarations
     from oxicuda_py.serving.ranking import NO_SIGNAL
     from oxicuda_py.training.solvers import SOLVERS

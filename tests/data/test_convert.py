@@ -134,12 +134,12 @@ def test_the_constructor_copies_and_checks_its_ids():
         ox.Interactions(DENSE, user_ids=[7, "7", "a", "b"])
 
 
-def test_an_integer_matches_its_plain_spelling_only():
+def test_an_integer_matches_no_padded_spelling():
     assert IdIndex([5, 7, -1]).find(["7", "07", "+7", "7.0", "-1", "9" * 30]).tolist() == [
         1,
         -1,
         -1,
-        -1,
+        1,
         2,
         -1,
     ]

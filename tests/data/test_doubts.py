@@ -6,7 +6,7 @@ import pytest
 
 import oxicuda_py as ox
 from oxicuda_py.data import matrices
-from oxicuda_py.io import sources
+from oxicuda_py.io import files
 from tests.data.views import entries, seen
 
 NUMBERED = "user,item\n" + "".join(f"{user},p{user % 7}\n" for user in range(1, 40))
@@ -35,9 +35,10 @@ def test_long_ids_are_not_taken_for_times(read):
 @pytest.mark.parametrize("word", ["NA", "NULL", "\\N", "nan", "None"])
 def test_a_missing_user_among_numbers(read, word):
     text = NUMBERED + "".join(f"{word},p{item}\n" for item in range(7))
-    with pytest.warns(ox.RecsysWarning, match="user of 7 rows.*skip_missing=True"):
-        read(text)
-    data = read(text + ",p1\n5,\n", skip_missing=True)
+    with pytest.raises(ox.InvalidData, match=r"Line 41: the user is missing.*skip_missing=True"):
+        read(text, skip_missing=False)
+    data = read(text + ",p1\n5,\n")
+    assert data.choices.about("guests") == "8 rows with no user left out"
     assert (entries(data), data.n_skipped_rows) == (entries(read(NUMBERED)), 9)
     assert data.user_ids.tolist() == read(NUMBERED).user_ids.tolist()
 
@@ -81,8 +82,8 @@ def test_no_hint_or_reading_turns_ratings_and_dates_into_items(read, text):
 
 @pytest.mark.parametrize("block", [7, 90])
 def test_the_limit_on_a_line_is_exact(read, monkeypatch, block):
-    monkeypatch.setattr(sources, "BLOCK_CHARACTERS", block)
-    monkeypatch.setattr(sources, "MAX_LINE_CHARACTERS", 100)
+    monkeypatch.setattr(files, "BLOCK_CHARACTERS", block)
+    monkeypatch.setattr(files, "MAX_LINE_CHARACTERS", 100)
     assert read("u,a\nu," + "x" * 98 + "\n").shape == (1, 2)
     with pytest.raises(ox.InvalidData, match="limit of 100"):
         read("u,a\nu," + "x" * 99 + "\n")
@@ -129,14 +130,16 @@ def test_a_model_keeps_its_kinds_of_event(read, tmp_path):
 
 @pytest.mark.parametrize(
     "names",
-    ["Location,Lineitem sku", "location_id,Product Name", "Location,Book-Title", "Venue,Title"],
+    ["location_id,Product Name", "Location,Book-Title", "Venue,Title"],
 )
 def test_a_place_beside_a_product_is_not_taken_for_the_item(read, names):
     with pytest.raises(ox.InvalidData, match="Several columns could be the item"):
         read(f"user,{names}\nu,a,b\n")
 
 
-@pytest.mark.parametrize("names", ["Location,city", "business_id,title", "sku,Location"])
+@pytest.mark.parametrize(
+    "names", ["Location,city", "business_id,title", "sku,Location", "Lineitem sku,Location"]
+)
 def test_the_item_beside_other_columns(read, names):
     assert seen(read(f"user,{names}\nu,a,b\n")) == {("u", "a")}
 
@@ -156,7 +159,7 @@ def test_a_number_as_a_moment_is_on_the_logs_scale(scale):
     assert ox.split(data, "time", at=40_000)[0].matrix.nnz == 2
 
 
-@pytest.mark.parametrize(("asked", "spelled"), [(17850, "17850.0"), (42, "0042"), ("ann", "Ann")])
+@pytest.mark.parametrize(("asked", "spelled"), [(17850, "017850"), (42, "0042"), ("ann", "Ann")])
 def test_an_unknown_id_is_shown_as_the_data_spells_it(read, asked, spelled):
     data = read(f"{NUMBERED}{spelled},p1\nx,p1\n")
     with pytest.raises(ox.UnknownId, match=f"which has '{spelled}'"):

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 import oxicuda_py as ox
-from oxicuda_py.io import sources
+from oxicuda_py.io import files
 from tests.data.samples import BODY, CLEAN, EXPECTED
 from tests.data.views import entries
 
@@ -76,10 +76,10 @@ def test_a_file_without_rows_has_no_users(read, text):
 
 
 def test_limits_stop_the_reading(read, monkeypatch):
-    monkeypatch.setattr(sources, "BLOCK_CHARACTERS", 100)
-    monkeypatch.setattr(sources, "MAX_LINE_CHARACTERS", 100)
+    monkeypatch.setattr(files, "BLOCK_CHARACTERS", 100)
+    monkeypatch.setattr(files, "MAX_LINE_CHARACTERS", 100)
     with pytest.raises(ox.InvalidData, match="limit of 100 characters"):
         read("u," + "x" * 300)
-    monkeypatch.setattr(sources, "host_budget", lambda: 3000)
+    monkeypatch.setattr(files, "host_budget", lambda: 3000)
     with pytest.raises(ox.InsufficientMemory, match="as it unpacks needs"):
         read(gzip.compress(BODY.encode() * 1000), "r.gz")

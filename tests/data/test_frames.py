@@ -65,7 +65,7 @@ def test_ids_are_exact(ids, expected):
         ({"rating": [1, 2, np.inf]}, "Row 2 .*the rating is 'inf'"),
         ({"rating": [1, "x", 2]}, "Row 1 .*the rating is 'x'"),
         ({"rating": [[1], [2], [3]]}, "not numbers"),
-        ({"userId": [1, None, 2]}, "Row 1 .*the user is missing"),
+        ({"userId": [None] * 3}, "3 rows with no user"),
         ({"userId": [1.5, 1, 2]}, "fraction"),
         ({"userId": [2.0**60, 1, 2]}, "rounded"),
         ({"movieId": [["a"], ["b"], ["c"]]}, "explode"),
@@ -73,7 +73,7 @@ def test_ids_are_exact(ids, expected):
     ],
 )
 def test_faulty_cells_are_named(changes, complaint):
-    with pytest.raises(ox.InvalidData, match=complaint):
+    with pytest.raises(ox.RecsysError, match=complaint):
         ox.read_interactions(FRAME.assign(**changes))
 
 

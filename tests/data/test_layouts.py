@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import oxicuda_py as ox
-from oxicuda_py.io import sources
+from oxicuda_py.io import files
 from tests.data.samples import BODY, CLEAN, EXPECTED, each_line
 from tests.data.views import entries, times
 
@@ -123,8 +123,6 @@ def test_an_id_column_wins_over_a_name_and_an_index_is_no_rating(read):
         ("user,item\n" + BODY, "header has 2 fields, but line 2 has 3", None),
         (CLEAN + "u4,Up, up and away,5\n", "Line 6 has 4 fields, not 3", None),
         (CLEAN + "u4,b\n", "Line 6 has 2 fields", None),
-        (CLEAN + "Total,,10.5\n", "Line 6: the item is missing", None),
-        (CLEAN + ",b,1\n", "Line 6: the user is missing", None),
         (CLEAN + 'u4,"b,1\nu5,c,2\nu6,"d",3\n', "Line 6 opens a quote.*quoting=False", None),
         ('[{"user": 1, "item": 2}]\n', "JSON", None),
         ("%%MatrixMarket matrix coordinate\n2 2 1\n1 1 5\n1 2 5\n", "Matrix Market", None),
@@ -158,7 +156,7 @@ def test_ids_sort_by_value_and_not_by_line(read):
         ("u1\tUp, Up; Away\nu1\tI, Robot; II\n", "Up, Up; Away"),
         ("u1 a 4,5\nu1 b 3,5\n", "a"),
         ('u1::"a::b"::5\nu1::c::5\n', "a::b"),
-        ('"User-ID";"ISBN"\n"1";"\\"0432\\""\n"1";"2"\n', '"\\"0432\\""'),
+        ('"User-ID";"ISBN"\n"1";"\\"0432\\""\n"1";"2"\n', '"0432"'),
     ],
 )
 def test_other_separators_may_occur_inside_fields(read, text, item):
@@ -167,17 +165,6 @@ def test_other_separators_may_occur_inside_fields(read, text, item):
 
 def test_quotes_can_be_ordinary_characters(read):
     assert read('u1\t"Heroes\nu1\t"b"\n', quoting=False).item_ids.tolist() == ['"Heroes', '"b"']
-
-
-def test_ids_that_a_spreadsheet_rounded_are_reported(read):
-    with pytest.warns(ox.RecsysWarning, match="9.78045E"):
-        read("user,item\nu1,9.78045E+12\n")
-
-
-def test_whole_ids_that_were_saved_as_floats_are_reported(read):
-    with pytest.warns(ox.RecsysWarning, match="item id '7.0'.*not match '7'"):
-        data = read("user,item\nu1,7.0\nu1,8\n")
-    assert data.item_ids.tolist() == ["7.0", "8"]
 
 
 ID = st.text('ab1 ,;"\n\t:é', min_size=1, max_size=6).filter(lambda text: text == text.strip())
@@ -194,13 +181,13 @@ def test_what_the_csv_module_writes_comes_back_wherever_blocks_end(ratings, sepa
     rows = [("user", "item", "rating"), *((*pair, value) for pair, value in ratings.items())]
     csv.writer(text, delimiter=separator).writerows(rows)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sources, "BLOCK_CHARACTERS", block)
+        patch.setattr(files, "BLOCK_CHARACTERS", block)
         assert entries(ox.read_interactions(io.StringIO(text.getvalue()))) == ratings
 
 
 @pytest.mark.parametrize("block", [30, 1 << 20])
 def test_errors_count_lines_as_an_editor_does(read, monkeypatch, block):
-    monkeypatch.setattr(sources, "BLOCK_CHARACTERS", block)
+    monkeypatch.setattr(files, "BLOCK_CHARACTERS", block)
     text = "Title\n\n" + CLEAN + '\n,,\n  \n"u\n4",a,1\n# note\n' + BODY
     with pytest.raises(ox.InvalidData, match="Line 18: the rating is 'x'"):
         read(text + "u5,a,x\n")

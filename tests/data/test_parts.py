@@ -11,7 +11,7 @@ import pytest
 
 import oxicuda_py as ox
 from oxicuda_py.data.interactions import events_of
-from oxicuda_py.io import sources
+from oxicuda_py.io import files
 from oxicuda_py.io.joining import join
 from tests.data.views import entries, seen, times
 
@@ -96,7 +96,7 @@ def test_what_lies_beside_the_parts(tmp_path):
     beside = dict.fromkeys(["_SUCCESS", ".a.crc", "schema.json", "README.txt", "_tmp/b.csv"], "?")
     saved(tmp_path, {"a.parquet": {"user": [1], "item": [2]}, **beside})
     assert seen(ox.read_interactions(tmp_path)) == {(1, 2)}
-    with pytest.warns(ox.RecsysWarning, match="left out, such as day2.xlsx"):
+    with pytest.raises(ox.InvalidData, match=r"day2\.xlsx: .*Save the sheet as CSV"):
         ox.read_interactions(saved(tmp_path, {"day2.xlsx": "?"}))
 
 
@@ -126,7 +126,7 @@ def test_a_key_that_the_files_hold_too_keeps_its_type(tmp_path):
 
 @pytest.mark.parametrize("block", [50, 1 << 20])
 def test_json_lines_keep_ids_as_they_are_written(read, monkeypatch, block):
-    monkeypatch.setattr(sources, "BLOCK_CHARACTERS", block)
+    monkeypatch.setattr(files, "BLOCK_CHARACTERS", block)
     rows = [("A", "0104", 5), ("A", "2024-01-31", 4.5), ("B", 104, "3"), ("B", 2**70, 1)]
     records = [
         {"reviewerID": u, "asin": i, "overall": r, "more": [i, {}], "text": "\ud83d"}
@@ -139,16 +139,9 @@ def test_json_lines_keep_ids_as_they_are_written(read, monkeypatch, block):
         read(text + '{"reviewerID": \n', "reviews.jsonl")
 
 
-def test_one_id_in_two_spellings_is_pointed_out(read):
-    with pytest.warns(ox.RecsysWarning, match=r"'7.0' and '7' both occur.* has 1 such"):
-        read("user,item\n7.0,a\n8.0,a\n7,b\n9,b\n", "orders.csv")
-
-
 def test_a_shops_daily_exports(data_folder):
-    with pytest.warns(ox.RecsysWarning, match="saved as a float"):
-        data = ox.read_interactions(
-            data_folder / "online-retail", skip_missing=True, skip_returns=True, binary=True
-        )
+    data = ox.read_interactions(data_folder / "online-retail")
+    assert data.rule == ox.ValueRule(binary=True)
     assert (data.shape, len(events_of(data))) == ((4_339, 3_665), 397_924)
 
 

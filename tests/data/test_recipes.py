@@ -25,8 +25,8 @@ ORDERS = pd.DataFrame(
     columns=["Email", "order_id", "Ware", "Quantity", "Day"],
 )
 BOUGHT = {("ann", "tea"), ("ann", "jam"), ("bob", "tea")}
-COLUMNS = {"user_column": "Email", "item_column": "Ware", "skip_missing": True}
-RECIPE = COLUMNS | {"time_column": "Day", "time_format": "dmy", "skip_returns": True}
+COLUMNS = {"user_column": "Email", "item_column": "Ware", "time_format": "dmy"}
+RECIPE = COLUMNS | {"time_column": "Day", "skip_missing": True, "skip_returns": True}
 
 
 @pytest.fixture
@@ -112,6 +112,9 @@ def test_an_argument_overrules_the_recipe_and_minimum_counts_are_for_fits(follow
 @pytest.mark.parametrize(
     "options",
     [
+        {},
+        {"rating_column": "Quantity"},
+        {"duplicates": "sum"},
         {"skip_returns": True},
         {"skip_returns": True, "rating_column": False},
         {"threshold": 1},
@@ -124,14 +127,16 @@ def test_returns_are_no_purchases_and_erase_none(follow, options):
         assert (set(entries(each)), len(each.to_frame(events=True))) == (BOUGHT, 3)
 
 
-def test_returns_are_kept_in_silence_only_when_asked():
-    for binary in (False, True):
-        with pytest.warns(ox.RecsysWarning, match="'Quantity' is negative in 2 .*skip_returns"):
-            ox.read_interactions(ORDERS, **COLUMNS, binary=binary)
-    assert entries(ox.read_interactions(ORDERS, **COLUMNS, skip_returns=False))["ann", "tea"] == -1
+def test_quantities_and_returns_count_only_when_asked():
+    def value(**options):
+        return entries(ox.read_interactions(ORDERS, **COLUMNS, **options))["ann", "tea"]
+
+    assert value() == value(skip_returns=False) == 1
+    assert value(rating_column="Quantity") == value(threshold=2) == value(duplicates="sum") == 12
+    assert value(rating_column="Quantity", skip_returns=False) == -1
     net = ox.read_interactions(ORDERS, **COLUMNS, threshold=1, duplicates="sum")
     assert entries(net)["ann", "tea"] == 11
-    with pytest.raises(ox.InvalidConfig, match="column of quantities"):
+    with pytest.raises(ox.InvalidConfig, match="a column of quantities"):
         ox.read_interactions([("u", "a")], skip_returns=True)
 
 

@@ -125,8 +125,8 @@ def test_lists_by_user_and_a_table_of_items(model):
     for form in (banned.groupby("user")["item"].agg(list), banned.to_dict("list")):
         assert lists(model.recommend(LOG, exclude=form)) == expected
     assert lists(model.recommend(items=["tea"], candidates=banned[["item"]])) == ["scone", "jam"]
-    with pytest.raises(ox.InvalidData, match="'shopper' holds ids of users"):
-        model.recommend(LOG, exclude=banned.rename(columns={"user": "shopper"}))
+    with pytest.raises(ox.InvalidData, match="'query' holds ids of users"):
+        model.recommend(LOG, exclude=banned.rename(columns={"user": "query"}))
     with pytest.warns(ox.RecsysWarning, match="holds for all"):
         model.recommend(LOG, exclude=banned[["item"]].assign(reason="sold out"))
 
@@ -188,7 +188,7 @@ def test_ids_from_one_for_a_model_of_a_bare_matrix():
     X = np.random.default_rng(0).random((30, 8)) < 0.4
     model, from_zero = ox.SLIM().fit(X), pd.DataFrame(np.argwhere(X), columns=["user", "item"])
     model.recommend(from_zero)
-    with pytest.warns(ox.RecsysWarning, match="run from 1 to 8, and the model's from 0 to 7"):
+    with pytest.raises(ox.InvalidData, match="run from 1 to 8, and the model's from 0 to 7"):
         model.recommend(from_zero + 1)
 
 

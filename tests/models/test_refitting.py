@@ -97,10 +97,9 @@ def test_a_table_that_was_cut_short_is_refused():
 
 
 def test_data_that_was_read_with_the_returns_that_the_model_skips_is_refused():
-    log = LOG.assign(quantity=np.where(np.arange(len(LOG)) % 50, 1, -1))
+    log = LOG.assign(rating=np.where(np.arange(len(LOG)) % 50, 1, -1))
     old = ox.SLIM().fit(ox.read_interactions(log, skip_returns=True, binary=True))
-    with pytest.warns(ox.RecsysWarning):
-        with_returns = ox.read_interactions(log)
+    with_returns = ox.read_interactions(log)
     with pytest.raises(ox.InvalidData, match="skip_returns=True"):
         ox.refit(old, with_returns)
     assert ox.refit(old, ox.read_interactions(log, skip_returns=True)).refitted_["moved"] == 0
