@@ -43,15 +43,12 @@ class _Worker:
     n_threads: int
     joining: Future[Any] = field(init=False)
     sending: asyncio.Future[Any] | None = None  # the copy of the data that it holds or waits for
-    kept: Any = None  # once it has joined, Dask's future of the worker's own object
+    kept: Any = None  # Dask's future of the worker's own object
+    is_ready: bool = False
     jobs: dict[Future[Any], int] = field(default_factory=dict)
     is_running: bool = True
     heartbeat: float | None = None
     last_seen: float = field(default_factory=time.monotonic)
-
-    @property
-    def is_ready(self) -> bool:
-        return self.kept is not None
 
 
 class Workers:
@@ -157,7 +154,8 @@ class Workers:
 
     def _collect(self, worker: _Worker) -> Iterator[Any]:
         if not worker.is_ready and worker.joining.done():
-            worker.kept, self._n_failed_joins = worker.joining.result(), 0
+            worker.joining.result()
+            worker.is_ready, self._n_failed_joins = True, 0
         for finished in [each for each in worker.jobs if each.done()]:
             result = finished.result()
             del worker.jobs[finished]
@@ -227,20 +225,23 @@ class Workers:
         identity = await self._client.scheduler.identity(**({"n_workers": -1} if can_ask else {}))
         return identity["workers"]
 
-    async def _join(self, worker: _Worker, name: object) -> Any:
+    async def _join(self, worker: _Worker, name: object) -> None:
         address = worker.address
         submit = partial(self._client.submit, workers=[address], pure=False)
         who = f"worker {address}" if name == address else f"worker {name!r} at {address}"
         await _require_same_version(who, self._fetch(submit(*_VERSION_QUERY)))
         # The data leaves the client once, and the other workers fetch it from the first.
-        if (sending := self._sending) is None:
-            sending = self._sending = asyncio.ensure_future(self._send(address))
+        if self._sending is None:
+            self._sending = asyncio.ensure_future(self._send(address))
             # If all who wait for it give up first, asyncio would log its error as a fault.
-            sending.add_done_callback(lambda done: done.cancelled() or done.exception())
-        worker.sending = sending
-        kept = submit(self._keep, await asyncio.shield(sending))
-        await _require_finished(kept)
-        return kept
+            self._sending.add_done_callback(lambda done: done.cancelled() or done.exception())
+        worker.sending = self._sending
+        worker.kept = submit(self._keep, await asyncio.shield(worker.sending))
+        try:
+            await _require_finished(worker.kept)
+        except BaseException:  # It may have been removed before it had anything to release.
+            worker.kept.release()
+            raise
 
     async def _send(self, address: str) -> Any:
         try:
