@@ -36,10 +36,14 @@ _NO = (
 )
 
 
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold()
+
+
 @lru_cache(2000)
 def plain_name(name: str) -> str:
     """A column's name without case, punctuation, RecBole's type or a unit in brackets."""
-    name = re.sub(r"(?<=\w) ?#\s*$", "no", unicodedata.normalize("NFKC", name[:200]).casefold())
+    name = re.sub(r"(?<=\w) ?#\s*$", "no", _folded(name[:200]))
     return re.sub(r":(token|float)\w*\s*$|\(.*\)|[\W_]", "", name)
 
 
@@ -125,7 +129,7 @@ class ItemTable:
         If none has several, a number that equal ones share. An item with none then has its own.
         """
         cells = self._current(column)
-        texts = {text: text.casefold() for text in set().union(*cells)}
+        texts = {text: _folded(text).rstrip(".") for text in set().union(*cells)}
         whole, is_plural = set(texts.values()), plain_name(column).endswith("s")
         members = {text: _categories(each, whole, is_plural) for text, each in texts.items()}
         groups = [set().union(*map(members.__getitem__, cell)) for cell in cells]

@@ -56,7 +56,7 @@ _OTHER_RATINGS = (
 _NPZ_DAMAGE = (*DAMAGE, ValueError, TypeError, LookupError, AttributeError, ArithmeticError)
 # The kinds of row that get a line among the choices: what became of them, and what overrules it.
 _ROWS = {
-    "continued": ("with no customer or date of their own, given those of the row above", ""),
+    "continued": ("with no customer, given that of the order above", ""),
     "totals": ("of totals left out", ""),
     "guests": ("with no user left out", "skip_missing"),
     "no item": ("with no item left out", "skip_missing"),
@@ -398,7 +398,7 @@ def _read_lists(table: Table, options: Options) -> Interactions:
         n_lines = np.bincount(users.codes)
         # Users and items are often both numbered, so only names can show that they are one kind.
         names = users.ids[~matches(users.ids, r"\d+")]
-        are_items = 2 * IdIndex(items.ids).count(names) > len(users.ids)
+        are_items = 10 * IdIndex(items.ids).count(names) > len(users.ids)
         if are_items or (len(table.lists) == 1 and n_lines.max() > 1):
             doubt = "are items too" if are_items else "repeat, as users do in a table"
             raise InvalidData(

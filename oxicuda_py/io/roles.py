@@ -23,17 +23,18 @@ _ITEMS = f"{_GOODS}|{_SETTINGS}"
 _CODES = "isbn(10|13)?|asin|sku|stockcode"
 _ID = "(id|idx|index|no|nr|num|number|key|code|uuid|ref|reference)"
 _LINE = "(lineitem|(order)?lines?)"
-_ORDERS = f"(order|basket|invoice|transaction|receipt|cart){_ID}|order|basket|invoice"
-_WHEN = "(event|review|rating|order|invoice|purchase|transaction|sales?)"
+_ORDERS = f"(order|basket|invoice|transaction|receipt|cart){_ID}|order|basket|invoice|transaction"
+_WHEN = "(event|review|rating|order|invoice|purchase)"
 # For each role, patterns of plain names. The first pattern that matches a column decides.
 NAMES = {
     "user": (
         f"user{_ID}|iduser|uid",
         "user",
+        f"({_PEOPLE})uniqueid",  # Beside it, a plain id may be new for each order.
         f"({_PEOPLE}){_ID}",
         f"({_PEOPLE})(name)?|users|u",
         f"({_PEOPLE}|billing|contact)?e?mail(address)?",
-        f".*({_PEOPLE})(unique|pseudo)?{_ID}|(loyalty|loyaltycard|card){_ID}|customeruser",
+        f".*(user|customer|client|visitor)(pseudo)?{_ID}|(loyalty|loyaltycard|card){_ID}|customeruser",
         f"(user)?(session|visit|playlist){_ID}?",
         _ORDERS,
     ),
@@ -44,7 +45,7 @@ NAMES = {
         f"{_LINE}(sku|product{_ID}?)|(product|item|variant)sku",
         f"{_ITEMS}|parentasin|i",
         f"({_ITEMS}|{_LINE})(name|title)|title|(artist|album)({_ID}|name)?",
-        ".*(product|item)id",
+        ".*(product|item)id|(product|item)description",
     ),
     "quantity": (
         f"({_LINE}|item|product|order(ed)?|net)?(quantity|qty)(ordered|sold)?|units(sold)?",
@@ -60,7 +61,7 @@ NAMES = {
         "(unix|event)?timestamp(ms|s|utc)?|ts|datetime|unix(review)?time|epoch",
         f"{_WHEN}?(time|date)|(created|rated)(at|on)?|tdat|t",
     ),
-    "clock": (f"{_WHEN}?time|timeofday|(uhr)?zeit|heure|hora",),
+    "clock": (f"({_WHEN}|transaction|sales?)?time|timeofday|(uhr)?zeit|heure|hora",),
     "event": (
         "(event|action|interaction|behaviou?r|activity)(type|kind|name)",
         "events?|action|interaction|behaviou?r|activity",
@@ -75,6 +76,7 @@ ROW_NUMBERS = r"(unnamed\d*|indexlevel\d+|index|row)?"
 _ANY_QUANTITY = ".*(quantit(y|ies)|qty|units)(ordered|sold)?|counts?|amount"
 # These are the dates of a person or of a product, and not of an event.
 _OTHER_DATES = ".*(birth|release|publi|signup|regist|joined|since|launch|expir|valid).*|dob"
+_SALES = "(purchase|order|bought|sold|sale|transaction).*"
 _NO_RATINGS = f"{ROW_NUMBERS}|rank|age|.*({_ID}|price|cost|total|revenue|discount|year|zip|phone)"
 _CLOCK = re.compile(r"(?i)(\d\d?:\d\d(:\d\d(\.\d+)?)?(\s?[ap]m)?)?")
 _TOP_RATING = 10
@@ -209,6 +211,14 @@ class Roles(dict[str, int]):
                 found += matching(free, f".*({_GOODS}|{_CODES})({_ID}|name|title)?")
                 found += [] if is_key(free[found[0]]) else matching(free, "title")
             self._take(role, found)
+        for column in matching(self.names, f"({_GOODS}|sku)(s|ids|list)"):
+            has_several = any(re.fullmatch(r"[^{]+[,;|][^{]+", x) for x in self.sample[column])
+            if has_several and self.get("item", column) == column:
+                raise self._refusal(
+                    f"The cells of {self.names[column]!r} hold several items.",
+                    "Give each a row with Series.str.split and DataFrame.explode, in a column "
+                    "named item.",
+                )
         if missing := [role for role in ("user", "item") if role not in self]:
             raise self._refusal(
                 f"No column has a usual name for the {' or the '.join(missing)}.",
@@ -231,6 +241,9 @@ class Roles(dict[str, int]):
             self["clock"] = self.pop("time")
         if "time" in self.open or "clock" in self:
             named = usual_columns(["" if n in clocks else x for n, x in enumerate(free)], "time")
+            if named and not by_name and matching([free[named[0]]], "created.*"):
+                # Beside the time of a sale, this may be when the account was created.
+                named += [n for n in self._holding_times() if matching([free[n]], _SALES)]
             self._take("time", named or ([] if by_name else self._holding_times()))
         if "time" not in self:
             if "clock" in self:
@@ -304,7 +317,7 @@ class Roles(dict[str, int]):
         numbers, times, texts = (
             [n for n in free if kinds[n] == kind] for kind in ("number", "time", "text")
         )
-        if "time" in self.open:
+        if "time" in self.open and not (times[1:] and self.options.saved.get("times_by_name")):
             self._take("time", times)
         if "event" in self.open and len(texts or numbers) == 1:
             self._take("event", texts or numbers)

@@ -30,6 +30,7 @@ _REMEDIES = {
     ".mtx": "Load it with scipy.io.mmread",
     ".npy": "Load it with numpy.load",
 }
+_OUR_LISTS = "rank,item,score"
 _SAMPLE_CELLS = 20_000
 _BYTES_PER_ROW = 16  # A row of Parquet counts as text of this length, for the check on memory.
 _ROW = list | tuple | np.ndarray
@@ -82,8 +83,14 @@ class Frame:
     @property
     def sample(self) -> list[list[str]]:
         n_rows = min(SAMPLE_ROWS, _SAMPLE_CELLS // (len(self.names) + 1) + 1)
-        heads = (as_text(getattr(column, "iloc", column)[:n_rows]) for column in self._columns)
-        return [[(cell or "")[:100] for cell in head.to_pylist()] for head in heads]
+
+        def head(column: Column) -> list[Any]:
+            if isinstance(column, pd.Series):
+                cells = column.array[:n_rows]
+                return [None if no else c for c, no in zip(cells, cells.isna(), strict=True)]
+            return as_text(column[:n_rows]).to_pylist()  # Python's dates end in the year 9999.
+
+        return [["" if c is None else str(c)[:100] for c in head(each)] for each in self._columns]
 
     def load(self, columns: list[int]) -> list[Column]:
         return [self._columns[column] for column in columns]
@@ -297,7 +304,7 @@ def opened(given: Any, options: Options) -> Iterator[Table]:
         # Among several files, one may well have no rows, such as that of a holiday.
         with suppress(*[InvalidNumUsers] * (len(sources) > 1)), naming(source.name):
             part = _open_file(source, parts[-1][1] if parts else None)
-            is_our_output = (part.names or [])[:4] == ["user", "rank", "item", "score"]
+            is_our_output = ",".join(part.names or ()).removeprefix("user,").startswith(_OUR_LISTS)
             if not (is_our_output and source.is_found and options.kind == "log"):
                 parts.append((source, part))
     with naming(*(source.name for source in sources)):

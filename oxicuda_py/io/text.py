@@ -234,6 +234,8 @@ class TextFile:
         )
         if any(map(self._holds_data, dialect.records(0, "\n".join([*misfits, ""])))):
             rows = [self._fitted(row, width) for row in self._rows_kept(line, text, width)]
+            if not self.source.ends_its_line and text.endswith(f"\n{misfits[0]}\n"):
+                raise _cut_short(f"which alone has fewer than {width} fields")
             return pa.table([[cells[int(column)] for cells in rows] for column in wanted], wanted)
         if dialect.delimiter == dialect.separator or '"' not in text:
             return table
@@ -305,10 +307,14 @@ def _refuse_cut_cell(cells: pa.ChunkedArray) -> None:
     lengths, above, last = pc.binary_length(cells).to_numpy(), cells[-2].as_py(), cells[-1].as_py()
     is_regular = len(cells) > _MANY_ROWS or surely_times([above])
     if is_regular and 0 < lengths[-1] < lengths[:-1].min() == lengths[:-1].max():
-        raise InvalidData(
-            f"It seems to be cut inside its last line, which ends with {last!r} below {above!r}. "
-            "Fetch it again or, if it is whole, end it with a line break."
-        )
+        raise _cut_short(f"which ends with {last!r} below {above!r}")
+
+
+def _cut_short(sign: str) -> InvalidData:
+    return InvalidData(
+        f"It seems to be cut inside its last line, {sign}. Fetch it again or, if it is whole, end "
+        "it with a line break."
+    )
 
 
 def open_text(source: Source) -> TextFile:

@@ -136,6 +136,8 @@ def test_among_several_columns_of_times_the_error_asks(read):
     text = "user,item,bought,shipped,birthday\nu,a,2024-01-13,2024-01-15,1980-01-01\n"
     with pytest.raises(ox.InvalidData, match=r"time_column='bought' or time_column='shipped'\.$"):
         read(text)
+    with pytest.raises(ox.InvalidData, match="'created_at' or time_column='bought'"):
+        read(text.replace("birthday", "created_at"))
     assert times(read(text, time_column="shipped")) == {("u", "a"): "2024-01-15T00:00:00"}
 
 
@@ -182,6 +184,12 @@ def test_nested_ids_and_a_column_for_each_product_get_a_remedy_that_works(read):
     with pytest.raises(ox.InvalidData, match="melt"):
         ox.read_interactions(wide)
     assert entries(ox.read_interactions(wide.melt("user", var_name="item"))) == BOUGHT
+
+
+def test_several_items_in_a_cell_are_not_one_item(read):
+    for options in ({}, {"item_column": "products"}):
+        with pytest.raises(ox.InvalidData, match="explode"):
+            read('order_id,products\n1,"tea,pot"\n2,tea\n', **options)
 
 
 def test_a_file_cut_inside_its_last_cell_is_refused(read):

@@ -116,7 +116,7 @@ PRESTASHOP = """Product ID;Active (0/1);Name *;Categories (x,y,z...);Quantity;Me
 """
 MERCHANT = """id\ttitle\tlink\tavailability\tproduct_type
 11\tMug\thttps://a.example/11\tin_stock\tGifts
-12\tCap\thttps://a.example/12\tpreorder\tGIFTS
+12\tCap\thttps://a.example/12\tpreorder\t\uff27IFTS.
 13\tPen\thttps://a.example/13\tout_of_stock\tOffice
 """
 
@@ -138,6 +138,11 @@ def test_a_shops_catalogue_works_as_it_is(tmp_path, text, ids, stock, category):
     assert offered(model, available=stock) == {ids[0]: "Mug", ids[1]: "Cap"}
     names = sorted(offered(model, max_per=(category, 1)).values())
     assert names in (["Mug", "Pen"], ["Cap", "Pen"])
+
+
+def test_a_catalogue_cut_inside_its_last_line_is_refused(tmp_path):
+    with pytest.raises(ox.InvalidData, match="cut inside its last line"):
+        fitted(tmp_path, WOOCOMMERCE[:-12], ["11", "12"])
 
 
 def test_a_column_of_stock_without_values_is_refused(tmp_path):
