@@ -1,6 +1,7 @@
 """A model reads later logs as its own was read, wherever that suits them."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -146,3 +147,10 @@ def test_a_recipe_for_lists_does_not_hide_a_fault_in_a_table(read, follow):
     assert entries(follow(data, lists)) == entries(data)
     with pytest.raises(ox.InvalidData, match="Line 6 has 2 fields"):
         follow(data, CLEAN + "u4,b\n")
+
+
+def test_a_model_of_an_earlier_release_reads_its_log_as_that_did():
+    recipe = ox.ItemModel.load(Path(__file__).parents[1] / "released/0.3.0/slim.npz").reading
+    orders = ORDERS.rename(columns={"Email": "user", "Ware": "item"})
+    data = read_for_model(orders, ox.ValueRule(), recipe)
+    assert (entries(data)["ann", "tea"], entries(data)["bob", "tea"], data.times) == (-1, 600, None)
