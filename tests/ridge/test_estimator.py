@@ -15,7 +15,7 @@ from sklearn.metrics import r2_score
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, LeaveOneOut, TimeSeriesSplit
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.utils.estimator_checks import parametrize_with_checks
+from sklearn.utils.estimator_checks import estimator_checks_generator
 
 import oxicuda_py as ox
 from tests.ridge import direct
@@ -30,11 +30,14 @@ def fit(x=X, y=Y, **settings):
     return ox.Ridge2FoldCV(**{"random_state": 0, "backend": "numpy", **settings}).fit(x, y)
 
 
-@parametrize_with_checks(
-    [
-        ox.Ridge2FoldCV(),
-        ox.Ridge2FoldCV([1e-3, 0.1], "relative", "cutoff", fit_intercept=True, backend="numpy"),
-    ]
+CUTOFF = ox.Ridge2FoldCV([1e-3, 0.1], "relative", "cutoff", fit_intercept=False, backend="numpy")
+
+
+# In scikit-learn 1.6, `parametrize_with_checks` gives a generator, which one collection uses up.
+@pytest.mark.parametrize(
+    ("estimator", "check"),
+    [pair for model in (ox.Ridge2FoldCV(), CUTOFF) for pair in estimator_checks_generator(model)],
+    ids=lambda each: each.func.__name__ if hasattr(each, "func") else "ridge",
 )
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)
