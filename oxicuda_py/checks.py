@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from datetime import timedelta
 from numbers import Integral, Real
 from typing import Any
@@ -12,6 +12,7 @@ from oxicuda_py.errors import InvalidConfig, InvalidLambda, argument
 # Penalties are added to float32 sums, and λ₂ is inverted there.
 PENALTY_RANGE = (1e-30, 1e30)
 MAX_THREADS = 4096
+MAX_KINDS = 1000
 _PERIOD = re.compile(
     r"(\d*\.?\d+(?:e-?\d+)?)\s*(s|sec(?:ond)?s?|min(?:ute)?s?|h|hours?|d|days?|w|weeks?)?", re.I
 )
@@ -140,3 +141,26 @@ def share(name: str, value: Any) -> float:
     if not is_finite_number(value) or not 0 < value < 1:
         raise InvalidConfig(f"{argument(name)} must lie between 0 and 1, not {value!r}.")
     return float(value)
+
+
+def kind_name(kind: Any) -> str:
+    return str(kind).strip().casefold()
+
+
+def by_kind(name: str, values: Any) -> dict[str, float] | None:
+    if values is None:
+        return None
+    if not isinstance(values, Mapping) or not 0 < len(values) <= MAX_KINDS:
+        raise InvalidConfig(
+            f"{argument(name)} must give a number to each of up to {MAX_KINDS:,} kinds of event, "
+            f"as {{'view': 1, 'purchase': 5}} does, not {values!r:.60}."
+        )
+    numbers: dict[str, float] = {}
+    for kind, value in values.items():
+        if not is_finite_number(value) or abs(value) > PENALTY_RANGE[1]:
+            raise InvalidConfig(f"{argument(name)} must give {kind!r} a number, not {value!r}.")
+        if numbers.setdefault(kind_name(kind), float(value)) != float(value):
+            raise InvalidConfig(
+                f"{argument(name)} gives {kind!r} two values. Letter case is ignored."
+            )
+    return numbers

@@ -37,6 +37,7 @@ class Need(Enum):
     ORDER = auto()  # in which each user's held-out events follow their others
     REPEATS = auto()  # that may be recommended
     MANY_ITEMS = auto()  # so that solving for fewer weights saves time
+    KINDS = auto()  # of event, with a target among them
     FEATURES = auto()  # of the items
 
 
@@ -136,6 +137,20 @@ class ScoringParameters(MachineParameters):
         search=(0, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 1, 2, 5, 20),
         needs=Need.REPEATS,
     )
+    kind_weights: dict[str, float] | None = declare(
+        None,
+        checks.by_kind,
+        Stage.SCORES,
+        "What each kind of event counts towards other items. Default: 1.",
+        needs=Need.KINDS,
+    )
+    own_weights: dict[str, float] | None = declare(
+        None,
+        checks.by_kind,
+        Stage.SCORES,
+        "What each kind adds to its own item's score. Default: by how often it converts.",
+        needs=Need.KINDS,
+    )
     fill_popular: bool = declare(
         True, checks.flag, Stage.SCORES, "Rank the items that score 0 by their popularity."
     )
@@ -143,6 +158,9 @@ class ScoringParameters(MachineParameters):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class SharedParameters(ScoringParameters):
+    together: bool = declare(
+        False, checks.flag, Stage.PROBLEM, "Fit on baskets, to predict what is bought together."
+    )
     user_normalization: float = _zero_by_default(
         0, 2, Stage.PROBLEM, "β: makes heavy users count less.", search=(0, 0.25, 0.5, 0.75, 1)
     )

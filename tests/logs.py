@@ -57,3 +57,20 @@ def catalogue(n_items=80, n_new=8):
     table = {"item": items, "name": [f"model{n} edition{item}" for item, n in enumerate(like)]}
     table |= {"range": [f"r{n // 4}" for n in like], "category": [f"c{n % 3}" for n in like]}
     return pd.DataFrame(table | {"in_stock": items % 7 > 0, "price": 1.5 + items % 5})
+
+
+def browsing(n_users=400, n_items=60, seed=0):
+    """Views within a range, of which some go into the cart. Purchases mostly come from there."""
+    random, rows = np.random.default_rng(seed), []
+    appeal = random.uniform(0.2, 1, n_items)
+    for user in range(n_users):
+        start = 1_700_000_000 + DAY * random.integers(60)
+        for step, item in enumerate((user % 6 * 10 + random.choice(16, 10, False)) % n_items):
+            has_cart = random.random() < 0.3
+            is_bought = random.random() < appeal[item] * (0.8 if has_cart else 0.15)
+            kinds = (
+                ["view"] * random.integers(1, 3) + ["cart"] * has_cart + ["buy"] * int(is_bought)
+            )
+            times = start + DAY * step + 3600 * np.arange(len(kinds)) ** 3
+            rows += [(user, item, *event) for event in zip(kinds, times, strict=True)]
+    return pd.DataFrame(rows, columns=["user", "item", "event", "timestamp"])

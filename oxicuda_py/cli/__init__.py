@@ -22,6 +22,7 @@ _COMMANDS = (
     training.refit,
     judging.evaluate,
     serving.similar,
+    serving.users,
     training.fit,
     training.update,
     serving.score,

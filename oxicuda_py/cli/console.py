@@ -39,7 +39,7 @@ def with_flags(message: object) -> str:
 def _as_option(name: str, value: str) -> str:
     flag = flag_of("repeats" if name == "keep_repeats" else name)
     if value == "False":
-        return f"{flag} none" if name.endswith("_column") else f"--no-{flag[2:]}"
+        return f"{flag} none" if name.endswith(("_column", "_event")) else f"--no-{flag[2:]}"
     return flag if value in ("", "True") else f"{flag} {value}"
 
 

@@ -87,6 +87,8 @@ def evaluate(
             "several files, give their folder or a quoted pattern."
         )
     is_as_saved = bool(saved and test and not tune)
+    if "together" in settings:
+        judging["together"] = settings.pop("together") if is_as_saved else settings["together"]
     if is_as_saved and (settings or split or items or values.keys() - {"threshold"}):
         raise InvalidConfig(
             "With MODEL and --test nothing is split or fitted, and the model's own settings hold. "

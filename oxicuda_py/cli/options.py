@@ -14,7 +14,7 @@ from typing import Annotated, Any, NamedTuple, cast, get_args, get_type_hints
 import typer
 
 from oxicuda_py.errors import InvalidConfig
-from oxicuda_py.parameters import Declaration, SlimParameters, Stage, declarations
+from oxicuda_py.parameters import Declaration, Need, SlimParameters, Stage, declarations
 
 # These arguments of the library have options of other names.
 _FLAGS = {
@@ -85,9 +85,13 @@ def with_option_groups(command: Callable[..., Any]) -> Callable[..., Any]:
     return gathered
 
 
+def _or_none(text: str) -> Any:
+    return text.lower() != "none" and text
+
+
 def _column(help: str) -> Flag:
     def parse(text: str) -> Any:
-        return int(text) if text.isdecimal() else text.lower() != "none" and text
+        return int(text) if text.isdecimal() else _or_none(text)
 
     return Flag(str, help, "NAME|N", parse)
 
@@ -98,7 +102,7 @@ def _by_kind(text: str) -> dict[str, float]:
         return {kind: float(value) for kind, value in pairs}
     except ValueError:
         raise InvalidConfig(
-            f"--event-values is written as view=1,purchase=5, not {text!r}."
+            f"--event-values and its like are written as view=1,purchase=5, not {text!r}."
         ) from None
 
 
@@ -110,6 +114,8 @@ def _declared(wanted: Callable[[Declaration], bool], repeated: bool = False) -> 
             kinds = get_args(hints[name]) or (hints[name],)
             kind: Any = declared.choices or (str if str in kinds else kinds[0])
             flags[name] = Flag(list[kind] if repeated else kind, declared.help)
+            if declared.needs is Need.KINDS:
+                flags[name] = Flag(str, declared.help, "KIND=N,…", _by_kind)
     return flags
 
 
@@ -141,6 +147,7 @@ Values = Annotated[
         threshold=Flag(float, "Keep only ratings of at least this."),
         duplicates=Flag(("last", "first", "max", "sum", "mean"), "The rating of a repeated pair."),
         event_values=Flag(str, "A rating for each kind: view=1,purchase=5.", "KIND=N,…", _by_kind),
+        target_event=Flag(str, "The kind of event to predict, or none.", "KIND", _or_none),
         min_user_count=Flag(int, "Fit without the users who have fewer entries."),
         min_item_count=Flag(int, "Fit without the items that have fewer entries."),
         feature_columns=Flag(list[str], "One that describes the item. Repeat it.", "NAME"),
@@ -155,6 +162,7 @@ Layout = Annotated[
         rating_column=_column("Likewise, or none."),
         time_column=_column("Likewise, or none."),
         event_column=_column("The one with the kinds of event."),
+        basket_column=_column("The one with the orders or baskets, or none."),
         skip_missing=Flag(bool, "Leave out rows that lack a user or an item, or refuse them."),
         skip_returns=Flag(bool, "Leave out quantities of 0 or less."),
         format=Flag(
@@ -178,7 +186,6 @@ Judging = Annotated[
         "What is predicted (found from the log, unless given)",
         allow_seen=Flag(bool, "Whether a user's own items may be listed."),
         next_item=Flag(bool, "Predict each event from its user's earlier ones."),
-        together=Flag(bool, "Predict each item of a basket from the others."),
         no_signal=NO_SIGNAL,
     ),
 ]

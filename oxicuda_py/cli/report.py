@@ -11,6 +11,7 @@ _TITLES = {
     "recent": "Popular recently",
     "again": "Buy it again",
     "next": "What came next",
+    "converting": "Own events by conversion",
     "against": "The other lists",
 }
 
@@ -21,6 +22,11 @@ def name_of(model: Any) -> str:
     shown = [
         f"{flag_of(n)[2:]} = {_as_text(v)}" for n, v in values.items() if v != defaults(model)[n]
     ]
+    for name in ("kind_weights", "own_weights"):
+        if weights := getattr(model, name):
+            shown.append(
+                f"{flag_of(name)[2:]} = {','.join(f'{k}={v:g}' for k, v in weights.items())}"
+            )
     return f"{type(model).__name__} ({', '.join(shown)})"
 
 
@@ -74,6 +80,11 @@ def print_comparison(
             part: {key: each.parts[part].metrics for key, each in judged.items() if each.parts}
             for part in result.parts
         }
+        report["by_history"] = {
+            band: {"users": len(part.per_user)}
+            | {key: each.by_history[band].metrics for key, each in judged.items()}
+            for band, part in result.by_history.items()
+        }
         report["choices"] = {choice.subject: choice.text for choice in result.choices}
         print_json(report | {"protocol": result.protocol, "strongest": strongest} | (details or {}))
         return
@@ -86,6 +97,12 @@ def print_comparison(
     for part in result.parts:
         cells = (f"{e.parts[part].metrics[recall]:.4f}" if e.parts else "" for e in judged.values())
         rows.append([f"{recall + suffix} of {part}", *cells])
+    ndcg = recall.replace("recall", "ndcg")
+    for band, part in result.by_history.items():
+        cells = (f"{each.by_history[band].metrics[ndcg]:.4f}" for each in judged.values())
+        rows.append(
+            [f"history of {band}: {ndcg + suffix}, {counted(len(part.per_user), 'user')}", *cells]
+        )
     print_table(rows)
     name = f'"{titles[strongest].lower()}"' + " (the strongest baseline)" * (
         len(result.baselines) > 1

@@ -113,6 +113,22 @@ def recommend(
         note(f"Skipped {counted(counts['unknown'], 'item')} that the model does not know.")
 
 
+def users(
+    model_file: ModelFile,
+    file: Log,
+    output: TableOutput = None,
+    *,
+    item: Annotated[str, Option(metavar="ID", help="The item to find users for.")],
+    k: Annotated[int, Option("-k", min=1, help="How many users at most.")] = 10,
+    request: Annotated[Given, Group(None, allow_seen=_REQUEST.flags["allow_seen"])],
+    layout: Layout,
+) -> None:
+    """Write the users for whom an item scores highest, as user,score: whom to mail about it."""
+    model = _opened(model_file, output, {}, file)
+    best = model.recommend_users(read_histories(file, layout, model), item, k, **request)
+    _write([best], output, {}, model, layout)
+
+
 def score(
     model_file: ModelFile,
     file: Log,

@@ -14,6 +14,7 @@ from oxicuda_py.sparse.rows import Floats, Indices, Offsets, Rows
 
 Mask = NDArray[np.bool_]
 Times = NDArray[np.datetime64]
+_DETAILS = ("ratings", "times", "lines", "baskets", "kinds")
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +31,11 @@ class Events:
     ratings: Floats | None = None
     times: Times | None = None
     lines: Indices | None = None  # where there are no times, each event's place in its source
+    # Where the log names its orders, a number for each event's that rises as they follow each
+    # other. With times it is in microseconds, so that it can be compared between logs.
+    baskets: Offsets | None = None
+    kinds: NDArray[np.int16] | None = None  # each event's place in `kind_names`
+    kind_names: tuple[str, ...] = ()
 
     @classmethod
     def of_matrix(cls, matrix: Any) -> "Events":
@@ -43,19 +49,18 @@ class Events:
         shape: tuple[int, int],
         ratings: Floats | None = None,
         times: Times | None = None,
+        baskets: Offsets | None = None,
+        kinds: NDArray[np.int16] | None = None,
+        kind_names: tuple[str, ...] = (),
     ) -> "Events":
         """Order events that come in any order. The positions must lie within `shape`."""
         indptr, sorted_items, order = _sort_by_pair(users, items, shape)
-        if times is not None:
-            _sort_repeats_by_time(order, cls(indptr, sorted_items, shape[1]).opens_pair, times)
-        return cls(
-            indptr,
-            sorted_items,
-            shape[1],
-            _take(ratings, order),
-            _take(times, order),
-            order if times is None else None,
-        )
+        if (moments := times if baskets is None else baskets) is not None:
+            _sort_repeats_by_time(order, cls(indptr, sorted_items, shape[1]).opens_pair, moments)
+        given = {"ratings": ratings, "times": times, "baskets": baskets, "kinds": kinds}
+        details: Any = {name: _take(values, order) for name, values in given.items()}
+        lines = order if times is None else None
+        return cls(indptr, sorted_items, shape[1], lines=lines, kind_names=kind_names, **details)
 
     def __len__(self) -> int:
         return len(self.items)
@@ -78,7 +83,9 @@ class Events:
 
     @property
     def order(self) -> Offsets | None:
-        """Numbers that rise with the events' times, or else their lines. A matrix has neither."""
+        """Numbers that rise from step to step: by order, time or line. A matrix has none."""
+        if self.baskets is not None:
+            return self.baskets
         order = self.lines if self.times is None else self.times.view(np.int64)
         return None if order is None else np.asarray(order, np.int64)
 
@@ -86,11 +93,22 @@ class Events:
         if keep.all():
             return self
         kept = np.flatnonzero(keep)  # NumPy takes by position several times faster than by mask
-        return self._taken(np.searchsorted(kept, self.indptr).astype(np.int32), kept)
+        return self.taken(np.searchsorted(kept, self.indptr).astype(np.int32), kept)
 
-    def _taken(self, indptr: Indices, which: NDArray[Any]) -> "Events":
-        details: Any = (_take(values, which) for values in (self.ratings, self.times, self.lines))
-        return Events(indptr, self.items[which], self.n_items, *details)
+    def taken(self, indptr: Indices, which: NDArray[Any]) -> "Events":
+        details: Any = {name: _take(getattr(self, name), which) for name in _DETAILS}
+        return Events(
+            indptr, self.items[which], self.n_items, kind_names=self.kind_names, **details
+        )
+
+    def is_target(self, rule: ValueRule) -> Mask:
+        """Whether each event is of the kind that is predicted. Without kinds, all are."""
+        if self.kinds is None or rule.target_event is None:
+            return np.ones(len(self), bool)
+        return np.array([name == rule.target_event for name in self.kind_names])[self.kinds]
+
+    def targets(self, rule: ValueRule) -> "Events":
+        return self if self.kinds is None else self.select(self.is_target(rule))
 
     def by_event(self, by_pair: NDArray[Any]) -> NDArray[Any]:
         """For each event, its pair's element of an array that has one for each pair."""
@@ -99,7 +117,7 @@ class Events:
     def take_users(self, rows: NDArray[np.integer]) -> "Events":
         """These users' events, and none for the row −1."""
         indptr, order = entries_of(self.indptr, rows)
-        return self._taken(indptr.astype(np.int32), order)
+        return self.taken(indptr.astype(np.int32), order)
 
     def with_items(self, positions: NDArray[np.integer], n_items: int) -> "Events":
         """Give each event a new item, one to one, and drop those whose item becomes −1."""
@@ -109,7 +127,7 @@ class Events:
         if (kept.indptr[np.searchsorted(kept.indptr, descents)] == descents).all():
             return kept
         order = np.argsort(kept.users.astype(np.int64) * n_items + kept.items, kind="stable")
-        return kept._taken(kept.indptr, order)
+        return kept.taken(kept.indptr, order)
 
     def merged(self, duplicates: str, opens: Mask | None = None) -> "Events":
         """One event for each pair, or for each part of a pair whose first event `opens` marks.
@@ -188,21 +206,31 @@ class Events:
 
     def in_one_order(self, later: "Events") -> tuple["Events", "Events"]:
         """Both, with orders that can be compared. Unless both have times, these come first."""
-        if self.times is not None and later.times is not None:
-            unit = np.promote_types(self.times.dtype, later.times.dtype)
-            times = self.times.astype(unit, copy=False), later.times.astype(unit, copy=False)
-            return replace(self, times=times[0]), replace(later, times=times[1])
+        has_baskets = self.baskets is not None or later.baskets is not None
+
+        def timed(events: Events, unit: Any) -> Events:
+            times, baskets = np.asarray(events.times).astype(unit, copy=False), events.baskets
+            if has_baskets and baskets is None:
+                baskets = times.astype("datetime64[us]").view(np.int64)
+            return replace(events, times=times, baskets=baskets)
 
         def ranked(events: Events, first: int) -> Events:
             order = np.asarray(events.order)
             lines = first + np.sort(order).searchsorted(order)
-            return replace(events, times=None, lines=lines.astype(np.int32))
+            baskets = lines if has_baskets else None
+            return replace(events, times=None, lines=lines.astype(np.int32), baskets=baskets)
 
-        return ranked(self, 0), ranked(later, len(self))
+        if self.times is None or later.times is None:
+            return ranked(self, 0), ranked(later, len(self))
+        unit = np.promote_types(self.times.dtype, later.times.dtype)
+        return timed(self, unit), timed(later, unit)
 
-    def followed_by(self, later: "Events") -> "Events":
+    def followed_by(self, later: "Events", rule: ValueRule) -> "Events":
         """Both sets of events, which have one shape, `in_one_order`."""
         parts = self.in_one_order(later)
+        if names := self.kind_names + later.kind_names:
+            names = tuple(dict.fromkeys((*names, rule.target_event or "")))
+            parts = parts[0].with_kinds(names, rule), parts[1].with_kinds(names, rule)
 
         def joined(name: str) -> Any:
             arrays = [getattr(part, name) for part in parts]
@@ -213,9 +241,19 @@ class Events:
                 [b if a is None else a for a, b in zip(arrays, ones, strict=True)]
             )
 
-        users, items, ratings, times = map(joined, ("users", "items", "ratings", "times"))
-        events = Events.collect(users, items, self.shape, ratings, times)
-        return events if times is not None else replace(events, lines=joined("lines")[events.lines])
+        details = {name: joined(name) for name in ("users", "items", *_DETAILS) if name != "lines"}
+        events = Events.collect(shape=self.shape, kind_names=names, **details)
+        return (
+            events if events.lines is None else replace(events, lines=joined("lines")[events.lines])
+        )
+
+    def with_kinds(self, names: tuple[str, ...], rule: ValueRule) -> "Events":
+        """Numbered by these names, and −1 for any other. An event of no kind is of the target."""
+        places = {name: place for place, name in enumerate(names)}
+        own = self.kind_names or (rule.target_event or "",)
+        codes = np.array([places.get(name, -1) for name in own], np.int16)
+        kinds = codes.repeat(len(self)) if self.kinds is None else codes[self.kinds]
+        return replace(self, kinds=kinds, kind_names=names)
 
     def to_rows(self) -> Rows:
         """These merged events as sparse rows."""
@@ -251,7 +289,7 @@ def _sort_by_pair(
     return indptr, indices, by_user.data
 
 
-def _sort_repeats_by_time(order: Indices, opens_pair: Mask, times: Times) -> None:
+def _sort_repeats_by_time(order: Indices, opens_pair: Mask, times: NDArray[Any]) -> None:
     repeats = np.flatnonzero(~(opens_pair & np.append(opens_pair[1:], True)[: len(order)]))
     lines = order[repeats]
     order[repeats] = lines[np.lexsort((times[lines], np.cumsum(opens_pair[repeats])))]

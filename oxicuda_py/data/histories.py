@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from oxicuda_py.data.events import Events
+from oxicuda_py.checks import MAX_KINDS
+from oxicuda_py.data.events import Events, Mask
 from oxicuda_py.data.ids import IdIndex, Ids, listed
 from oxicuda_py.data.rule import ValueRule
 from oxicuda_py.errors import UnknownId, argument, warn
 from oxicuda_py.host.lazy import cached_property
-from oxicuda_py.sparse.keys import kept_entries
+from oxicuda_py.sparse.keys import changes, kept_entries
 from oxicuda_py.sparse.rows import Offsets, Rows
 
 
@@ -57,15 +58,41 @@ class Histories:
     @cached_property
     def _steps(self) -> tuple[Events, Offsets]:
         """An event for each item of each step, and how many steps of its user follow it."""
-        steps = self.events.by_step(self.rule)
-        places, numbers = steps.in_sequence()
-        ages = np.empty(len(steps), np.int64)
-        ages[places] = numbers[steps.indptr[1:].repeat(np.diff(steps.indptr)) - 1] - numbers
-        return steps, ages
+        return (steps := self.events.by_step(self.rule)), _ages(steps)
+
+    def by_kind(self, fade: float | None) -> Events:
+        """An event for each item and kind. Its rating is 1 or, with a fade, its faded count."""
+        events, opens = self._kinds_apart
+        if fade is None:
+            return replace(self._each_kind_once, ratings=np.ones(opens.sum(), np.float32))
+        ages = self._ages_apart
+        values = (np.arange(1.0, ages.max(initial=0) + 2) ** -fade)[ages]
+        values *= opens | changes(ages)  # A step counts once, however many lines it has.
+        return replace(events, ratings=values.astype(np.float32)).merged("sum", opens)
+
+    @cached_property
+    def _kinds_apart(self) -> tuple[Events, Mask]:
+        """The events, sorted by kind within each pair, and the first of each kind."""
+        events = self.events
+        if events.kinds is None:
+            events = events.with_kinds((self.rule.target_event or "",), self.rule)
+        keys = np.cumsum(events.opens_pair) * MAX_KINDS + np.asarray(events.kinds)
+        order = keys.argsort(kind="stable")
+        return events.taken(events.indptr, order), changes(keys[order])
+
+    @cached_property
+    def _each_kind_once(self) -> Events:
+        return Events.select(*self._kinds_apart)
+
+    @cached_property
+    def _ages_apart(self) -> Offsets:
+        return _ages(self._kinds_apart[0])
 
     @cached_property
     def seen(self) -> Rows:
-        """Every item of each history, even one whose value is zero."""
+        """Every item of each history, even one whose value is zero. Of kinds, only the target."""
+        if self.events.kinds is not None and self.rule.target_event is not None:
+            return self.events.targets(self.rule).pattern()
         if self._counts_all:
             return self.values
         is_complete = len(self.values.indices) == np.count_nonzero(self.events.opens_pair)
@@ -85,3 +112,10 @@ class Histories:
             if len(self) > 1 and len(self.unknown) > 1:
                 raise UnknownId(f"{problem} Check the ids, and {argument('item_column')}.")
             warn(problem)
+
+
+def _ages(events: Events) -> Offsets:
+    places, numbers = events.in_sequence()
+    ages = np.empty(len(events), np.int64)
+    ages[places] = numbers[events.indptr[1:].repeat(np.diff(events.indptr)) - 1] - numbers
+    return ages

@@ -30,6 +30,7 @@ class Reading(NamedTuple):
     may_count_days: bool = False  # whether its first time could be a spreadsheet's day
     item_table: ItemTable | None = None
     roles: Mapping[str, str | int] = {}  # the name or position of the column for each role in use
+    guests: "Interactions | None" = None  # the orders that have no customer, each as a user
 
 
 class Interactions:
@@ -127,6 +128,8 @@ class Interactions:
         ratings = np.ones(len(rows), np.float32) if rows.ratings is None else rows.ratings
         columns = {"user": self.user_ids[rows.users], "item": self.item_ids[rows.items]}
         columns |= {} if events and rows.ratings is None else {"rating": ratings}
+        if events and rows.kinds is not None:
+            columns["event"] = np.array(rows.kind_names, object)[rows.kinds]
         return pd.DataFrame(columns | ({} if rows.times is None else {"time": rows.times}))
 
     def select(self, *, users: Any = None, start: Any = None, end: Any = None) -> "Interactions":
@@ -148,6 +151,9 @@ class Interactions:
                 cut = moment_in(self, name, moment)
                 events = events.select(keeps(np.asarray(events.times), cut))
         part = with_events(self, events, user_ids)
+        if guests := self._reading.guests:
+            kept = guests.select(start=start, end=end) if users is None else None
+            part._reading = self._reading._replace(guests=kept)
         if self._whole is not None:
             part._whole = self._whole.select(users=users, start=start, end=end)
         return part
@@ -219,8 +225,12 @@ def with_events(
     return other
 
 
-def part_of_log(log: Interactions, events: Events) -> Interactions:
+def part_of_log(log: Interactions, events: Events, end: Any = None) -> Interactions:
+    """Of the guests' orders it keeps those before `end`, if that is given."""
     part = with_events(log, events)
+    if end is not None and (guests := log._reading.guests):
+        earlier = guests._events.select(guests._events.times < end)
+        part._reading = log._reading._replace(guests=with_events(guests, earlier))
     part._split_from = (*log._split_from, len(log._events))
     return part
 

@@ -1,16 +1,12 @@
 """The rule that turns the rows of a log into the values of X."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
-
-import numpy as np
 
 from oxicuda_py import checks
+from oxicuda_py.checks import kind_name
 from oxicuda_py.errors import InvalidConfig, argument
 
 DUPLICATE_RULES = ("last", "first", "max", "sum", "mean")
-MAX_KINDS = 1000
 
 
 @dataclass(frozen=True)
@@ -27,6 +23,8 @@ class ValueRule:
         The rating of each kind of event, by its name in lower case.
     event_column : str, int or None
         The column of those kinds, if it was chosen.
+    target_event : str or None
+        The kind that is predicted, in lower case. Only its events make an item seen.
     """
 
     binary: bool = False
@@ -35,16 +33,12 @@ class ValueRule:
     ignore_ratings: bool = False
     event_values: dict[str, float] | None = field(default=None, hash=False)
     event_column: str | int | None = None
+    target_event: str | None = None
 
     def __post_init__(self) -> None:
         if self.threshold is not None and not checks.is_finite_number(self.threshold):
             raise InvalidConfig(
                 f"{argument('threshold')} must be a number or None, not {self.threshold!r}."
-            )
-        if self.event_column is not None and self.event_values is None:
-            raise InvalidConfig(
-                f"{argument('event_column')} needs {argument('event_values')}, to give each kind "
-                "its value."
             )
         column = self.event_column
         checked = {
@@ -54,7 +48,8 @@ class ValueRule:
                 checks.one_of("duplicates", self.duplicates, DUPLICATE_RULES)
             ),
             "ignore_ratings": checks.flag("ignore_ratings", self.ignore_ratings),
-            "event_values": None if self.event_values is None else _by_kind(self.event_values),
+            "event_values": checks.by_kind("event_values", self.event_values),
+            "target_event": None if self.target_event is None else kind_name(self.target_event),
             "event_column": column
             if column is None or isinstance(column, str)
             else checks.whole_number("event_column", column, 0),
@@ -71,26 +66,6 @@ class ValueRule:
 def for_values(rule: ValueRule) -> ValueRule:
     """The rule for numbers that are given for each item, where they stand for counts of rows."""
     return replace(rule, ignore_ratings=False) if rule.duplicates == "sum" else rule
-
-
-def kind_name(kind: Any) -> str:
-    return str(kind).strip().casefold()
-
-
-def _by_kind(values: Any) -> dict[str, float]:
-    name = argument("event_values")
-    if not isinstance(values, Mapping) or not 0 < len(values) <= MAX_KINDS:
-        raise InvalidConfig(
-            f"{name} must give a number to each of up to {MAX_KINDS:,} kinds of event, as "
-            f"{{'view': 1, 'purchase': 5}} does, not {values!r:.60}."
-        )
-    by_kind: dict[str, float] = {}
-    for kind, value in values.items():
-        if not checks.is_finite_number(value) or abs(value) > float(np.finfo(np.float32).max):
-            raise InvalidConfig(f"{name} must give {kind!r} a number, not {value!r}.")
-        if by_kind.setdefault(kind_name(kind), float(value)) != float(value):
-            raise InvalidConfig(f"{name} gives {kind!r} two values. Letter case is ignored.")
-    return by_kind
 
 
 PAIRS_ONLY = ValueRule(binary=True, ignore_ratings=True)

@@ -23,13 +23,14 @@ from oxicuda_py.io.convert import as_histories
 from oxicuda_py.parameters import MAX_FADE
 from oxicuda_py.serving.contents import Contents
 from oxicuda_py.serving.item_model import ItemModel
+from oxicuda_py.serving.kinds import Kinds
 from oxicuda_py.serving.popularity import item_popularity
 from oxicuda_py.serving.trend import Trend, current_popularity, timed_events
 from oxicuda_py.serving.weights import Weights
 from oxicuda_py.sparse.rows import Indices, Rows
 from oxicuda_py.training.order import Sequences, lag_weights
 
-BASELINES = ("popular", "recent", "again", "next")
+BASELINES = ("popular", "recent", "again", "next", "converting")
 FADES, WINDOWS = (0.5, 0, 0.25, 0.75, 1, 1.5, 2), (1, 3, 10)
 
 # The shortest half-life still holds this many events.
@@ -50,9 +51,7 @@ class Baselines:
         self._catalogue, self._k = catalogue, k
         self._allow_seen, self._protocol = allow_seen, protocol
 
-    def judged(
-        self, held_out: HeldOut, test: Any, k: int | list[int], repeats_apart: bool = False
-    ) -> dict[str, Evaluation]:
+    def judged(self, held_out: HeldOut, test: Any, k: int | list[int]) -> dict[str, Evaluation]:
         """Those that apply to this test."""
         has_order = self._data.times is not None or has_own_order(self._data)
         applies = {
@@ -60,10 +59,11 @@ class Baselines:
             # After any other split, the training data holds part of the test data's own time.
             "recent": is_later(test, self._data),
             "again": self._allow_seen and held_out.is_repeat.any(),
+            "converting": self._data.rule.target_event is not None,
             "next": (has_order and held_out.follows) or self._protocol == TOGETHER,
         }
         return {
-            name: measure(self.lists(name, held_out), held_out, k, repeats_apart=repeats_apart)
+            name: measure(self.lists(name, held_out), held_out, k, None, True, self._allow_seen)
             for name in BASELINES
             if applies[name]
         }
@@ -82,10 +82,12 @@ class Baselines:
             return self._popular(self._data, held_out, half_life)
         if name == "next":
             return self._next(self._data, held_out, self._best(self._next, WINDOWS))
+        if name == "converting" and self._data.rule.target_event is None:
+            raise InvalidData("The baseline 'converting' needs kinds of event, with a target.")
         has_order = events_of(self._data).order is not None and held_out.follows
-        return self._again(
-            self._data, held_out, self._best(self._again, FADES) if has_order else None
-        )
+        has_order &= self._data.rule.target_event is None or has_times(self._data)
+        rule = self._again if name == "again" else self._converting
+        return rule(self._data, held_out, self._best(rule, FADES) if has_order else None)
 
     def _popular(self, data: Interactions, held_out: HeldOut, half_life: Any) -> Iterator[Indices]:
         return self._served(held_out, _popularity(data, half_life), Rows.empty(data.shape[1]))
@@ -94,13 +96,18 @@ class Baselines:
         """The user's own faded counts."""
         return self._ranked(data, held_out, Rows.empty(data.shape[1]), fade=fade, repeat_weight=1)
 
+    def _converting(self, data: Interactions, held_out: HeldOut, fade: Any) -> Iterator[Indices]:
+        """The user's own events, each by its item's rate of conversion."""
+        kinds = Kinds.of_log(events_of(data), data.rule)
+        return self._ranked(data, held_out, Rows.empty(data.shape[1]), kinds=kinds, fade=fade)
+
     def _next(self, data: Interactions, held_out: HeldOut, window: int) -> Iterator[Indices]:
         """What most often followed the items of the last step or, in a basket, came with them."""
         kernel, events = lag_weights(window, 0)[::-1].copy(), events_of(data)
         kernel[window] = 0
         if self._protocol == TOGETHER:
             kernel = np.ones(1)
-            if events.times is None:
+            if events.times is events.baskets is None:
                 events = replace(events, lines=np.zeros_like(events.items))
         counts = Sequences(events, data.rule).pairs(
             kernel, np.ones(data.shape[0]), default_thread_count(), with_diagonal=True
@@ -117,11 +124,16 @@ class Baselines:
         return self._served(held_out, popularity, weights, popularity_blend=blend, **scoring)
 
     def _served(
-        self, held_out: HeldOut, popularity: Any, weights: Rows, **scoring: Any
+        self,
+        held_out: HeldOut,
+        popularity: Any,
+        weights: Rows,
+        kinds: Kinds | None = None,
+        **scoring: Any,
     ) -> Iterator[Indices]:
         """A rule is ranked as any model is."""
         parts = self._data.rule, self._catalogue, popularity, Weights(weights)
-        model = ItemModel(Contents("", scoring, *parts, {}))
+        model = ItemModel(Contents("", scoring, *parts, {})._replace(kinds=kinds))
         return held_out.lists_of(model, self._k, self._allow_seen)
 
     @cached_property
@@ -154,7 +166,9 @@ class Baselines:
 
 
 def _popularity(data: Interactions, half_life: float | None) -> NDArray[np.number]:
-    trend = None if half_life is None else Trend.of_log(events_of(data), data.rule, half_life)
+    targets = events_of(data).targets(data.rule)
+    trend = None if half_life is None else Trend.of_log(targets, data.rule, half_life)
+    data = data if targets is events_of(data) else with_events(data, targets)
     return current_popularity(item_popularity(data.matrix), trend)
 
 

@@ -18,8 +18,7 @@ from oxicuda_py.evaluation.foreign import ForeignLists
 from oxicuda_py.evaluation.held_out import HeldOut, protocol_of
 from oxicuda_py.evaluation.leaks import require_unseen
 from oxicuda_py.evaluation.metrics import measure
-from oxicuda_py.evaluation.queries import BY_USER
-from oxicuda_py.evaluation.splits import MANY_REPEATS
+from oxicuda_py.evaluation.queries import BY_USER, TOGETHER
 from oxicuda_py.io.convert import as_interactions, with_ids
 from oxicuda_py.io.tables import as_frame
 from oxicuda_py.serving.item_model import ItemModel
@@ -54,7 +53,8 @@ def evaluate(
     ----------
     model : fitted SLIM, EASE or ItemModel, the name of a baseline, or a table of recommendations
         "popular" lists the most popular items of `train`, and "recent" those of late. "again"
-        lists the user's own items, and "next" what most often followed their last. Each is tuned
+        lists the user's own items, and "next" what most often followed their last. With kinds of
+        event, "converting" lists the user's own items by their rates of conversion. Each is tuned
         on the last fifth of `train`. A table has the columns user, item, and rank or score, and
         its lists are judged as they are.
     train, test : Interactions, path, DataFrame or matrix
@@ -97,7 +97,8 @@ def evaluate(
         model = model.item_model_
     if isinstance(model, ItemModel):
         allow_seen, rule, recipe = model.allows_seen(allow_seen), model.rule, model.reading
-        protocol, catalogue = protocol or model.tuning.get("protocol"), model.contents.items
+        as_fitted = TOGETHER if model.parameters.get("together") else model.tuning.get("protocol")
+        protocol, catalogue = protocol or as_fitted, model.contents.items
         train = with_ids(train, rule, recipe) or train
     else:
         model, data = _rule_or_lists(model), as_interactions(train)
@@ -120,7 +121,7 @@ def evaluate(
         new = test.item_ids[catalogue.find(test.item_ids) < 0]  # Another system may know them.
         catalogue = IdIndex([*catalogue.ids.tolist(), *new.tolist()])
     held_out = HeldOut.of(catalogue, rule, train, test, protocol)
-    apart = allow_seen and held_out.share_of_repeats >= MANY_REPEATS
+    details = details or baselines is not False or against is not None
 
     def rules() -> Baselines:
         source = train if isinstance(baselines, bool) else baselines
@@ -131,17 +132,22 @@ def evaluate(
         require_unseen(model, train, test)
         held_out.warn_if_mostly_unreachable(allow_seen)
         lists = held_out.lists_of(model, longest(ks), allow_seen, no_signal, progress)
-        result, popularity = measure(lists, held_out, ks, None, apart), model.item_popularity
+        result, popularity = (
+            measure(lists, held_out, ks, None, details, allow_seen),
+            model.item_popularity,
+        )
     else:
         popularity = np.pad(item_popularity(data.matrix), (0, len(catalogue) - n_trained))
         if isinstance(model, str):
-            result = measure(rules().lists(model, held_out), held_out, ks, None, apart)
+            result = measure(
+                rules().lists(model, held_out), held_out, ks, None, details, allow_seen
+            )
         else:
             result = model.judged(held_out, catalogue, ks, n_trained)
-    if not details and baselines is False and against is None:
+    if not details:
         return result.metrics
     if baselines is not False:
-        result.baselines.update(rules().judged(held_out, test, ks, apart))
+        result.baselines.update(rules().judged(held_out, test, ks))
     if against is not None:
         histories = under_rule(train, rule) if isinstance(train, Interactions) else train
         against = against if isinstance(against, ForeignLists) else ForeignLists.of(against, recipe)

@@ -59,7 +59,9 @@ class ForeignLists(NamedTuple):
             )
         lengths = np.diff(events_of(own).indptr)[rows[rows >= 0]]
         is_short = lengths < np.minimum(longest, n_trained - sizes[rows >= 0])
-        result = measure(self._blocks(rows, positions, longest), held_out, k, n_trained)
+        result = measure(
+            self._blocks(rows, positions, longest), held_out, k, n_trained, details=True
+        )
         short_length = int(np.median(lengths[is_short])) if is_short.mean() > 0.5 else None
         return replace(result, _is_unlisted=rows < 0, _short_length=short_length)
 
@@ -67,7 +69,7 @@ class ForeignLists(NamedTuple):
         """Whether the lists hold users' own items."""
         lists = as_histories(self.rows, IdIndex(histories.item_ids), PAIRS_ONLY)
         rows = IdIndex(histories.user_ids).find(self.rows.user_ids)
-        seen = rows_or_empty(events_of(histories).pattern(), rows)
+        seen = rows_or_empty(events_of(histories).targets(histories.rule).pattern(), rows)
         keys = (pair_keys(each, histories.shape[1]) for each in (lists.seen, seen))
         return bool(among(*keys).any())
 

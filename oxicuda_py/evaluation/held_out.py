@@ -10,6 +10,7 @@ from oxicuda_py import checks
 from oxicuda_py.choices import Choice
 from oxicuda_py.data.events import Events, Mask
 from oxicuda_py.data.ids import IdIndex, Ids, as_ids, listed
+from oxicuda_py.data.interactions import events_of
 from oxicuda_py.data.rule import ValueRule
 from oxicuda_py.errors import DimensionMismatch, InvalidData, argument, warn
 from oxicuda_py.evaluation.leaks import is_later
@@ -46,7 +47,7 @@ class HeldOut:
     user_ids: Ids  # of each query; a user's queries are consecutive
     relevant: Rows  # those that the catalogue has
     n_relevant: Offsets  # all of them, since an item that the model does not know is a miss
-    is_stranger: Mask  # whether the training data lacks even the user's id
+    is_stranger: Mask  # whether the user is missing from training, and not just a new customer
     n_items: int
     follows: bool  # whether users' test events may be the ones that came after their histories
     pool: Indices | None = None  # the only items to rank, ascending
@@ -64,10 +65,13 @@ class HeldOut:
         named_test = with_ids(test, rule, needs_kinds=False)
         if named_test is not None:
             test, rule = named_test, _rule_of_relevance(rule, named_test.rule)
+            if events_of(test).kinds is None:  # All that it holds is to be predicted.
+                rule = replace(rule, target_event=None)
         future = as_histories(test, items, rule)
         if len(future.unknown):  # They are numbered after the catalogue's.
             future = as_histories(test, _extended(items, future.unknown), rule)
-        relevant = kept_entries(future.values, future.values.values > 0)
+        wanted = replace(future, events=future.events.targets(rule)).values
+        relevant = kept_entries(wanted, wanted.values > 0)
         users = np.flatnonzero(relevant.lengths)
         if not len(users):
             raise InvalidData(
@@ -80,7 +84,8 @@ class HeldOut:
         past, future = past.take(rows), future.take(users)
         queries, relevant = Queries(past, np.arange(len(rows))), rows_or_empty(relevant, users)
         has_few_histories = np.mean(queries.sizes > 0) < _FEW_HISTORIES
-        are_sessions = protocol is None and has_few_histories and is_later(named_test, named_train)
+        is_in_future = is_later(named_test, named_train)
+        are_sessions = protocol is None and has_few_histories and is_in_future
         if are_sessions or protocol not in (None, BY_USER):
             try:
                 queries, relevant, asking, protocol = by_event(past, future, protocol or NEXT_ITEM)
@@ -89,7 +94,8 @@ class HeldOut:
                 if not are_sessions:  # Otherwise they are only new users with one event each.
                     raise
         known = kept_entries(relevant, relevant.indices < len(items))
-        details = relevant.lengths, rows < 0, len(items), _follows(future.events, past.events)
+        is_stranger = (rows < 0) & (has_few_histories or not is_in_future)
+        details = relevant.lengths, is_stranger, len(items), _follows(future.events, past.events)
         return cls(protocol or BY_USER, queries, user_ids, known, *details)
 
     @property
@@ -109,6 +115,11 @@ class HeldOut:
             seen = pair_keys(histories.seen, self.n_items)
             parts.append(among(pair_keys(relevant, self.n_items), seen))
         return np.concatenate(parts)
+
+    @cached_property
+    def history_lengths(self) -> Offsets:
+        """The distinct items in each query's history."""
+        return np.concatenate([each.events.pattern().lengths for each in self.queries.blocks()])
 
     def take(self, rows: Offsets) -> "HeldOut":
         """These queries, which ascend."""
@@ -211,6 +222,7 @@ def _follows(later: Events, earlier: Events) -> bool:
 
 
 def _rule_of_relevance(model: ValueRule, test: ValueRule) -> ValueRule:
+    model = replace(model, target_event=model.target_event or test.target_event)
     if test.event_values != model.event_values:
         return test
     if test.threshold is None:

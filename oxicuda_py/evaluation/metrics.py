@@ -13,10 +13,12 @@ from numpy.typing import NDArray
 from oxicuda_py.evaluation.held_out import HeldOut
 from oxicuda_py.evaluation.queries import BY_USER
 from oxicuda_py.evaluation.results import Evaluation
+from oxicuda_py.evaluation.splits import MANY_REPEATS
 from oxicuda_py.sparse.keys import among, changes, owners, pair_keys, places_in_rows, row_range
 from oxicuda_py.sparse.rows import Indices, Offsets
 
 METRICS = ("recall", "ndcg", "precision", "map", "mrr", "hit_rate", "coverage")
+_HISTORY_BANDS = {0: "0", 1: "1", 2: "2-4", 5: "5-19", 20: "20-99", 100: "100+"}
 
 
 class Hits(NamedTuple):
@@ -35,7 +37,8 @@ def measure(
     held_out: HeldOut,
     k: int | list[int],
     n_trained: int | None = None,
-    repeats_apart: bool = False,
+    details: bool = False,
+    allow_seen: bool = False,
 ) -> Evaluation:
     """`blocks` have a list for each query of `held_out` in turn, padded with −1.
 
@@ -55,17 +58,24 @@ def measure(
     for each, suffix in suffixes.items():
         metrics |= {name + suffix: whole.metrics[name + suffix] for name in METRICS[:-1]}
         metrics[f"coverage{suffix}"] = float(recommended[each][: n_trained or n_items].mean())
-    parts = {}
-    if repeats_apart:
+    if not details:
+        return replace(whole, metrics=metrics)
+
+    def part(is_kept: NDArray[np.bool_], n_relevant: Offsets) -> Evaluation:
+        return _evaluation(hits.where(is_kept), n_relevant, held_out, k, suffixes)
+
+    parts, by_history = {}, {}
+    if allow_seen and held_out.share_of_repeats >= MANY_REPEATS:
         queries = owners(held_out.relevant.lengths)[held_out.is_repeat]
         n_repeats, is_repeat = np.bincount(queries, None, first), held_out.is_repeat[hits.entries]
-        for name, kept, n_relevant in (
-            ("repeats", is_repeat, n_repeats),
-            ("new items", ~is_repeat, held_out.n_relevant - n_repeats),
-        ):
-            if n_relevant.any():
-                parts[name] = _evaluation(hits.where(kept), n_relevant, held_out, k, suffixes)
-    return replace(whole, metrics=metrics, parts=parts)
+        parts["repeats"] = part(is_repeat, n_repeats)
+        if (n_new := held_out.n_relevant - n_repeats).any():
+            parts["new items"] = part(~is_repeat, n_new)
+    bands = np.searchsorted(list(_HISTORY_BANDS), held_out.history_lengths, "right") - 1
+    for band, name in enumerate(_HISTORY_BANDS.values()):
+        if (is_within := bands == band).any():
+            by_history[name] = part(is_within[hits.queries], held_out.n_relevant * is_within)
+    return replace(whole, metrics=metrics, parts=parts, by_history=by_history)
 
 
 def _hits(lists: Indices, held_out: HeldOut, first: int) -> Hits:

@@ -78,7 +78,10 @@ def by_event(past: Histories, future: Histories, protocol: str) -> tuple[Queries
             "with their rows in order."
         )
     before, after = replace(before, n_items=after.n_items).in_one_order(after)
-    log, targets = before.followed_by(after), after.by_step(future.rule)
+    log, targets = (
+        before.followed_by(after, past.rule),
+        after.targets(future.rule).by_step(future.rule),
+    )
     targets = targets if targets.ratings is None else targets.select(targets.ratings > 0)
     places, _ = targets.in_sequence()
     steps, target_steps = _numbered_steps(log, targets)
@@ -95,8 +98,16 @@ def by_event(past: Histories, future: Histories, protocol: str) -> tuple[Queries
         is_asked, opens = has_earlier, has_earlier & changes(target_steps)
         rows, keys, cuts, keeps = users, steps, target_steps, np.less
     else:  # Without times, all of a user's rows are one basket.
-        baskets, rows = (log.users, users) if log.times is None else (steps, target_steps)
-        log = Events.collect(baskets, log.items, (baskets.max() + 1, log.n_items), log.ratings)
+        has_steps = log.times is not None or log.baskets is not None
+        baskets, rows = (steps, target_steps) if has_steps else (log.users, users)
+        log = Events.collect(
+            baskets,
+            log.items,
+            (baskets.max() + 1, log.n_items),
+            log.ratings,
+            kinds=log.kinds,
+            kind_names=log.kind_names,
+        )
         log = replace(log, lines=np.zeros_like(log.items))
         is_asked = opens = log.pattern().lengths[rows] > 1
         keys, cuts, keeps = log.items, items, np.not_equal

@@ -32,6 +32,9 @@ class Evaluation:
     parts : dict
         If many test pairs are repeats that were allowed, the `Evaluation` of the same lists on the
         "repeats" alone and on the "new items" alone.
+    by_history : dict
+        The `Evaluation` of the same lists for each length of history, in items: "0", "1", "2-4",
+        "5-19", "20-99" and "100+".
     counts : dict
         The test's `users`, `new_users` with no history, and `pairs`. Of the pairs, `repeat_pairs`
         are in the history too, `untrained_pairs` are of items with no training entry, and
@@ -54,6 +57,7 @@ class Evaluation:
     parts: dict[str, "Evaluation"] = field(default_factory=dict, repr=False)
     counts: dict[str, int] = field(default_factory=dict, repr=False)
     baselines: dict[str, "Evaluation"] = field(default_factory=dict, repr=False)
+    by_history: dict[str, "Evaluation"] = field(default_factory=dict, repr=False)
     against: "Evaluation | None" = field(default=None, repr=False)
     choices: Choices = field(default_factory=Choices, repr=False)
     model: Any = field(default=None, repr=False)

@@ -151,7 +151,8 @@ def _split_events(
 ) -> tuple[Interactions, Interactions]:
     events = events_of(data).read_by(data.rule)
     counts = events.merged(data.rule.duplicates).counts(data.rule)
-    is_entry = np.ones(len(events), bool) if counts.all() else events.by_event(counts)
+    is_target = events.is_target(data.rule)
+    is_entry = is_target if counts.all() else is_target & events.by_event(counts)
     if not is_entry.any():
         raise InvalidData("The data has no entries to split: all its values are zero.")
     if method == "time" and events.times is None:
@@ -170,26 +171,37 @@ def _split_events(
             "go by the rows anyway, split by 'order'."
         )
 
+    targets, end = events.select(is_target), None
+
+    def with_repeats(of_firsts: Mask) -> Mask:
+        """The mask in which a pair's later targets go where its first does."""
+        mask = of_firsts.copy()
+        mask[is_target] = _as_first_of_pair(targets, of_firsts[is_target])
+        return mask
+
+    def part(keep: Mask) -> Interactions:
+        return part_of_log(data, events.select(keep), end)
+
     if method == "time":
         times: Any = events.times
         at = None if at is None else moment_in(data, "The moment to split at", at)
-        is_later = times >= _first_test_moment(times, is_entry, test_fraction, at)
+        is_later = times >= (end := _first_test_moment(times, is_entry, test_fraction, at))
     else:
         # A pair happens when it first does, unless its repeats are to be predicted.
-        eligible = is_entry if keep_repeats else is_entry & events.opens_pair
+        eligible = is_entry.copy()
+        eligible[is_target] &= bool(keep_repeats) | targets.opens_pair
         order = None if method == "random" else events.order
         keys = random.integers(2**31, size=len(events)) if order is None else order
-        starts = _first_held_out(events, keys, eligible, test_fraction, n_test, random)
+        has_others = np.diff(events.indptr) > np.diff(targets.indptr)
+        starts = _first_held_out(events, keys, eligible, has_others, test_fraction, n_test, random)
         # Training must not know what a user did in or after a held-out step.
         is_later = keys >= np.repeat(starts, np.diff(events.indptr))
         if order is None:
             is_later &= eligible
-            is_later = is_later if keep_repeats else _as_first_of_pair(events, is_later)
-
-    def part(keep: Mask) -> Interactions:
-        return part_of_log(data, events.select(keep))
-
-    is_new = _as_first_of_pair(events, is_later) if not keep_repeats else is_later
+            is_later = is_later if keep_repeats else with_repeats(is_later)
+        elif events.times is None:  # The order of the rows says nothing of other kinds of event.
+            is_later &= is_target
+    is_new = is_later if keep_repeats else with_repeats(is_later)
     if (is_new & is_entry).any():
         test = part(is_new)
         if keep_repeats is None and (is_new != is_later).any():
@@ -234,7 +246,7 @@ def has_times(data: Interactions) -> bool:
 
 
 def has_many_repeats(data: Interactions) -> bool:
-    opens_pair = events_of(data).opens_pair
+    opens_pair = events_of(data).targets(data.rule).opens_pair
     return bool(np.count_nonzero(~opens_pair) >= MANY_REPEATS * max(len(opens_pair), 1))
 
 
@@ -244,7 +256,7 @@ def has_own_order(data: Interactions) -> bool:
     They are not if they were sorted or grouped by item, or sorted by popularity or by rating.
     """
     events = events_of(data)
-    if events.lines is None:
+    if events.lines is None or data.rule.target_event:  # Exports are often sorted by kind.
         return False
     events = events.take_users(np.arange(0, data.shape[0], 1 + len(events) // _EVENTS_SAMPLED))
     lines = np.asarray(events.lines)
@@ -284,11 +296,15 @@ def _first_held_out(
     events: Events,
     keys: Offsets,
     is_entry: Mask,
+    has_others: Mask,
     test_fraction: float,
     n_test: int | None,
     random: np.random.Generator,
 ) -> Offsets:
-    """For each user the key from which their entries are held out. It is never their lowest."""
+    """For each user the key from which their entries are held out.
+
+    It is not their lowest, unless they have other kinds of event for a history.
+    """
     lengths = np.diff(offsets_of(is_entry)[events.indptr])
     values = keys = keys[is_entry]
     is_wide = (int(keys.max()) - int(keys.min()) + 1) * len(lengths) >= 2**62
@@ -298,6 +314,7 @@ def _first_held_out(
     bases = np.arange(len(lengths)) * (int(keys.max()) - int(keys.min()) + 1) - int(keys.min())
     ascending, ends = np.sort(keys + np.repeat(bases, lengths)), np.cumsum(lengths)
     second_steps = ascending.searchsorted(ascending.take(ends - lengths, mode="clip"), "right")
+    second_steps = np.where(has_others, ends - lengths, second_steps)
     if not (has_two := (second_steps < ends) & (lengths > 0)).any():
         raise InvalidData(
             "No user has two entries at different times, so none can be held out. Use more data"

@@ -56,6 +56,8 @@ def read_interactions(
     time_column: str | int | bool | None = None,
     event_values: Mapping[Any, float] | None = None,
     event_column: str | int | None = None,
+    target_event: str | bool | None = None,
+    basket_column: str | int | bool | None = None,
     feature_columns: str | Sequence[str] | None = None,
     skip_missing: bool | None = None,
     skip_returns: bool | None = None,
@@ -97,6 +99,11 @@ def read_interactions(
         The rating of each kind of event, such as ``{"view": 1, "purchase": 5}``, in any case.
     event_column : str or int, optional
         The column that holds those kinds.
+    target_event : str or False, optional
+        The kind of event to predict. Only its events are hits, and only they make an item seen. By
+        default it is the one kind that is named like a purchase. With False, all kinds are alike.
+    basket_column : str, int or False, optional
+        The column of orders or baskets. The lines of one are one step of a history.
     feature_columns : str or list of str, optional
         Columns that describe the item, such as its name. They become the model's table of items.
     skip_missing : bool, optional
@@ -150,7 +157,12 @@ def read_for_model(
 
     Only data for a fit has minimum counts, and must have something left under the rule.
     """
+    target = given.get("target_event")
+    if target is True:
+        raise InvalidConfig(f"{argument('target_event')} must name a kind of event, or be False.")
     values = {each.name: given.pop(each.name) for each in fields(rule) if each.name in given}
+    if target is False:
+        values["target_event"], given["target_event"] = None, False
     if rule.event_values is None and values.get("event_values") is not None:
         values.setdefault("duplicates", "max")
     rule = replace(rule, **values)
@@ -165,6 +177,8 @@ def read_for_model(
         data = source if isinstance(source, Interactions) else from_matrix(source)
     elif "quantity" in reading_of(data).roles:
         rule = data.rule
+    if {**recipe, **given}.get("target_event") is not False and (for_fit or rule.target_event):
+        rule = replace(rule, target_event=rule.target_event or data.rule.target_event)
     reading, features = reading_of(data), given.pop("feature_columns", ())
     has_kinds = "event" in reading.roles and data.rule.event_values == rule.event_values
     for name, is_met, need in (
@@ -187,6 +201,13 @@ def read_for_model(
     data = from_events(events_of(data), data.user_ids, data.item_ids, rule, reading)
     if for_fit:
         _check_values(data, rule)
+        kinds = events_of(data).kind_names
+        if rule.target_event and (target or kinds) and rule.target_event not in kinds:
+            raise InvalidData(
+                f"The log has no event of the kind {rule.target_event!r}, but only "
+                f"{', '.join(map(repr, kinds[:12])) or 'rows of no kind'}. Export it again, or "
+                f"choose another {argument('target_event')}."
+            )
     return drop_rare(data, *counts)
 
 

@@ -13,6 +13,7 @@ from oxicuda_py.data.interactions import (
     Interactions,
     events_of,
     from_matrix,
+    reading_of,
     user_index,
 )
 from oxicuda_py.data.matrices import canonical_csr, on_host
@@ -65,6 +66,11 @@ def as_histories(
 
 def require_same_kinds(data: Interactions, rule: ValueRule) -> None:
     """Kinds of event become ratings as they are read, so they cannot be valued again."""
+    if rule.target_event and reading_of(data).roles and events_of(data).kinds is None:
+        raise InvalidData(
+            f"The model tells {rule.target_event!r} from other kinds of event, and this data has "
+            f"none. Read it with {argument('target_event', rule.target_event)}."
+        )
     if rule.event_values is not None and data.rule.event_values != rule.event_values:
         raise InvalidData(
             f"The model values events as {rule.event_values}, and this data was not read so. Read "

@@ -2,6 +2,7 @@
 
 import zipfile
 from collections.abc import Callable
+from copy import copy
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
@@ -12,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse as sp
 
+from oxicuda_py.checks import MAX_KINDS, kind_name
 from oxicuda_py.choices import Choice, Choices
 from oxicuda_py.data.events import Events, Mask
 from oxicuda_py.data.ids import IdIndex
@@ -19,7 +21,7 @@ from oxicuda_py.data.interactions import Interactions, Reading, from_events, fro
 from oxicuda_py.data.item_table import ItemTable
 from oxicuda_py.data.matrices import check_entry_count, check_shape
 from oxicuda_py.data.moments import may_be_days
-from oxicuda_py.data.rule import kind_name
+from oxicuda_py.data.rule import ValueRule
 from oxicuda_py.errors import InvalidData, InvalidNumUsers, RecsysError, argument
 from oxicuda_py.host.threads import as_finished
 from oxicuda_py.io.cells import (
@@ -40,7 +42,7 @@ from oxicuda_py.io.cells import (
 )
 from oxicuda_py.io.files import DAMAGE, Source, are_files, naming, require_room, sources_of
 from oxicuda_py.io.options import Options
-from oxicuda_py.io.roles import LISTS_OR_BASKETS, NAMES, Roles, matching
+from oxicuda_py.io.roles import LISTS_OR_BASKETS, NAMES, Roles, matching, purchases_among
 from oxicuda_py.io.tables import Table, as_frame, opened
 from oxicuda_py.io.times import parse_clocks, parse_times
 
@@ -96,7 +98,7 @@ def read_log(table: Table, options: Options, dtype: Any = np.float32) -> Interac
         log.keep(~copies)
     pa.default_memory_pool().release_unused()
     users, items, roles, rule = log.ids["user"], log.ids["item"], log.roles, options.rule
-    check_shape(*(shape := (len(users.ids), len(items.ids))))
+    check_shape(len(users.ids), len(items.ids))
     is_doubtful = table.texts and not any(part.is_certain for part in table.texts)
     if is_doubtful and len(users.ids) == len(users.codes):
         raise InvalidData(
@@ -105,15 +107,14 @@ def read_log(table: Table, options: Options, dtype: Any = np.float32) -> Interac
         )
     if "quantity" in roles and "rating" not in log.values and not rule.ignore_ratings:
         rule = replace(rule, binary=rule.binary or rule.duplicates != "sum")
-    events = Events.collect(
-        users.codes, items.codes, shape, *map(log.values.get, ("rating", "time"))
-    )
+    rule = replace(rule, target_event=log.target)
     n_skipped = log.counts.get("guests", 0) + log.counts.get("no item", 0)
     details = {name: by_item(items, cells.take(log.rows)) for name, cells in log.features.items()}
     described = ItemTable.of(items.ids.copy(), details, tuple(details)) if details else None
-    labels = {role: log.label(role) for role in roles if role != "order"}
+    labels = {role: log.label(role) for role in roles if role != "basket"}
     reading = Reading(log.choices(samples), n_skipped, log.recipe(), are_days, described, labels)
-    return from_events(events, users.ids, items.ids, rule, reading)
+    reading = reading._replace(guests=log.baskets_of_guests(rule))
+    return from_events(log.events(), users.ids, items.ids, rule, reading)
 
 
 class _Log:
@@ -123,7 +124,8 @@ class _Log:
         self.table, self.options = table, options
         self.roles = roles = Roles(table.names, table.sample, options)
         places = list(dict.fromkeys([*roles.values(), *roles.features()]))
-        optional = [roles["order"]] if "order" in roles else []
+        needs_kinds = options.needs_kinds and (options.target_event or options.rule.event_values)
+        optional = [roles[r] for r in roles.keys() & {"basket", "" if needs_kinds else "event"}]
         loaded = dict(zip(places, table.load(places, optional), strict=True))
         trim = table.separator is not None
 
@@ -136,6 +138,76 @@ class _Log:
         self.values: dict[str, Any] = {}
         self.rows = np.arange(table.ends[-1], dtype=np.int32)  # their places in the table
         self.counts: dict[str, int] = {}
+        self.guests: _Log | None = None
+        self.kind_names: tuple[str, ...] = ()
+        self.target: str | None = None
+        if "event" in self.cells:
+            self._find_target()
+
+    def _find_target(self) -> None:
+        """Without values or a target, kinds of event are not used."""
+        codes, cells = factorize(as_text(self.cells["event"]).fill_null(""))
+        numbers, names = pd.factorize(np.array(list(map(kind_name, cells.to_pylist())), object))
+        given, kinds = self.options.target_event, [name for name in names if name]
+        if given is None and 1 < len(kinds) <= MAX_KINDS:
+            if len(targets := purchases_among(kinds)) > 1:
+                choices = " or ".join(argument("target_event", name) for name in targets[:4])
+                raise InvalidData(f"Several kinds of event could be the purchase. Pass {choices}.")
+            given = next(iter(targets), None)
+        if given:
+            if len(names) > MAX_KINDS:
+                raise InvalidData(
+                    f"There are {len(names):,} kinds of event, and the limit is {MAX_KINDS:,}. "
+                    f"Choose another {argument('event_column')}."
+                )
+            self.target, self.kind_names = kind_name(given), tuple(names)
+            self.values["kind"] = numbers.astype(np.int16)[codes]
+            # A purchase's value is no rating of it, and a view has none.
+            if "rating" in self.roles.open and self.options.rule.threshold is None:
+                self.roles.pop("rating", None)
+                self.cells.pop("rating", None)
+        elif self.options.rule.event_values is None:
+            del self.roles["event"], self.cells["event"]
+
+    def events(self) -> Events:
+        users, items, values = self.ids["user"], self.ids["item"], self.values
+        details = values.get("rating"), values.get("time"), self._baskets(), values.get("kind")
+        shape = len(users.ids), len(items.ids)
+        return Events.collect(users.codes, items.codes, shape, *details, self.kind_names)
+
+    def _baskets(self) -> Any:
+        """Each row's step: its order's first time or line. A row with no order is a step alone."""
+        if "basket" not in self.cells or not (has_order := self._has_order()).any():
+            return None
+        users, times = self.ids["user"].codes.astype(np.int64), self.values.get("time")
+        steps = np.arange(len(users)) if times is None else times.astype("M8[us]").view(np.int64)
+        orders = factorize(as_text(self.cells["basket"]))[0]
+        baskets, keys = pd.factorize((users << 32 | orders)[has_order])
+        starts = pd.Series(steps[has_order]).groupby(baskets).min()
+        # A customer's orders at one time, such as one date, follow each other as their lines do.
+        starts += starts.groupby([keys >> 32, starts]).cumcount()
+        steps[has_order] = starts.to_numpy()[baskets]
+        return steps
+
+    def _has_order(self) -> Mask:
+        is_target = np.array([name == self.target for name in self.kind_names])
+        return ~self._is_empty("basket") & (is_target[self.values["kind"]] if self.target else True)
+
+    def baskets_of_guests(self, rule: ValueRule) -> Interactions | None:
+        """With each order as a user. They count only where a model is fitted on baskets."""
+        if (guests := self.guests) is None:
+            return None
+        try:
+            guests.convert(np.float32)
+        except BadCell:  # Rows that are left out of the log must not stop it from being read.
+            return None
+        codes, orders = factorize(as_text(guests.cells["basket"]))
+        guests.ids["user"] = Encoded(codes, np.arange(len(orders)))
+        if len(self.table.parts) > 1:
+            guests.keep(~guests.copies())
+        del guests.cells["basket"]
+        users, items = (guests.ids[role].ids for role in ("user", "item"))
+        return from_events(guests.events(), users, items, rule, Reading())
 
     def keep(self, kept: Mask) -> None:
         if not kept.all():
@@ -152,6 +224,12 @@ class _Log:
         if kinds and no_user.any():
             no_user = self._continue_orders(no_user, ~(no_item | is_out | kinds["totals"]))
         kinds |= {"guests": no_user, "no item": no_item, "returns": self._is_return()}
+        if "basket" in self.cells and no_user.any():
+            is_basket = no_user & self._has_order() & ~(is_out | no_item | kinds["returns"])
+            if is_basket.any():
+                self.guests = copy(self)
+                self.guests.ids, self.guests.values = dict(self.ids), dict(self.values)
+                self.guests.keep(is_basket)
         for kind, which in kinds.items():
             if n_rows := np.count_nonzero(which := which & ~is_out):
                 if kind in ("guests", "no item") and self.options.skip_missing is False:
@@ -218,19 +296,19 @@ class _Log:
 
     def _continue_orders(self, no_user: Mask, may_continue: Mask) -> Mask:
         """Some shops name the customer only in an order's first row. Returns who still has none."""
-        marks = {role: self._is_empty(role) for role in self.cells.keys() & {"order", "time"}}
+        marks = {role: self._is_empty(role) for role in self.cells.keys() & {"basket", "time"}}
         is_bare = np.logical_and.reduce(list(marks.values())) & bool(marks)
-        if "order" in marks:
-            orders = as_text(self.cells["order"])
+        if "basket" in marks:
+            orders = as_text(self.cells["basket"])
             is_same = pc.equal(orders[1:], orders[:-1]).fill_null(False).to_numpy()
-            is_bare[1:] |= is_same & ~marks["order"][1:]
+            is_bare[1:] |= is_same & ~marks["basket"][1:]
         continues = no_user & may_continue & is_bare
         continues[[start for start in (0, *self.table.ends) if start < len(continues)]] = False
         heads = np.maximum.accumulate(np.where(continues, 0, self.rows))
         if n_rows := np.count_nonzero(continues & ~no_user[heads]):
             self.counts["continued"] = int(n_rows)
             self.ids["user"] = self.ids["user"].take(heads)
-            for role in self.cells.keys() & {"order", "time", "clock"}:
+            for role in self.cells.keys() & {"basket", "time", "clock"}:
                 own = np.where(self._is_empty(role), heads, self.rows)
                 self.cells[role] = self.cells[role].take(own)
         return no_user[heads]
@@ -253,13 +331,13 @@ class _Log:
     def convert(self, dtype: Any) -> None:
         if "rating" in self.cells:
             self.values["rating"] = self._parsed("decimal", lambda mark: self._ratings(mark, dtype))
-        if "event" in self.cells:
+        if "event" in self.cells and self.options.rule.event_values:
             self.values["rating"] = by_distinct(as_text(self.cells["event"]), self._values_of_kinds)
         if "time" in self.cells:
             times = self._parsed("time_format", lambda how: parse_times(self.cells["time"], how))
             has_clock = "clock" in self.cells
             self.values["time"] = times + parse_clocks(self.cells["clock"]) if has_clock else times
-        self.cells = {role: self.cells[role] for role in self.cells.keys() & {"order", "quantity"}}
+        self.cells = {role: self.cells[role] for role in self.cells.keys() & {"basket", "quantity"}}
 
     def _parsed(self, option: str, parse: Callable[[Any], Any]) -> Any:
         """A saved spelling holds where every cell suits it."""
@@ -314,8 +392,8 @@ class _Log:
         keys, nothing = {r: each.codes for r, each in self.ids.items()}, np.zeros(len(files), bool)
         if "time" in self.values:
             moments = self.values["time"].view(np.int64)
-        elif "order" in self.cells:
-            moments = factorize(as_text(self.cells["order"]))[0]
+        elif "basket" in self.cells:
+            moments = factorize(as_text(self.cells["basket"]))[0]
         else:  # Only a whole file can be told to be a copy.
             spans = [slice(*span) for span in pairwise(bounds)]
             prints = [
@@ -363,7 +441,7 @@ class _Log:
             return repr(label[:40]) if isinstance(label, str) else f"column {label}"
 
         lines = []
-        for role in ("user", "item", "rating", "quantity", "time", "event"):
+        for role in ("user", "item", "rating", "quantity", "time", "basket", "event"):
             if role not in samples or (
                 role == "quantity" and self.roles[role] == self.roles.get("rating")
             ):
@@ -374,6 +452,10 @@ class _Log:
                 lines.append(Choice(role, f"{text}, which only marks a purchase", "rating_column"))
             else:
                 lines.append(Choice(role, text, f"{role}_column"))
+        if self.target:
+            lines.append(
+                Choice("target", f"{self.target!r}: only it is a hit, or seen", "target_event")
+            )
         for kind, (fate, option) in _ROWS.items():
             if n_rows := self.counts.get(kind):
                 lines.append(Choice(kind, f"{n_rows:,} row{'s' * (n_rows > 1)} {fate}", option))

@@ -12,6 +12,7 @@ from oxicuda_py.errors import InvalidConfig, argument
 
 FORMATS = ("auto", "table", "lists", "baskets")
 DATE_ORDERS = ("dmy", "mdy", "ymd")
+SAVED_ROLES = ("user", "item", "rating", "time", "basket")
 
 Recipe = Mapping[str, Any]  # the options with which another table was read, by name
 
@@ -25,6 +26,7 @@ class Options:
     saved: Recipe
     columns: Mapping[str, Any] = field(default_factory=dict)  # those that were chosen, by role
     needs_kinds: bool = True  # False where a table may lack the column for the rule's kinds
+    target_event: str | bool | None = None  # False for none
     feature_columns: str | Sequence[str] = ()
     skip_missing: bool | None = None
     skip_returns: bool | None = None
@@ -40,14 +42,13 @@ class Options:
     @classmethod
     def for_log(cls, rule: ValueRule, saved: Recipe, **given: Any) -> "Options":
         """The rows that the saved options left out are left out of any log."""
-        columns = {
-            role: given.pop(f"{role}_column", None) for role in ("user", "item", "rating", "time")
-        }
+        columns = {role: given.pop(f"{role}_column", None) for role in SAVED_ROLES}
         columns |= {"event": rule.event_column} | ({"rating": False} if rule.ignore_ratings else {})
         chosen = {role: choice for role, choice in columns.items() if choice is not None}
         skipped: dict[str, Any] = {
             name: saved.get(name) for name in ("skip_missing", "skip_returns")
         }
+        skipped["target_event"] = rule.target_event or saved.get("target_event")
         return cls(rule=rule, saved=saved, columns=chosen, **skipped | given)
 
     @classmethod
@@ -60,7 +61,9 @@ class Options:
 
     def __post_init__(self) -> None:
         for role, choice in self.columns.items():
-            is_flag = isinstance(choice, bool) and (choice or role not in ("rating", "time"))
+            is_flag = isinstance(choice, bool) and (
+                choice or role not in ("rating", "time", "basket")
+            )
             if is_flag or not isinstance(choice, str | Integral):
                 raise InvalidConfig(
                     f"{argument(role + '_column')} must be a name or a position, not {choice!r}."

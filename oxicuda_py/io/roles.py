@@ -4,11 +4,12 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from oxicuda_py.checks import kind_name
 from oxicuda_py.data.item_table import named_columns, plain_name
 from oxicuda_py.data.moments import may_be_days
 from oxicuda_py.errors import InvalidData, argument
 from oxicuda_py.io.cells import Sample, is_number, kind_of, surely_times, whole_parts
-from oxicuda_py.io.options import Options
+from oxicuda_py.io.options import SAVED_ROLES, Options
 
 Names = Sequence[str]
 
@@ -67,11 +68,15 @@ NAMES = {
         "events?|action|interaction|behaviou?r|activity",
         "kind|type",
     ),
-    "order": (_ORDERS,),
+    "basket": (_ORDERS,),
     "catalogue id": ("id", f"(item|{_GOODS}){_ID}?|iid|(variant|product|item)?({_CODES})|handle"),
     "feature": ("(feature|property|attribute)(name|key)?|key",),
     "feature value": ("(feature|property|attribute)?value",),
 }
+_PURCHASE = (
+    "(item|product)?(purchase[ds]?|buy|bought)|(order|checkout|purchase)completed?|sale|sold|paid|"
+    "(placed?)?order(ed|s|placed)?|orderedproduct|transactions?|payment|kauf|achat|compra"
+)
 ROW_NUMBERS = r"(unnamed\d*|indexlevel\d+|index|row)?"
 _ANY_QUANTITY = ".*(quantit(y|ies)|qty|units)(ordered|sold)?|counts?|amount"
 # These are the dates of a person or of a product, and not of an event.
@@ -111,6 +116,10 @@ def is_measure(name: str) -> bool:
     """Whether a column of this name holds numbers that are surely no ids."""
     measures = "|".join([*NAMES["rating"], _ANY_QUANTITY, ".*(price|stock|rank|year)"])
     return bool(matching([name], measures))
+
+
+def purchases_among(kinds: Names) -> list[str]:
+    return [kinds[n] for n in matching(kinds, _PURCHASE)]
 
 
 def is_key(name: str) -> bool:
@@ -156,14 +165,18 @@ class Roles(dict[str, int]):
         if len(set(self.values())) < len(self):
             raise self._refusal("One column was chosen for two roles.", "Choose another.")
         valued = "rating" if rule.event_values is None else "event"
-        self.open = [role for role in ("user", "item", "time", valued) if role not in chosen]
+        self.open = [
+            role for role in ("user", "item", "time", "basket", valued) if role not in chosen
+        ]
         if self.names:
             self._by_name()
         else:
             self._by_position()
-        if valued == "event" and options.needs_kinds and "event" not in self:
+        wants_kinds = valued == "event" or options.target_event
+        if wants_kinds and options.needs_kinds and "event" not in self:
+            name = argument("event_values" if valued == "event" else "target_event")
             raise self._refusal(
-                f"No column holds the kinds of event that {argument('event_values')} is for.",
+                f"No column holds the kinds of event that {name} is for.",
                 f"Choose it with {argument('event_column')}.",
             )
         if options.skip_returns and "quantity" not in self and "rating" in self:
@@ -181,7 +194,7 @@ class Roles(dict[str, int]):
     def _saved_columns(self) -> dict[str, Any]:
         """Those that this table has, and that were not chosen for another role."""
         saved, names, width = self.options.saved, self.names, len(self.sample)
-        choices = {r: saved.get(f"{r}_column") for r in ("user", "item", "rating", "time")}
+        choices = {r: saved.get(f"{r}_column") for r in SAVED_ROLES}
         last = max((n for n in choices.values() if isinstance(n, int)), default=0)
 
         def suits(role: str, choice: Any) -> bool:
@@ -228,9 +241,13 @@ class Roles(dict[str, int]):
         self._find_times()
         if "event" in self.open:
             self._take("event", usual_columns(self._free, "event"))
+        elif "event" not in self and self.options.kind == "log":
+            # Unless a kind is named like a purchase, this column will not be used.
+            self._take("event", usual_columns(self._free, "event")[:1])
         if self.options.kind == "log":
             self._find_values()
-            self._take("order", usual_columns(self._free, "order")[:1])
+            if "basket" in self.open:
+                self._take("basket", usual_columns(self._free, "basket")[:1])
 
     def _find_times(self) -> None:
         """The time has a usual name, or else is the one column of times. A clock adds to a date."""
@@ -321,6 +338,10 @@ class Roles(dict[str, int]):
             self._take("time", times)
         if "event" in self.open and len(texts or numbers) == 1:
             self._take("event", texts or numbers)
+        elif "event" not in self and len(texts) == 1 and not numbers:
+            kinds_seen = [kind_name(cell) for cell in self.sample[texts[0]]]
+            if self.options.target_event or purchases_among(kinds_seen):
+                self._take("event", [texts.pop()])
         if "rating" not in self.open or not (numbers or texts):
             return
         values = whole_parts(self.sample[numbers[0]]) if numbers else []

@@ -35,6 +35,7 @@ def signs_of_damage(old: Contents, data: Interactions) -> Iterator[str]:
     yield from _of_size(old, data)
     if np.diff(matrix_of(data).indptr).max() < 2:
         yield "No user of the log has two items"
+    yield from _of_kinds(old, data)
     yield from _of_times(old, data)
     if old.table is not None and (table := reading_of(data).item_table) is not None:
         yield from _of_table(old.table, table)
@@ -64,6 +65,16 @@ def _of_columns(old: Contents, data: Interactions) -> Iterator[str]:
         is_needed = role != "rating" or data.rule.needs_ratings
         if roles and is_needed and role in before and role not in roles:
             yield f"The log has no {content} where the model's had them in {before[role]!r}"
+
+
+def _of_kinds(old: Contents, data: Interactions) -> Iterator[str]:
+    if old.kinds is None:
+        return
+    kinds = np.asarray(events_of(data).with_kinds(old.kinds.names, data.rule).kinds)
+    counts = np.bincount(kinds + 1, minlength=len(old.kinds.names) + 1)[1:]
+    for name, size, size_before in zip(old.kinds.names, counts, old.kinds.n_events, strict=True):
+        if size < min(size_before / 2, size_before - _FEWEST_EVENTS):
+            yield f"The log has {size:,} {name!r} events where the model's had {size_before:,}"
 
 
 def _of_times(old: Contents, data: Interactions) -> Iterator[str]:
@@ -109,7 +120,7 @@ def _of_table(before: ItemTable, now: ItemTable) -> Iterator[str]:
     for column in before.columns:
         if not (sizes := _sizes(before, column))["a value"]:
             continue
-        if (found := column) not in now.columns:
+        if (found := now.column_named(column)) is None:
             yield f"The table of items has lost its column {column!r}"
             continue
         for what, size in (dict.fromkeys(sizes, 0) | _sizes(now, found)).items():

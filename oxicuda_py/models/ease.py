@@ -57,7 +57,8 @@ class EASE(EaseParameters, Recommender):
     half_life : float, str or timedelta, optional
         Days after which an event counts half. Items that are trending are lifted. See `update`.
     popularity_blend : float, default 0
-        Adds this times an item's share of the events, the recent ones given a `half_life`.
+        Adds this times an item's share of the events, the recent ones given a `half_life`, for a
+        history of the typical size. It grows with the square root of a history's size.
     fade : float, optional
         An event n steps before its user's latest counts (1 + n)^−fade, and an item's repeats add
         up. By default a history is read as a row of X is. It needs no new fit.
@@ -65,6 +66,11 @@ class EASE(EaseParameters, Recommender):
         Whether a user's own items may be recommended, unless a call says otherwise.
     repeat_weight : float, default 0
         What an item in a history adds to its own score: more for one that is often repeated.
+    kind_weights, own_weights : dict, optional
+        With a target among kinds of event, what each kind counts towards other items, by default 1,
+        and what it adds to its own item's score, by default 10 times its rate of conversion.
+    together : bool, default False
+        Fit on baskets, guests' included, and not on users, to predict what is bought together.
     feature_weight : float, default 0.3
         With a table of items, what their features count beside the events.
     fill_popular : bool, default True
@@ -142,7 +148,7 @@ class EASE(EaseParameters, Recommender):
 
     def _fitter(self, X: Any, item_features: Any) -> "EaseFitter":
         on_device = DeviceData.of(X, checked(self)) if item_features is None else None
-        return EaseFitter(self, on_device or training_data(X, item_features))
+        return EaseFitter(self, on_device or training_data(X, item_features, self.together))
 
 
 class EaseFitter(Fitter):

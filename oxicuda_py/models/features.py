@@ -13,11 +13,15 @@ from oxicuda_py.data.pruning import drop_rare, minimum_counts, uncounted
 from oxicuda_py.errors import InvalidData, argument, warn
 from oxicuda_py.io.convert import as_interactions
 from oxicuda_py.io.items import read_features
+from oxicuda_py.io.joining import as_baskets
 
 
-def training_data(X: Any, item_features: Any = None) -> Interactions:
+def training_data(X: Any, item_features: Any, together: bool) -> Interactions:
     data = with_item_table(uncounted(as_interactions(X)), item_features)
-    return drop_rare(data, *minimum_counts(data))
+    fewest_of_user, fewest_of_item = minimum_counts(data)
+    if together:
+        data, fewest_of_user = as_baskets(drop_rare(data, fewest_of_user, 0)), 0
+    return drop_rare(data, fewest_of_user, fewest_of_item)
 
 
 def with_item_table(data: Interactions, source: Any) -> Interactions:

@@ -9,6 +9,7 @@ import numpy as np
 
 from oxicuda_py.choices import Choice, Choices, repeats_choice
 from oxicuda_py.data.events import Events
+from oxicuda_py.data.histories import Histories
 from oxicuda_py.data.ids import IdIndex
 from oxicuda_py.data.interactions import Interactions, events_of, matrix_of, reading_of
 from oxicuda_py.data.item_table import ItemTable
@@ -19,6 +20,8 @@ from oxicuda_py.native.pruning import keep_largest
 from oxicuda_py.parameters import SharedParameters, checked, values_of
 from oxicuda_py.serving.contents import Contents
 from oxicuda_py.serving.item_model import ItemModel
+from oxicuda_py.serving.kinds import Kinds
+from oxicuda_py.serving.scoring import history_sizes
 from oxicuda_py.serving.trend import Activity, Trend
 from oxicuda_py.serving.weights import Weights
 from oxicuda_py.sparse.rows import Floats, Indices, Offsets, Rows
@@ -161,6 +164,8 @@ class Fitter(ABC):
             "n_events": len(events),
             "activity": None if events.times is None else Activity.of_log(events, data.rule),
             "roles": dict(reading.roles),
+            "kinds": (kinds := Kinds.of_log(events, data.rule)),
+            "typical_history": _typical_history(data, kinds),
             "table": table,
         }
 
@@ -189,3 +194,12 @@ class Fitter(ABC):
         if half_life not in self._trends:
             self._trends[half_life] = Trend.of_log(events_of(self.data), self.data.rule, half_life)
         return self._trends[half_life]
+
+
+def _typical_history(data: Interactions, kinds: Kinds | None) -> float:
+    """The geometric mean of the sizes of the histories that have any."""
+    rows = Rows.of(matrix_of(data))
+    if kinds is not None and data.rule.event_values is None:
+        rows = Histories(events_of(data), data.rule, None, np.empty(0)).by_kind(None).to_rows()
+    sizes = history_sizes(rows)[rows.lengths > 0]
+    return float(np.exp(np.log(sizes).mean())) if len(sizes) else 1.0

@@ -145,6 +145,7 @@ class Recommender(SharedParameters, _Origins):
     score_pairs = _handed_on(ItemModel.score_pairs)
     recommend = _handed_on(ItemModel.recommend)
     recommend_batches = _handed_on(ItemModel.recommend_batches)
+    recommend_users = _handed_on(ItemModel.recommend_users)
     similar_items = _handed_on(ItemModel.similar_items)
     explain = _handed_on(ItemModel.explain)
     weight_batches = _handed_on(ItemModel.weight_batches)

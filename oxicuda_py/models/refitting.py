@@ -13,7 +13,7 @@ from oxicuda_py.errors import InvalidData, argument
 from oxicuda_py.io import read_for_model
 from oxicuda_py.io.convert import as_histories
 from oxicuda_py.models.damage import signs_of_damage
-from oxicuda_py.models.features import training_data
+from oxicuda_py.models.features import training_data, with_item_table
 from oxicuda_py.models.kinds import fitter_class, load
 from oxicuda_py.models.recommender import Recommender
 from oxicuda_py.serving.item_model import ItemModel
@@ -68,7 +68,10 @@ def refit(
         options.setdefault("feature_columns", old.contents.table and old.contents.table.of_log)
     source = uncounted(log) if isinstance(log, Interactions) else log
     data = read_for_model(source, old.rule, old.reading, for_fit=True, **options)
-    data = training_data(data, old.contents.table if item_features is None else item_features)
+    log = with_item_table(
+        uncounted(data), old.contents.table if item_features is None else item_features
+    )
+    data = training_data(log, None, model.together)
     if not checks.flag("force", force) and (sign := next(signs_of_damage(old.contents, data), "")):
         remedy = (
             f"leave out {argument('init')}"
@@ -78,7 +81,7 @@ def refit(
         raise InvalidData(
             f"{sign}, as a broken export would. Export it again or, if this one is right, {remedy}."
         )
-    fitted: Recommender = clone(model).fit(data, progress=progress, **fitting)
+    fitted: Recommender = clone(model).fit(log, progress=progress, **fitting)
     fitted._opened, fitted._renews_file = model._opened, True
     new = fitted.item_model_
     if not (new.n_weights or force):

@@ -58,7 +58,8 @@ class SLIM(SlimParameters, Recommender):
     half_life : float, str or timedelta, optional
         Days after which an event counts half. Items that are trending are lifted. See `update`.
     popularity_blend : float, default 0
-        Adds this times an item's share of the events, the recent ones given a `half_life`.
+        Adds this times an item's share of the events, the recent ones given a `half_life`, for a
+        history of the typical size. It grows with the square root of a history's size.
     fade : float, optional
         An event n steps before its user's latest counts (1 + n)^−fade, and an item's repeats add
         up. By default a history is read as a row of X is. It needs no new fit.
@@ -72,6 +73,11 @@ class SLIM(SlimParameters, Recommender):
         With a window, what an item that came after it counts, beside one that came before.
     two_hops : float, default 0
         Add this times W², from each item's strongest weights, after the fit.
+    kind_weights, own_weights : dict, optional
+        With a target among kinds of event, what each kind counts towards other items, by default 1,
+        and what it adds to its own item's score, by default 10 times its rate of conversion.
+    together : bool, default False
+        Fit on baskets, guests' included, and not on users, to predict what is bought together.
     feature_weight : float, default 0.3
         With a table of items, what their features count beside the events.
     fill_popular : bool, default True
@@ -263,7 +269,7 @@ def _read(
 ) -> Interactions | DeviceData:
     may_stay &= parameters.max_neighbors is None  # Their search reads X on the host.
     on_device = DeviceData.of(X, parameters) if may_stay else None
-    return on_device or training_data(X, item_features)
+    return on_device or training_data(X, item_features, parameters.together)
 
 
 def _start(init: SLIM | None, data: Interactions | DeviceData) -> sp.csr_array | None:

@@ -4,31 +4,31 @@ import numpy as np
 
 from oxicuda_py.native.access import find_entry, index_at, row_length, span
 from oxicuda_py.native.jit import entry_point
-from oxicuda_py.sparse.rows import Floats, Rows
+from oxicuda_py.sparse.rows import Floats, Indices, Rows
 
 # Finding one weight in a row by bisection costs as much as reading this many in order.
 LOOKUP_COST = 24
 
 
 @entry_point
-def add_sparse_scores(histories: Rows, weights: Rows, wanted: Rows) -> None:
-    """Add to each value of `wanted`, which has a row for each history and ascending indices."""
+def add_sparse_scores(histories: Rows, weights: Rows, wanted: Rows, sums: Floats) -> None:
+    """Set each value of `wanted`, which has a row for each history. `sums` is scratch, by item."""
     for user in range(len(histories.indptr) - 1):
-        first, last = wanted.indptr[user], wanted.indptr[user + 1]
+        # Only the wanted sums are read, so the others may hold anything.
+        for place in span(wanted, user):
+            sums[index_at(wanted.indices, place)] = 0
         for entry in span(histories, user):
             item, value = histories.indices[entry], histories.values[entry]
-            if (last - first) * LOOKUP_COST < row_length(weights, item):
+            if row_length(wanted, user) * LOOKUP_COST < row_length(weights, item):
                 for place in span(wanted, user):
                     weight = find_entry(weights, item, wanted.indices[place])
                     if weight >= 0:
-                        wanted.values[place] += value * weights.values[weight]
-                continue
-            cursor = first
-            for at in span(weights, item):
-                while cursor < last and wanted.indices[cursor] < weights.indices[at]:
-                    cursor += 1
-                if cursor < last and wanted.indices[cursor] == weights.indices[at]:
-                    wanted.values[cursor] += value * weights.values[at]
+                        sums[index_at(wanted.indices, place)] += value * weights.values[weight]
+            else:
+                for at in span(weights, item):
+                    sums[index_at(weights.indices, at)] += value * weights.values[at]
+        for place in span(wanted, user):
+            wanted.values[place] = sums[index_at(wanted.indices, place)]
 
 
 @entry_point
@@ -38,6 +38,25 @@ def add_dense_scores(histories: Rows, weights: Floats, wanted: Rows) -> None:
             row, value = weights[histories.indices[entry]], histories.values[entry]
             for place in span(wanted, user):
                 wanted.values[place] += value * row[index_at(wanted.indices, place)]
+
+
+@entry_point
+def merge_into_lists(scored: Rows, items: Indices, scores: Floats) -> None:
+    """Put each row's entries into its list, which goes by falling score and then rising index."""
+    k = items.shape[1]
+    for user in range(len(items)):
+        for entry in span(scored, user):
+            item, score, place = scored.indices[entry], scored.values[entry], k
+            while place and (
+                scores[user, place - 1] < score
+                or (scores[user, place - 1] == score and items[user, place - 1] > item)
+            ):
+                place -= 1
+                if place + 1 < k:
+                    items[user, place + 1] = items[user, place]
+                    scores[user, place + 1] = scores[user, place]
+            if place < k:
+                items[user, place], scores[user, place] = item, score
 
 
 @entry_point

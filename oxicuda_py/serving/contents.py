@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from oxicuda_py.data.ids import IdIndex
 from oxicuda_py.data.item_table import ItemTable
 from oxicuda_py.data.rule import ValueRule
+from oxicuda_py.serving.kinds import Kinds
 from oxicuda_py.serving.trend import Activity, Trend
 from oxicuda_py.serving.weights import Weights
 from oxicuda_py.sparse.rows import Floats, Offsets
@@ -27,3 +28,5 @@ class Contents(NamedTuple):
     activity: Activity | None = None
     table: ItemTable | None = None  # with a row for each of the `items`
     roles: dict[str, Any] | None = None  # the columns of that log that were in use
+    kinds: Kinds | None = None
+    typical_history: float | None = None  # the size that gets the blend as it is

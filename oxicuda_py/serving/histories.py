@@ -6,20 +6,22 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from oxicuda_py import checks
+from oxicuda_py.checks import kind_name
 from oxicuda_py.data.events import Events
 from oxicuda_py.data.histories import Histories
-from oxicuda_py.data.ids import IdIndex, as_ids, is_one_id
-from oxicuda_py.data.rule import ValueRule, for_values, kind_name
-from oxicuda_py.errors import InvalidConfig, InvalidData, argument
+from oxicuda_py.data.ids import as_ids, is_one_id
+from oxicuda_py.data.rule import ValueRule, for_values
+from oxicuda_py.errors import InvalidConfig, InvalidData
 from oxicuda_py.serving.contents import Contents
-from oxicuda_py.serving.scoring import Scoring
 from oxicuda_py.serving.weights import FLOAT32_MAX
 from oxicuda_py.sparse.keys import distinct, owners
-from oxicuda_py.sparse.rows import Floats, Rows
+from oxicuda_py.sparse.rows import Floats
 
 UNKNOWN_USERS = ("error", "new")
+_MANY_UNKNOWN = 0.1  # as a share of the events
 _BASKETS = frozenset({list, tuple, set, frozenset, dict})
 
 
@@ -48,24 +50,11 @@ def requested_histories(
     if items is None:
         histories = _histories_of_users(model, source, users, may_be_new)
     elif users is None:
-        histories = _history_of_items(catalogue, model.rule, items, has_order)
+        histories = _history_of_items(model, items, has_order)
     else:
         raise InvalidConfig("users picks from histories, so it cannot go with one history.")
     histories.check_spelling(catalogue)
     return histories
-
-
-def history_values(histories: Histories, scoring: Scoring) -> Rows:
-    """What each item of the histories counts for, as the model reads them."""
-    fade = scoring.parameters.fade
-    if fade is not None and histories.events.times is histories.events.lines is None:
-        raise InvalidData(
-            f"The model has a {argument('fade')}, and a matrix or a vector has no order. Give a "
-            "log, or items=[…] oldest first, or set fade=None."
-        )
-    values = histories.values if fade is None else histories.faded(fade)
-    scoring.require_finite_scores(values, are_counts=histories.events.ratings is None)
-    return values
 
 
 def _histories_of_users(
@@ -78,22 +67,34 @@ def _histories_of_users(
         data = with_ids(source, rule, model.reading)
     except FileNotFoundError as error:
         raise InvalidData(
-            f"There is no file {error.filename!r}. If that is an id, pass it in items=[…] or users=."
+            f"There is no file {error.filename!r}. Pass an id in items=[…] or users=."
         ) from None
     histories = as_histories(source if data is None else data, catalogue, rule, users, may_be_new)
     if data is not None:
         refuse_if_counted_from_one(data.item_ids, catalogue)
+    if model.kinds is not None and (events := histories.events).kinds is not None:
+        _require_known_kinds(events, model.kinds.names)
     is_single = histories.single or (users is not None and is_one_id(users))
     return replace(histories, single=is_single, log_users=None if data is None else data.user_ids)
 
 
-def _history_of_items(
-    catalogue: IdIndex, rule: ValueRule, items: Any, has_order: bool
-) -> Histories:
+def _require_known_kinds(events: Events, known: tuple[str, ...]) -> None:
+    """A kind that the model has not met counts for nothing, which is harmless only while rare."""
+    counts = np.bincount(np.asarray(events.kinds), minlength=len(events.kind_names))
+    counts[[name in known for name in events.kind_names]] = 0
+    if counts.sum() > _MANY_UNKNOWN * max(len(events), 100):
+        raise InvalidData(
+            f"Many events are of the kind {events.kind_names[counts.argmax()]!r}, and the model "
+            f"knows only {', '.join(map(repr, known[:12]))}. Rename it, or tune the model again."
+        )
+
+
+def _history_of_items(model: Contents, items: Any, has_order: bool) -> Histories:
     """A list of ids is read like a file without ratings, and a mapping like one with them.
 
     Each member is a step, oldest first, and a member that is itself a list or a dict is a basket.
     """
+    catalogue, rule = model.items, model.rule
     if has_order and (found := catalogue.find_known(items)) is not None:
         order = found.argsort(kind="stable")
         indptr, n_items = np.array([0, len(found)], np.int32), len(catalogue.ids)
@@ -111,17 +112,35 @@ def _history_of_items(
     if n_unknown := np.count_nonzero(positions < 0):
         lines, unknown = lines[n_unknown:], distinct(ids[positions < 0])
     given = [rating for basket in rated for rating in basket.values()]
-    has_pairs = sizes and any(kind_name(each) in (rule.event_values or ()) for each in unknown)
+    names = tuple(rule.event_values or (model.kinds.names if model.kinds else ()))
+    has_pairs = sizes and any(kind_name(each) in names for each in unknown)
     if has_pairs or (rated and len(given) != len(ids)):
         raise InvalidData(
             "To give ratings or kinds of event in order, make every step a dict, as in "
             "items=[{'tea': 'view'}, {'tea': 'purchase', 'jam': 'purchase'}]."
         )
-    ratings = _ratings(given, rule)[lines] if rated else None
+    has_ratings = rated and (model.kinds is None or rule.event_values is not None)
+    ratings = _ratings(given, rule)[lines] if has_ratings else None
+    kinds = _kinds(given, names, rule)[lines] if rated and model.kinds else None
     indptr, known = np.array([0, len(lines)], np.int32), positions[lines].astype(np.int32)
     steps = lines if sizes is None else owners(np.array(sizes))[lines].astype(np.int32)
     events = Events(indptr, known, len(catalogue), ratings, None, steps if has_order else 0 * steps)
+    events = events if kinds is None else replace(events, kinds=kinds, kind_names=names)
     return Histories(events, for_values(rule), None, unknown, single=True)
+
+
+def _kinds(given: list[Any], names: tuple[str, ...], rule: ValueRule) -> NDArray[np.int16]:
+    """Where kinds have values, a number stands for an event of the target with that value."""
+    is_named = [isinstance(each, str) or rule.event_values is None for each in given]
+    kinds = [
+        kind_name(k) if named else rule.target_event
+        for k, named in zip(given, is_named, strict=True)
+    ]
+    if unknown := [kind for kind in kinds if kind not in names]:
+        raise InvalidData(
+            f"{unknown[0]!r} is no kind of event. The model has {', '.join(map(repr, names[:12]))}."
+        )
+    return np.array(list(map(names.index, kinds)), np.int16)
 
 
 def _ratings(given: list[Any], rule: ValueRule) -> Floats:

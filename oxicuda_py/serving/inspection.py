@@ -14,33 +14,55 @@ from oxicuda_py.data.rule import PAIRS_ONLY
 from oxicuda_py.serving.contents import Contents
 from oxicuda_py.serving.ranking import Progress
 from oxicuda_py.serving.recommendations import Recommendations, as_table, names_at
-from oxicuda_py.serving.scoring import Scoring
+from oxicuda_py.serving.scoring import HistoryValues, Scoring
 from oxicuda_py.sparse.keys import owners
 from oxicuda_py.sparse.rows import Floats, Offsets, Rows
 
 WEIGHTS_PER_FRAME = 1 << 20
+_NONE = np.array([-1])
 
 
-def explanation(scoring: Scoring, model: Contents, history: Rows, target: int) -> Any:
-    ids, sources, values = model.items.ids, history.indices, history.values
+def explanation(scoring: Scoring, model: Contents, history: Histories, target: int) -> Any:
+    """The rows of `weight_frames` that lead from the history to the target."""
+    rows, factors, _ = scoring.values_of(history)
+    sources, values, kinds = rows.indices, rows.values, np.full(len(rows.indices), -1)
+    if scoring.weighs_kinds:
+        events: Any = scoring.by_kind(history)
+        sources, values, kinds = events.items, events.ratings, events.kinds
     if scoring.fitted.is_sparse:
         lengths, others, entries = scoring.sparse_rows(sources)
         weights, into_target = np.zeros(len(sources), np.float32), others == target
         np.add.at(weights, owners(lengths)[into_target], entries[into_target])
     else:
         weights = np.array([scoring.dense_row(item)[target] for item in sources], np.float32)
-    if scoring.blend is not None:
-        sources, values = np.append(sources, -1), np.append(values, np.float32(1))
-        weights = np.append(weights, scoring.blend[target])
-    parts = values * weights
-    order = np.argsort(-parts, kind="stable")
-    order = order[parts[order] != 0]
+    parts = [
+        (
+            sources,
+            values,
+            kinds,
+            weights * scoring.kind_weights[kinds] if scoring.weighs_kinds else weights,
+        )
+    ]
+    if scoring.blend is not None and factors is not None:
+        parts.append((_NONE, factors, _NONE, scoring.blend[[target]]))
+    if model.kinds is not None:
+        events = (events := scoring.by_kind(history)).select(events.items == target)
+        own = scoring.own_weights[events.kinds] * model.kinds.rates[events.kinds, target]
+        parts.append((events.items, events.ratings, events.kinds, own))
+    sources, values, kinds, weights = map(np.concatenate, zip(*parts, strict=True))
+    order = np.argsort(-(products := values * weights), kind="stable")
+    order, ids = order[products[order] != 0], model.items.ids
     items = ids[sources[order]]
     if scoring.blend is not None:
         items = np.where(sources[order] < 0, np.array(None), items)
-    columns = {"value": values[order], "weight": weights[order], "contribution": parts[order]}
+    columns = {"value": values[order], "weight": weights[order], "contribution": products[order]}
+    columns |= _kinds_at(model, kinds[order]) | names_at(model.table, sources[order])
     types = {} if scoring.blend is None else {"item": _nullable_type(ids)}
-    return as_table({"item": items, **columns, **names_at(model.table, sources[order])}, types)
+    return as_table({"item": items, **columns}, types)
+
+
+def _kinds_at(model: Contents, kinds: Any) -> dict[str, Any]:
+    return {} if model.kinds is None else {"event": np.array([*model.kinds.names, None])[kinds]}
 
 
 def neighbors(lists: Recommendations, positions: NDArray[np.integer], model: Contents) -> Any:
@@ -59,15 +81,16 @@ def neighbors(lists: Recommendations, positions: NDArray[np.integer], model: Con
 
 
 def weight_frames(scoring: Scoring, model: Contents, progress: Progress) -> Iterator[Any]:
-    """All rows in order, and then the blend as a row without an item."""
+    """All rows in order, then what kinds add to their own items, and last the blend."""
     import scipy.sparse as sp
 
     matrix, blend = scoring.weights.matrix, scoring.blend
     ids, n_items = model.items.ids, scoring.n_items
     types = {} if blend is None else {"item": _nullable_type(ids)}
 
-    def frame(item_ids: Any, items: Any, others: Any, weights: Floats) -> Any:
+    def frame(item_ids: Any, items: Any, others: Any, weights: Floats, kind: int = -1) -> Any:
         columns = {"item": item_ids, "neighbor": ids[others], "weight": weights}
+        columns |= _kinds_at(model, np.full(len(others), kind))
         return as_table(columns | names_at(model.table, items, others), types)
 
     if sp.issparse(matrix):
@@ -77,9 +100,14 @@ def weight_frames(scoring: Scoring, model: Contents, progress: Progress) -> Iter
     for start, stop in pairwise(np.unique([0, *cuts, n_items]).tolist()):
         rows = Rows.of(sp.csr_array(matrix[start:stop]))
         items = start + owners(rows.lengths)
-        yield frame(ids[items], items, rows.indices, rows.values)
+        for kind, factor in enumerate(scoring.kind_weights) if scoring.weighs_kinds else [(-1, 1)]:
+            if factor:
+                yield frame(ids[items], items, rows.indices, factor * rows.values, kind)
         if progress is not None:
             progress(stop / n_items)
+    for kind, rates in enumerate(model.kinds.rates if model.kinds else ()):
+        items = np.flatnonzero(own := scoring.own_weights[kind] * rates)
+        yield frame(ids[items], items, items, own[items], kind)
     if blend is not None:
         blended = np.flatnonzero(blend)
         yield frame([None] * len(blended), np.full(len(blended), -1), blended, blend[blended])
@@ -115,7 +143,9 @@ def each_item_alone(ids: Ids, positions: NDArray[np.integer], single: bool) -> H
     return Histories(events, PAIRS_ONLY, ids[positions], ids[:0], single)
 
 
-def pair_scores(pairs: Events, items: Offsets, scoring: Scoring, histories: Rows) -> Floats:
+def pair_scores(
+    pairs: Events, items: Offsets, scoring: Scoring, histories: HistoryValues
+) -> Floats:
     """A score for each event, from its item's place in the catalogue. It is NaN for −1."""
     users, known = pairs.users.astype(np.int64), np.flatnonzero(items >= 0)
     keys, places = np.unique(users[known] << 32 | items[known], return_inverse=True)

@@ -22,13 +22,14 @@ from oxicuda_py.parameters import ScoringParameters, checked, declarations
 from oxicuda_py.serving import inspection
 from oxicuda_py.serving.contents import Contents
 from oxicuda_py.serving.filters import Eligible, ItemFilters
-from oxicuda_py.serving.histories import history_values, requested_histories
-from oxicuda_py.serving.rankers import BatchRanker, SingleRanker
+from oxicuda_py.serving.histories import requested_histories
+from oxicuda_py.serving.rankers import BatchRanker, SingleRanker, best_places
 from oxicuda_py.serving.ranking import Progress, Ranking, lowest_score
 from oxicuda_py.serving.recommendations import Recommendations, as_table, names_at
-from oxicuda_py.serving.scoring import Scoring
+from oxicuda_py.serving.scoring import HistoryValues, Scoring
 from oxicuda_py.serving.storage import check_model_path, read_model, write_model
 from oxicuda_py.serving.weights import Weights, locked
+from oxicuda_py.sparse.keys import owners
 from oxicuda_py.sparse.rows import Floats, Offsets, Rows
 
 if TYPE_CHECKING:
@@ -166,14 +167,14 @@ class ItemModel:
             return np.array(scored["score"], np.float32)
         given = requested_histories(self.contents, histories, users, items, unknown_users)
         if given.single:
-            return SingleRanker(self._scoring).scores(self._values(given))
+            return SingleRanker(self._scoring).scores(self._scoring.values_of(given))
         n_users, n_items = given.events.shape
         require_memory(
             4 * n_users * n_items,
             f"Holding the scores of {n_users:,} users × {n_items:,} items",
             "Use recommend, which keeps only the best, or predict for fewer users at a time.",
         )
-        return self._scoring.scores(self._values(given))
+        return self._scoring.scores(self._scoring.values_of(given))
 
     def score_pairs(
         self, histories: Any, pairs: Any, *, unknown_users: str = "error"
@@ -196,7 +197,9 @@ class ItemModel:
                 f"The model knows no item of the pairs, such as {listed(asked.item_ids[:1])}. Its "
                 f"own are spelled like {listed(model.items.ids[:1])}."
             )
-        scores = inspection.pair_scores(events, positions, self._scoring, self._values(given))
+        scores = inspection.pair_scores(
+            events, positions, self._scoring, self._scoring.values_of(given)
+        )
         ids = {"user": asked.user_ids[events.users], "item": asked.item_ids[events.items]}
         columns = ids | {"score": scores} | names_at(model.table, positions)
         return as_table({name: column[order] for name, column in columns.items()})
@@ -291,6 +294,37 @@ class ItemModel:
         filters = ItemFilters(candidates, exclude, active_within, available, max_per)
         return self._ranking(given, k, filters, allow_seen, min_score, no_signal).blocks(progress)
 
+    def recommend_users(
+        self, histories: Any, item: Any, k: int = 10, *, allow_seen: bool | None = None
+    ) -> "pd.DataFrame":
+        """The k users for whom an item scores highest, such as the customers to mail about it.
+
+        Parameters
+        ----------
+        histories, allow_seen
+            As in `recommend`. Those who have seen the item are left out unless repeats are allowed.
+        item : id
+        k : int, default 10
+
+        Returns
+        -------
+        DataFrame
+            `user` and `score`, best first. Equal scores come in the order of the users.
+        """
+        target, k = self._one_item(item), checks.whole_number("k", k)
+        given = requested_histories(self.contents, histories, None, None, ...)
+        n_users, scoring = len(given), self._scoring
+        wanted = Rows(
+            np.arange(n_users + 1), np.full(n_users, target, np.int32), np.empty(0, np.float32)
+        )
+        scores = scoring.scores_at(scoring.values_of(given), wanted)
+        is_eligible = np.ones(n_users, bool)
+        if not self.allows_seen(allow_seen):
+            is_eligible[owners(given.seen.lengths)[given.seen.indices == target]] = False
+        users = np.flatnonzero(is_eligible)
+        best = users[best_places(scores[users], min(k, len(users)))] if len(users) else users
+        return as_table({"user": np.asarray(given.user_ids)[best], "score": scores[best]})
+
     def similar_items(
         self,
         item: Any = None,
@@ -323,8 +357,7 @@ class ItemModel:
         positions = np.arange(len(items)) if item is None else items.require(item, "item")
         alone = inspection.each_item_alone(items.ids, positions, of_one)
         filters = ItemFilters(candidates, exclude, active_within, available, max_per)
-        ranking = self._ranking(alone, k, filters, False, None, "drop")
-        ranking.adds_blend = False
+        ranking = self._ranking(alone, k, filters, False, None, "drop", HistoryValues(alone.values))
         return inspection.neighbors(ranking.whole(), positions, self.contents)
 
     def explain(
@@ -348,16 +381,15 @@ class ItemModel:
             A row for each history `item` that has a part in the score, largest part first: its
             `value` in the history, its `weight`, and their product, `contribution`. The
             contributions add up to the score. With a blend, a row with no item holds its part.
+            With a target among kinds of event, each row has its `event`.
         """
-        if item is None or not is_one_id(item):
-            raise InvalidConfig(f"item must be the id of one item, not {item!r}.")
-        target = int(self.contents.items.require(item, "item")[0])
+        target = self._one_item(item)
         given = requested_histories(self.contents, history, user, items, ...)
         if len(given) != 1:
             raise DimensionMismatch(
                 f"explain takes one history, not {len(given):,}. Pick one with {argument('user')}."
             )
-        return inspection.explanation(self._scoring, self.contents, self._values(given), target)
+        return inspection.explanation(self._scoring, self.contents, given, target)
 
     def weight_batches(self, *, progress: Progress = None) -> Iterator["pd.DataFrame"]:
         """Every weight other than zero, in frames of about a million rows.
@@ -367,7 +399,8 @@ class ItemModel:
         iterator of DataFrame
             `item`, `neighbor` and `weight`: what the item in a history adds to the score of the
             neighbor. Rows come in the order of the model's items. With a blend, rows with no item
-            follow: what every history adds to that neighbor.
+            follow: what every history adds to that neighbor, times the root of its size. With a
+            target among kinds of event, a row holds for the kind in its `event`.
         """
         return inspection.weight_frames(self._scoring, self.contents, progress)
 
@@ -388,8 +421,10 @@ class ItemModel:
     def _batch_ranker(self) -> BatchRanker:
         return BatchRanker(self._scoring)
 
-    def _values(self, histories: Histories) -> Rows:
-        return history_values(histories, self._scoring)
+    def _one_item(self, item: Any) -> int:
+        if item is None or not is_one_id(item):
+            raise InvalidConfig(f"item must be the id of one item, not {item!r}.")
+        return int(self.contents.items.require(item, "item")[0])
 
     def _ranking(
         self,
@@ -399,11 +434,12 @@ class ItemModel:
         allow_seen: bool | None,
         min_score: float | None,
         no_signal: str,
+        values: HistoryValues | None = None,
     ) -> Ranking:
         scoring, model = self._scoring, self.contents
         width = min(checks.whole_number("k", k), scoring.n_items)
         allow_seen, floor = self.allows_seen(allow_seen), lowest_score(min_score, no_signal)
-        values = self._values(histories)
+        values = values or scoring.values_of(histories)
         limits = Eligible.of(model, histories, filters), filters.quota(model), allow_seen, floor
         ranker = SingleRanker(scoring) if histories.single else self._batch_ranker
         return Ranking(scoring, ranker, histories, values, model, width, *limits, no_signal)

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from oxicuda_py.errors import BackendUnavailable
-from oxicuda_py.serving.scoring import Scoring
-from oxicuda_py.sparse.keys import among, appended, distinct
+from oxicuda_py.serving.scoring import HistoryValues, Scoring
+from oxicuda_py.sparse.keys import among, appended, distinct, kept_entries, pair_keys, union
 from oxicuda_py.sparse.rows import Floats, Indices, Offsets, Rows
 
 # Finding a product's place among a few items costs as much as clearing and reading this many
@@ -24,19 +24,19 @@ class SingleRanker:
     def __init__(self, scoring: Scoring) -> None:
         self._scoring = scoring
 
-    def scores(self, history: Rows, adds_blend: bool = True) -> Floats:
-        return self._candidates(history, None, None, adds_blend)[1]
+    def scores(self, history: HistoryValues) -> Floats:
+        return self._candidates(history, None, None)[1]
 
     def top_k(
-        self, history: Rows, hidden: Rows, pool: Indices | None, k: int, adds_blend: bool
+        self, history: HistoryValues, hidden: Rows, pool: Indices | None, k: int
     ) -> tuple[Indices, Floats]:
-        items, scores = self._candidates(history, pool, k + len(hidden.indices), adds_blend)
+        items, scores = self._candidates(history, pool, k + len(hidden.indices))
         if items is None:
             scores.put(hidden.indices, -np.inf)
         else:
             places = items[:-1].searchsorted(hidden.indices)
             scores[places[items[places] == hidden.indices]] = -np.inf
-        best = _best_places(scores, k)
+        best = best_places(scores, k)
         scores = scores[best]
         indices = (best if items is None else items[best]).astype(np.int32)
         if scores[-1] == -np.inf:
@@ -44,11 +44,11 @@ class SingleRanker:
         return indices, scores
 
     def _candidates(
-        self, history: Rows, pool: Indices | None, n_wanted: int | None, adds_blend: bool
+        self, given: HistoryValues, pool: Indices | None, n_wanted: int | None
     ) -> tuple[Indices | None, Floats]:
         """Ascending items that include the best `n_wanted`, or None for all, and their scores."""
         scoring, n_items = self._scoring, self._scoring.n_items
-        blend = scoring.blend if adds_blend else None
+        history, factors, own = given
         if not scoring.fitted.is_sparse:
             scores = np.zeros(n_items, np.float32)
             for item, value in zip(history.indices.tolist(), history.values, strict=True):
@@ -58,11 +58,13 @@ class SingleRanker:
             if np.count_nonzero(history.values != 1):
                 products = products * history.values.repeat(lengths)
             reaches_few = _SCORES_PER_SEARCH * (len(products) + (n_wanted or n_items)) < n_items
-            if reaches_few and n_wanted and blend is None:
+            if reaches_few and n_wanted and factors is None and own is None:
                 return _scores_of_few(reached, products, pool, n_wanted)
             np.add.at(scores := np.zeros(n_items, np.float32), reached, products)
-        if blend is not None:
-            scores += blend
+        if factors is not None:
+            scores += factors[0] * scoring.blend
+        if own is not None:
+            scores[own.indices] += own.values
         return pool, scores if pool is None else scores.take(pool)
 
 
@@ -80,7 +82,7 @@ def _scores_of_few(
     return items, scores
 
 
-def _best_places(scores: Floats, k: int) -> Offsets:
+def best_places(scores: Floats, k: int) -> Offsets:
     """By descending score and then ascending place."""
     # The kth largest of some blocks' maxima is no more than the kth score, and quick to find.
     starts = np.arange(0, len(scores), max(1, len(scores) // (_BLOCKS_PER_RESULT * k)))
@@ -106,13 +108,25 @@ class BatchRanker:
         weights, blend = scoring.weights, scoring.blend
         self._blend_item = None if blend is None else weights.n_items
         weights = weights if blend is None else weights.with_last_row(blend)
-        self._ranker = self.backend.ranker(weights.matrix)
+        self._scoring, self._ranker = scoring, self.backend.ranker(weights.matrix)
 
     def top_k(
-        self, histories: Rows, hidden: Rows, pool: Indices | None, k: int, adds_blend: bool
+        self, histories: HistoryValues, hidden: Rows, pool: Indices | None, k: int
     ) -> tuple[Indices, Floats]:
+        rows, factors, own = histories
+        if own is not None:
+            # A backend knows nothing of own scores, so those items are scored here and merged in.
+            from oxicuda_py.native.products import merge_into_lists
+
+            n_items = self._scoring.n_items
+            is_open = ~among(pair_keys(own, n_items), pair_keys(hidden, n_items))
+            own = kept_entries(own, is_open if pool is None else is_open & among(own.indices, pool))
+            hidden = union([hidden, own], n_items)
         if self._blend_item is not None:
             # It comes last, so that the blend is added last, as it is for one history.
             hidden = appended(hidden, self._blend_item, 1)
-            histories = appended(histories, self._blend_item, 1) if adds_blend else histories
-        return self._ranker.top_k(histories, hidden, pool, k)
+            rows = rows if factors is None else appended(rows, self._blend_item, factors)
+        best = self._ranker.top_k(rows, hidden, pool, k)
+        if own is not None:
+            merge_into_lists(own._replace(values=self._scoring.scores_at(histories, own)), *best)
+        return best

@@ -18,7 +18,7 @@ from oxicuda_py.serving.filters import Eligible, Quota
 from oxicuda_py.serving.popularity import fill_from_own, fill_in_order
 from oxicuda_py.serving.rankers import BatchRanker, SingleRanker
 from oxicuda_py.serving.recommendations import Recommendations
-from oxicuda_py.serving.scoring import Scoring
+from oxicuda_py.serving.scoring import HistoryValues, Scoring
 from oxicuda_py.serving.weights import FLOAT32_MAX
 from oxicuda_py.sparse.keys import (
     among,
@@ -54,7 +54,7 @@ class Ranking:
     scoring: Scoring
     ranker: SingleRanker | BatchRanker
     histories: Histories
-    values: Rows  # of the histories
+    values: HistoryValues  # of the histories
     model: Contents
     width: int  # of a list: k, or the whole catalogue if that is less
     eligible: Eligible
@@ -62,7 +62,6 @@ class Ranking:
     allow_seen: bool
     min_score: float  # Lower scores are dropped.
     no_signal: str
-    adds_blend: bool = True
 
     def whole(self, progress: Progress = None) -> Recommendations:
         if self.histories.single and progress is None and (full := self._full_list()):
@@ -85,7 +84,7 @@ class Ranking:
         pool = self.eligible.pool
         if self.quota is not None or (pool is not None and len(pool) < self.width):
             return None
-        best = self.ranker.top_k(self.values, self._hidden(0, 1), pool, self.width, self.adds_blend)
+        best = self.ranker.top_k(self.values, self._hidden(0, 1), pool, self.width)
         if best[1][-1] <= max(self.min_score, 0):
             return None
         return self._result(*best, self.histories.user_ids, 0)
@@ -122,7 +121,11 @@ class Ranking:
         if isinstance(self.ranker, SingleRanker):
             return [(0, 1)], 1
         backend, memory_limit = self.ranker.backend, memory_bytes(self.scoring.parameters)
-        listed = (self.histories.seen, self.eligible.own_candidates, self.eligible.own_excluded)
+        listed = (
+            self.values.own or self.histories.seen,
+            self.eligible.own_candidates,
+            self.eligible.own_excluded,
+        )
         n_seen: Any = sum(
             np.diff(rows.indptr[start : stop + 1]) for rows in listed if rows is not None
         )
@@ -137,7 +140,7 @@ class Ranking:
 
     def _rank(self, start: int, stop: int, indices: Indices, scores: Floats) -> int:
         """Write the lists of these users, and count those that are short of positive scores."""
-        histories, hidden = row_range(self.values, start, stop), self._hidden(start, stop)
+        histories, hidden = self.values.take(slice(start, stop)), self._hidden(start, stop)
         asked = histories, hidden, self._shortlists(start, stop, hidden)
         if self.quota is None:
             self._write(*asked, indices, scores)
@@ -155,10 +158,9 @@ class Ranking:
             for users in (pending[at : at + step] for at in range(0, len(pending), step)):
                 deep = np.empty((len(users), depth), np.int32)
                 deep_scores = np.empty(deep.shape, np.float32)
-                histories, hidden, shortlists = (
-                    each and rows_or_empty(each, users) for each in asked
-                )
-                self._write(histories, hidden, shortlists, deep, deep_scores)
+                histories, *others = asked
+                hidden, shortlists = (each and rows_or_empty(each, users) for each in others)
+                self._write(histories.take(users), hidden, shortlists, deep, deep_scores)
                 admitted = quota.admits(deep)
                 places = admitted.cumsum(axis=1) - 1
                 admitted &= places < self.width
@@ -171,7 +173,7 @@ class Ranking:
 
     def _write(
         self,
-        histories: Rows,
+        histories: HistoryValues,
         hidden: Rows,
         shortlists: Rows | None,
         indices: Indices,
@@ -180,7 +182,7 @@ class Ranking:
         if shortlists is None:
             self._rank_pool(histories, hidden, indices, scores)
         else:
-            found = self.scoring.scores_at(histories, shortlists, self.adds_blend)
+            found = self.scoring.scores_at(histories, shortlists)
             _write_best(shortlists := shortlists._replace(values=found), indices, scores)
         if self.min_score > -np.inf:
             dropped = scores < self.min_score
@@ -220,22 +222,27 @@ class Ranking:
         own, n_items = row_range(self.eligible.own_candidates, start, stop), self.scoring.n_items
         return kept_entries(own, ~among(pair_keys(own, n_items), pair_keys(hidden, n_items)))
 
-    def _rank_pool(self, histories: Rows, hidden: Rows, indices: Indices, scores: Floats) -> None:
+    def _rank_pool(
+        self, histories: HistoryValues, hidden: Rows, indices: Indices, scores: Floats
+    ) -> None:
         pool, width = self.eligible.pool, indices.shape[1]
         k = width if pool is None else min(width, len(pool))
         if k < width:
             indices[:, k:], scores[:, k:] = -1, -np.inf
         if k > 0:
-            best = self.ranker.top_k(histories, hidden, pool, k, self.adds_blend)
+            best = self.ranker.top_k(histories, hidden, pool, k)
             indices[:, :k], scores[:, :k] = best
 
-    def _with_negatives(self, hidden: Rows, histories: Rows, has_zeros: Any) -> Rows:
+    def _with_negatives(self, hidden: Rows, histories: HistoryValues, has_zeros: Any) -> Rows:
         """And the items that score below 0, which must not take a place that ties at 0."""
-        if self.scoring.fitted.is_nonnegative and histories.values.min(initial=0) >= 0:
+        parts = [rows.values for rows in (histories.rows, histories.own) if rows is not None]
+        if self.scoring.fitted.is_nonnegative and all(each.min(initial=0) >= 0 for each in parts):
             return hidden
         ranker, lengths, items = SingleRanker(self.scoring), np.zeros(hidden.n_rows, int), []
-        for user in np.flatnonzero(has_zeros & (histories.lengths > 0)).tolist():
-            scores = ranker.scores(row_range(histories, user, user + 1), self.adds_blend)
+        for user in np.flatnonzero(
+            has_zeros & ((histories.own or histories.rows).lengths > 0)
+        ).tolist():
+            scores = ranker.scores(histories.take(slice(user, user + 1)))
             items.append(np.flatnonzero(scores < 0))
             lengths[user] = len(items[-1])
         if not items:

@@ -5,27 +5,58 @@ rows of W that it needs. Both round every product and add in the same order, so 
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from oxicuda_py.data.events import Events
+from oxicuda_py.data.histories import Histories
 from oxicuda_py.errors import InvalidConfig, InvalidData, argument
 from oxicuda_py.host.lazy import cached_property
 from oxicuda_py.parameters import ScoringParameters
 from oxicuda_py.serving.contents import Contents
+from oxicuda_py.serving.kinds import summed
 from oxicuda_py.serving.trend import current_popularity
 from oxicuda_py.serving.weights import FLOAT32_MAX, Weights, largest_magnitude
-from oxicuda_py.sparse.keys import appended, owners
-from oxicuda_py.sparse.rows import Floats, Indices, Offsets, Rows, offsets_of
+from oxicuda_py.sparse.keys import (
+    among,
+    appended,
+    kept_entries,
+    owners,
+    pair_keys,
+    row_range,
+    rows_or_empty,
+)
+from oxicuda_py.sparse.rows import Doubles, Floats, Indices, Offsets, Rows, offsets_of
 
 # Rounding may carry a float32 sum a little past its exact value.
 _LARGEST_SCORE = FLOAT32_MAX / 2
 _MOST_EVENTS = 2**31  # Their offsets are int32, so a history's counts add up to less.
 
 
+class HistoryValues(NamedTuple):
+    """What histories bring to a score, which adds up these parts in this order."""
+
+    rows: Rows  # through the weights
+    blend_factors: Floats | None = None  # for each history, what the blend is multiplied by
+    own: Rows | None = None  # with kinds of event, what each item adds to its own score
+
+    def take(self, users: Any) -> "HistoryValues":
+        """A slice of them, or some by their positions."""
+
+        def taken(rows: Rows) -> Rows:
+            is_slice = isinstance(users, slice)
+            return (
+                row_range(rows, users.start, users.stop) if is_slice else rows_or_empty(rows, users)
+            )
+
+        factors = None if self.blend_factors is None else self.blend_factors[users]
+        return HistoryValues(taken(self.rows), factors, self.own and taken(self.own))
+
+
 class Scoring:
-    """score = history @ weights + blend. With neutral parameters, `weights` is W itself."""
+    """score = history @ weights + blend + own. With neutral parameters, `weights` is W itself."""
 
     def __init__(self, contents: Contents, parameters: ScoringParameters) -> None:
         counts, trend = contents.popularity, contents.trend
@@ -47,7 +78,23 @@ class Scoring:
         self.blend: Floats | None = None
         if parameters.popularity_blend:
             shares = counts / max(counts.sum(), 1) if trend is None else trend.shares
-            self.blend = (parameters.popularity_blend * shares).astype(np.float32)
+            blend = parameters.popularity_blend / math.sqrt(contents.typical_history or 1)
+            self.blend = (blend * shares).astype(np.float32)
+        self._scales_blend, self.kinds = contents.typical_history is not None, contents.kinds
+        # Values that were set by hand are those of X, so the kinds then need no other weights.
+        self.weighs_kinds = self.kinds is not None and contents.rule.event_values is None
+        if (kinds := self.kinds) is not None:
+            ones, own = (
+                np.ones(len(kinds.names), np.float32),
+                kinds.default_own_weights(contents.rule),
+            )
+            self.kind_weights = kinds.weights("kind_weights", parameters.kind_weights, ones)
+            self.own_weights = kinds.weights("own_weights", parameters.own_weights, own)
+        elif parameters.kind_weights or parameters.own_weights:
+            raise InvalidConfig(
+                f"{argument('kind_weights')} and {argument('own_weights')} need a log with kinds "
+                f"of event. Read it with {argument('target_event')}, or leave them out."
+            )
         self.diagonal: Floats | None = None
         if parameters.repeat_weight:
             rates = np.ones(len(counts)) if contents.repeat_rates is None else contents.repeat_rates
@@ -81,7 +128,40 @@ class Scoring:
         largest = self.fitted.largest * math.prod(float(s.max()) for s in self._scales or ())
         return largest + (0 if self.diagonal is None else float(self.diagonal.max()))
 
-    def require_finite_scores(self, histories: Rows, are_counts: bool) -> None:
+    def values_of(self, histories: Histories) -> HistoryValues:
+        fade, own = self.parameters.fade, None
+        if fade is not None and histories.events.order is None:
+            raise InvalidData(
+                f"The model has a {argument('fade')}, and a matrix or a vector has no order. Give "
+                "a log, or items=[…] oldest first, or set fade=None."
+            )
+        if self.kinds is not None:
+            events = self.by_kind(histories)
+            rates = self.kinds.rates[events.kinds, events.items]
+            own = summed(events, self.own_weights[events.kinds] * rates).to_rows()
+        if self.weighs_kinds:
+            rows, counted = (
+                summed(events, self.kind_weights[events.kinds]).to_rows(),
+                events.to_rows(),
+            )
+            rows = kept_entries(rows, rows.values != 0)
+        else:
+            rows = counted = histories.values if fade is None else histories.faded(fade)
+        self._require_finite_scores(rows, histories.events.ratings is None and own is None)
+        if self.blend is None:
+            return HistoryValues(rows, None, own)
+        factors = np.sqrt(history_sizes(counted)) if self._scales_blend else np.ones(rows.n_rows)
+        return HistoryValues(rows, factors.astype(np.float32), own)
+
+    def by_kind(self, histories: Histories) -> Events:
+        """Their events of the model's kinds, as it numbers them."""
+        assert self.kinds is not None
+        events = histories.by_kind(self.parameters.fade).with_kinds(
+            self.kinds.names, histories.rule
+        )
+        return events.select(np.asarray(events.kinds) >= 0)
+
+    def _require_finite_scores(self, histories: Rows, are_counts: bool) -> None:
         if are_counts and _MOST_EVENTS * self._largest_weight < _LARGEST_SCORE:
             return
         largest = largest_magnitude(histories.values)
@@ -94,14 +174,23 @@ class Scoring:
                 f"{self.weights.largest:.3g}, can overflow a float32 score. Scale the values down."
             )
 
-    def scores(self, histories: Rows) -> Floats:
-        scores = self.weights.scores(histories)
-        return scores if self.blend is None else np.add(scores, self.blend, out=scores)
+    def scores(self, histories: HistoryValues) -> Floats:
+        scores = self.weights.scores(histories.rows)
+        if self.blend is not None and histories.blend_factors is not None:
+            for row, factor in zip(scores, histories.blend_factors, strict=True):
+                row += factor * self.blend
+        if (own := histories.own) is not None:
+            scores[owners(own.lengths), own.indices] += own.values
+        return scores
 
-    def scores_at(self, histories: Rows, wanted: Rows, adds_blend: bool = True) -> Floats:
-        scores = self.weights.scores_at(histories, wanted)
-        if adds_blend and self.blend is not None:
-            scores += self.blend[wanted.indices]
+    def scores_at(self, histories: HistoryValues, wanted: Rows) -> Floats:
+        scores = self.weights.scores_at(histories.rows, wanted)
+        if self.blend is not None and histories.blend_factors is not None:
+            scores += histories.blend_factors.repeat(wanted.lengths) * self.blend[wanted.indices]
+        if (own := histories.own) is not None:
+            keys, own_keys = (pair_keys(rows, self.n_items) for rows in (wanted, own))
+            is_own = among(keys, own_keys)
+            scores[is_own] += own.values[own_keys.searchsorted(keys[is_own])]
         return scores
 
     def sparse_rows(self, items: Indices) -> tuple[Offsets, NDArray[np.integer], Floats]:
@@ -127,6 +216,11 @@ class Scoring:
         if self.diagonal is not None:
             row[item] += self.diagonal[item]
         return row
+
+
+def history_sizes(rows: Rows) -> Doubles:
+    """The sum of each history's values, and at least 1. The blend grows with its square root."""
+    return np.maximum(np.bincount(owners(rows.lengths), np.abs(rows.values), rows.n_rows), 1.0)
 
 
 def _joined(array: NDArray[Any], spans: list[slice]) -> NDArray[Any]:

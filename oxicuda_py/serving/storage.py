@@ -18,10 +18,11 @@ from oxicuda_py.errors import InvalidConfig, InvalidData, RecsysError
 from oxicuda_py.host.archive import ArchiveFormat, Arrays, File, Header
 from oxicuda_py.host.files import check_writable, first_bytes
 from oxicuda_py.serving.contents import Contents
+from oxicuda_py.serving.kinds import Kinds
 from oxicuda_py.serving.trend import Activity, Trend
 from oxicuda_py.serving.weights import Weights
 from oxicuda_py.sparse.keys import among
-from oxicuda_py.sparse.rows import Floats, Rows, offsets_of
+from oxicuda_py.sparse.rows import Rows, offsets_of
 
 _Scalar = str | int | float | bool | None
 # A Python string may hold half a surrogate pair, and it must come back as it was.
@@ -43,6 +44,11 @@ def _from_format_2(header: Header, arrays: Arrays) -> None:
 
 def _from_format_3(header: Header, arrays: Arrays) -> None:
     """Format 4 has other defaults, so a file must say what its own were."""
+    if isinstance(rule := header.get("rule"), dict):
+        rule["target_event"] = None
+    # It was tuned with all kinds of event alike, and with a step for each time.
+    if isinstance(reading := header.get("reading") or {}, dict):
+        header["reading"] = reading | {"target_event": False, "basket_column": False}
     with suppress(InvalidData):  # A header that is not valid is refused when it is read.
         _with_todays_defaults(header)
     if "item_latest" in arrays:
@@ -85,12 +91,15 @@ def check_model_path(path: str | os.PathLike[str]) -> None:
 
 def write_model(path: File, model: Contents) -> None:
     parameters = dict(model.parameters)
+    by_kind = {
+        n: checks.by_kind(n, parameters.pop(n, None)) for n in ("kind_weights", "own_weights")
+    }
     if not isinstance(parameters.get("half_life"), str):
         parameters["half_life"] = checks.days("half_life", parameters.get("half_life"))
-    header = {
+    header: Header = {
         "written_by": __version__,
         "model": model.kind,
-        "parameters": {name: _plain(name, value) for name, value in parameters.items()},
+        "parameters": {name: _plain(name, value) for name, value in parameters.items()} | by_kind,
         "rule": asdict(model.rule),
         "fitted": {name: value for name, value in model.report.items() if np.isscalar(value)},
         "chosen": list(model.chosen),
@@ -98,6 +107,7 @@ def write_model(path: File, model: Contents) -> None:
         "reading": model.reading,
         "n_events": model.n_events,
         "roles": model.roles,
+        "typical_history": model.typical_history,
     }
     arrays = {
         **_id_arrays(model.items.ids),
@@ -116,6 +126,10 @@ def write_model(path: File, model: Contents) -> None:
         header["n_stray"] = activity.n_stray
         arrays["item_latest"] = activity.latest
         arrays |= {"days": activity.days, "day_events": activity.day_events}
+    if (kinds := model.kinds) is not None:
+        header["kinds"] = kinds.names
+        arrays |= {"kind_events": kinds.n_events, "kind_conversions": kinds.conversions}
+        arrays["kind_rates"] = kinds.rates.ravel()
     if (table := model.table) is not None:
         header["table"] = {name: name in table.of_log for name in table.columns}
         arrays |= {f"table_{n}": column for n, column in enumerate(table.columns.values())}
@@ -136,14 +150,14 @@ def read_model(path: File, mapped: bool = False) -> Contents:
                 fitted[name] = _vector(arrays, name, "biuf", n_items)
         return Contents(
             str(header.get("model")),
-            _scalars(header, "parameters"),
+            _scalars(header, "parameters", dict),
             _read_rule(header.get("rule")),
             IdIndex(item_ids),
             popularity,
             _read_weights(arrays, n_items),
             fitted,
             _read_trend(header, arrays, n_items) if "trend" in header else None,
-            _read_rates(arrays, n_items) if "repeat_rates" in arrays else None,
+            _read_rates(arrays, "repeat_rates", n_items) if "repeat_rates" in arrays else None,
             tuple(map(str, _optional(header, "chosen", list) or ())),
             _optional(header, "tuning", dict),
             _optional(header, "reading", dict),
@@ -151,6 +165,10 @@ def read_model(path: File, mapped: bool = False) -> Contents:
             _read_activity(header, arrays, n_items) if "item_latest" in arrays else None,
             _read_table(header, arrays, item_ids) if "table" in header else None,
             _optional(header, "roles", dict),
+            _read_kinds(header, arrays, n_items) if "kinds" in header else None,
+            checks.optional_number_within(
+                "its typical_history", header.get("typical_history"), 1, 1e60
+            ),
         )
     except RecsysError as error:
         cause, _, _remedy = str(error).partition(". ")
@@ -228,11 +246,18 @@ def _read_trend(header: Header, arrays: Arrays, n_items: int) -> Trend:
     return Trend(half_life, np.datetime64(as_of, "us"), recent, total, latest)
 
 
-def _read_rates(arrays: Arrays, n_items: int) -> Floats:
-    rates = _vector(arrays, "repeat_rates", "f", n_items)
+def _read_rates(arrays: Arrays, name: str, length: int) -> Any:
+    rates = _vector(arrays, name, "f", length)
     if not np.all((rates >= 0) & (rates <= _LARGEST_RATE)):
-        raise InvalidData("its repeat_rates are out of range")
-    return rates.astype(np.float32)
+        raise InvalidData(f"its {name} are out of range")
+    return rates.astype(np.float32, copy=False)
+
+
+def _read_kinds(header: Header, arrays: Arrays, n_items: int) -> Kinds:
+    names = tuple(map(str, _optional(header, "kinds", list) or ()))
+    rates = _read_rates(arrays, "kind_rates", len(names) * n_items).reshape(-1, n_items)
+    conversions = _read_rates(arrays, "kind_conversions", len(names))
+    return Kinds(names, _vector(arrays, "kind_events", "i", len(names)), conversions, rates)
 
 
 def _read_activity(header: Header, arrays: Arrays, n_items: int) -> Activity:
@@ -262,9 +287,11 @@ def _read_rule(fields: Any) -> ValueRule:
     return ValueRule(**fields)
 
 
-def _scalars(header: Mapping[str, Any], name: str) -> dict[str, Any]:
+def _scalars(header: Mapping[str, Any], name: str, *or_kinds: type) -> dict[str, Any]:
     fields = header.get(name)
-    if not isinstance(fields, dict) or not all(isinstance(v, _Scalar) for v in fields.values()):
+    if not isinstance(fields, dict) or not all(
+        isinstance(v, (_Scalar, *or_kinds)) for v in fields.values()
+    ):
         raise InvalidData(f"its header has no valid {name!r}")
     return fields
 

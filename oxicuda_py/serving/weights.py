@@ -124,7 +124,10 @@ class Weights:
         from oxicuda_py.native.products import add_dense_scores, add_sparse_scores
 
         scored = wanted._replace(values=np.zeros(len(wanted.indices), np.float32))
-        (add_sparse_scores if self.is_sparse else add_dense_scores)(histories, self.stored, scored)
+        if self.is_sparse:
+            add_sparse_scores(histories, self.stored, scored, np.zeros(self.n_items, np.float32))
+        else:
+            add_dense_scores(histories, self.stored, scored)
         return scored.values
 
 

@@ -11,7 +11,7 @@ from oxicuda_py.backends.row_algebra import RowAlgebra
 from oxicuda_py.checks import PENALTY_RANGE
 from oxicuda_py.parameters import declarations
 
-# On the validation data of five public logs, twice the diagonal ranked better than the diagonal itself.
+# On validation data from five public logs, twice the diagonal ranked better than the diagonal.
 _L1_PER_UNIT, _L2_PER_DIAGONAL = 0.01, 2
 
 

@@ -80,7 +80,7 @@ def _draw_panel(
         panel.set_xscale("symlog", linthresh=positive[0])
     panel.set_xticks(values, [f"{value:g}" for value in values], rotation=45 * (len(values) > 6))
     panel.minorticks_off()
-    panel.set_xlabel(name + ("" if best is None else f" (best: {best:g})"))
+    panel.set_xlabel(name + ("" if best is None else f" (best: {best:g})"), parse_math=False)
     panel.spines[["top", "right"]].set_visible(False)
     panel.grid(alpha=0.25)
 

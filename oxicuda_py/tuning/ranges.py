@@ -6,15 +6,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oxicuda_py.data.interactions import Interactions
+from oxicuda_py.data.interactions import Interactions, events_of
 from oxicuda_py.errors import InvalidConfig, argument
 from oxicuda_py.evaluation.baselines import half_lives, nearest, round_numbers
 from oxicuda_py.parameters import Declaration
+from oxicuda_py.serving.kinds import Kinds
 from oxicuda_py.training.penalties import GramScales, rounded_penalty
 
 # These start at neutral, and stay there unless they help beyond noise.
 _LIKELIEST = {"fade": 0.75, "order_window": 20, "two_hops": 5}
 _STARTS = {"row_neighbors": 100, "reverse_weight": 0.3, "repeat_weight": 0.3}
+_KINDS_SEARCHED = 6
+_KIND_WEIGHTS = (-4, -2, -1, 0, 0.5, 1, 2, 4, 8, 16)
+_OWN_FACTORS = (-4, -1, 0, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1, 2, 4, 8, 16)
 
 
 class Axis(NamedTuple):
@@ -47,6 +51,10 @@ class Axis(NamedTuple):
         start = values.index(_STARTS[name]) if name in _STARTS else len(values) // 2
         return cls(name, values, start, 1)
 
+    @property
+    def parameter(self) -> str:
+        return self.name.partition("[")[0]
+
     def edge(self, position: int) -> str | None:
         """Which end this is, if it is one that could be extended."""
         if not self.is_open or len(self.values) == 1:
@@ -54,6 +62,33 @@ class Axis(NamedTuple):
         if position == len(self.values) - 1:
             return "largest"
         return "smallest" if position == 0 and self.values[0] > 0 else None
+
+
+def axes_of_kinds(data: Interactions, parameter: str) -> list[Axis]:
+    """Of `kind_weights` or `own_weights`: one for each kind, named like `own_weights[view]`."""
+    kinds, axes = Kinds.of_log(events_of(data), data.rule), []
+    assert kinds is not None
+    own = kinds.default_own_weights(data.rule)
+    for number, name in enumerate(kinds.names):
+        # The most frequent kind sets the scale, and the rarest tell too little to be searched.
+        is_searched = number < _KINDS_SEARCHED or name == data.rule.target_event
+        if parameter == "kind_weights" and is_searched and number and not data.rule.event_values:
+            axes.append(Axis(f"{parameter}[{name}]", _KIND_WEIGHTS, _KIND_WEIGHTS.index(1), 1))
+        elif parameter == "own_weights" and is_searched:
+            unit = float(f"{max(own[number], own.max() / 100):.2g}") or 1.0
+            values = [-100 * unit, *(unit * factor for factor in _OWN_FACTORS)]
+            axes.append(Axis(f"{parameter}[{name}]", values, values.index(unit), 1))
+    return axes
+
+
+def parameters_at(axes: Sequence[Axis], point: Sequence[int]) -> dict[str, Any]:
+    parameters: dict[str, Any] = {}
+    for axis, at in zip(axes, point, strict=True):
+        if kind := axis.name.partition("[")[2][:-1]:
+            parameters.setdefault(axis.parameter, {})[kind] = axis.values[at]
+        else:
+            parameters[axis.name] = axis.values[at]
+    return parameters
 
 
 def _lambda_l1(data: Interactions) -> Axis:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import partial
 from itertools import pairwise
 
 from oxicuda_py.errors import InsufficientMemory
@@ -28,12 +27,13 @@ class Stages:
         self, trials: Trials, axes: Sequence[Axis], declared: Mapping[str, Declaration]
     ) -> None:
         self._trials, self._axes = trials, axes
-        self._declared = [declared[axis.name] for axis in axes]
+        self._declared = [declared[axis.parameter] for axis in axes]
         self._places = {axis.name: n for n, axis in enumerate(axes) if not axis.exhaustive}
         self._is_rough = trials.start_rough_trials()
         searched = [n for n in self._places.values() if self._declared[n].stage in _OF_FIT]
-        sticky = searched if self._is_rough else []
-        self._climb = Climb(axes, trials.run, partial(_is_clear, trials, sticky))
+        self._of_kinds = self._dimensions([Stage.SCORES], [Need.KINDS])
+        self._sticky = self._of_kinds + (searched if self._is_rough else [])
+        self._climb = Climb(axes, trials.run, self._is_clear)
 
     def best(self) -> Point:
         climb, neighbors = self._climb, self._places.get("row_neighbors")
@@ -43,7 +43,11 @@ class Stages:
         climb.begin()
 
         # These need no new fit, and on a shop's log they matter most.
-        scoring = sorted(self._settle_histories() + self._dimensions([Stage.SCORES], [None]))
+        scoring = sorted(
+            self._settle_kinds()
+            + self._settle_histories()
+            + self._dimensions([Stage.SCORES], [None])
+        )
 
         # Each trial along these is a fit.
         order = self._try_order()
@@ -65,8 +69,24 @@ class Stages:
             climb.along(finish + scoring)
         return climb.best
 
+    def _is_clear(self, point: Point, best: Point) -> bool:
+        """Near the summit the score is flat, and to follow its noise costs accuracy."""
+        moved = [n for n in self._sticky if point[n] != best[n]]
+        if any(n in self._of_kinds and self._axes[n].values[point[n]] < 0 for n in moved):
+            return self._trials.beats(point, best)  # To call a kind a dislike takes more proof.
+        return not moved or self._trials.beats(point, best, _ONE_STANDARD_ERROR)
+
     def _dimensions(self, stages: Sequence[Stage], needs: Sequence[Need | None]) -> list[int]:
         return [n for n, d in enumerate(self._declared) if d.stage in stages and d.needs in needs]
+
+    def _settle_kinds(self) -> list[int]:
+        """A kind that means dislike lies beyond a flat stretch, so that is tried in one leap."""
+        climb, axes = self._climb, self._axes
+        climb.along(self._of_kinds)
+        for n in self._of_kinds:
+            if axes[n].values[climb.best[n]] <= axes[n].values[axes[n].start]:
+                climb.visit(moved_to(climb.best, n, 0))
+        return self._of_kinds
 
     def _settle_histories(self) -> list[int]:
         """Repeats, the fade and what is trending, which need no fit. Returns those in use."""
@@ -137,9 +157,3 @@ class Stages:
             if self._trials.run(point) > -math.inf:
                 return self._climb.restart(point)
         raise InsufficientMemory(f"No setting could be fitted in whole: {self._trials.failures[0]}")
-
-
-def _is_clear(trials: Trials, dimensions: list[int], point: Point, best: Point) -> bool:
-    """Near the summit a large fit's score is flat, and to follow its noise costs accuracy."""
-    is_new_fit = any(point[n] != best[n] for n in dimensions)
-    return not is_new_fit or trials.beats(point, best, _ONE_STANDARD_ERROR)

@@ -19,7 +19,7 @@ from oxicuda_py.parameters import Need
 from oxicuda_py.serving.item_model import ItemModel
 from oxicuda_py.sparse.rows import Indices
 from oxicuda_py.training.penalties import GramScales
-from oxicuda_py.tuning.ranges import Axis
+from oxicuda_py.tuning.ranges import Axis, parameters_at
 from oxicuda_py.tuning.search import Point
 from oxicuda_py.tuning.validation import Validation
 
@@ -100,7 +100,7 @@ class Trials:
         return self._sample is not None
 
     def parameters(self, point: Point) -> dict[str, Any]:
-        return {axis.name: axis.values[at] for axis, at in zip(self._axes, point, strict=True)}
+        return parameters_at(self._axes, point)
 
     def run(self, point: Point) -> float:
         if point in self.scores:
@@ -128,7 +128,9 @@ class Trials:
             "sample_score": score if self._sample else math.nan,
             "rough": self._is_rough,
         }
-        self.rows.append(parameters | metrics | cost | sampling)
+        values = zip(self._axes, point, strict=True)
+        tried = {axis.name: parameters.get(axis.name, axis.values[at]) for axis, at in values}
+        self.rows.append(tried | metrics | cost | sampling)
         self.n_weights[point] = n_weights
         self.scores[point] = score if n_weights else 0.0
         if self._best is None or self.scores[point] > self.scores[self._best]:
@@ -173,5 +175,5 @@ class Trials:
 
 
 def described(parameters: dict[str, Any]) -> str:
-    numbers = {name: value for name, value in parameters.items() if value is not None}
+    numbers = {name: value for name, value in parameters.items() if isinstance(value, int | float)}
     return ", ".join(f"{name}={value:g}" for name, value in numbers.items())

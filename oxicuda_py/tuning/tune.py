@@ -36,7 +36,7 @@ from oxicuda_py.models.recommender import (
 from oxicuda_py.parameters import Need, Stage, checked, declarations
 from oxicuda_py.serving.ranking import NO_SIGNAL, Progress, part_of
 from oxicuda_py.tuning import plot
-from oxicuda_py.tuning.ranges import Axis
+from oxicuda_py.tuning.ranges import Axis, axes_of_kinds
 from oxicuda_py.tuning.search import Point, expected_trials, grid
 from oxicuda_py.tuning.stages import Stages
 from oxicuda_py.tuning.trials import Goal, Trials, described
@@ -140,8 +140,9 @@ def tune(
 
     It searches the penalties, both normalizations and the shift, and chooses `row_neighbors`. By
     time, it also searches the half-life and the blend; where events have an order, the fade, the
-    window and two hops; and where seen items are allowed, the weight for repeats. Given values for
-    every penalty, it tries only what is listed.
+    window and two hops; and where seen items are allowed, the weight for repeats. With a target
+    among kinds of event, it finds what each kind is worth. Given values for every
+    penalty, it tries only what is listed.
 
     Parameters
     ----------
@@ -169,7 +170,7 @@ def tune(
         The tuned model's `repeats`. Unless this or that is set, repeats are allowed where they are
         a tenth of the held-out items.
     no_signal, next_item, together
-        As in `evaluate`.
+        As in `evaluate`. With `together`, the model is also fitted on baskets.
     seed : int, default 0
         Of the split.
     progress : callable, optional
@@ -185,7 +186,10 @@ def tune(
     checked(model)
     checks.one_of("metric", metric, OBJECTIVES)
     k, no_signal = checks.whole_number("k", k), checks.one_of("no_signal", no_signal, NO_SIGNAL)
-    protocol, model = protocol_of(next_item, together), untuned(model)
+    model = untuned(model)
+    if together is not None:
+        model.set_params(together=checks.flag("together", together))
+    protocol = protocol_of(next_item, model.together or together)
     if allow_seen is not None:
         model.set_params(repeats=checks.flag("allow_seen", allow_seen))
     allow_seen = bool(model.repeats) if "repeats" in chosen_by_user(model) else None
@@ -206,7 +210,7 @@ def tune(
         "metric": metric,
         "k": k,
         "listed": {name: list(axis.values) for name, axis in given.items()},
-        "searched": [*(axis.name for axis in axes), "repeats"],
+        "searched": [*dict.fromkeys(axis.parameter for axis in axes), "repeats"],
         "until": str(max(ends).astype("datetime64[s]")) if ends else None,
     }
     tuned = with_tuning(model, best_params, tuning)
@@ -254,7 +258,18 @@ def _axes(model: Recommender, given: dict[str, Axis], held: Validation) -> list[
         each = declared[name]
         return not each.is_penalty, each.stage in _WITH_NO_SOLVE, each.needs is not Need.TIMES
 
-    return [axes[name] for name in sorted((name for name in declared if name in axes), key=place)]
+    of_kinds = [
+        axis
+        for name, each in declared.items()
+        if is_search
+        and each.needs is Need.KINDS
+        and each.needs in held.offers
+        and name not in fixed
+        for axis in axes_of_kinds(held.fitting, name)
+        # What the target adds to its own item matters only if that may be listed.
+        if held.allow_seen or axis.name != f"own_weights[{held.fitting.rule.target_event}]"
+    ]
+    return [axes[name] for name in sorted(filter(axes.get, declared), key=place)] + of_kinds
 
 
 def _unsuited(model: Recommender, data: Interactions) -> set[str]:
@@ -276,7 +291,7 @@ def _search(
         if progress is not None:
             progress(n_done / max(expected_trials(axes), n_done + 1))
 
-    n_fitted = sum(declarations(model)[axis.name].stage not in _WITH_NO_SOLVE for axis in axes)
+    n_fitted = sum(declarations(model)[axis.parameter].stage not in _WITH_NO_SOLVE for axis in axes)
     trials = Trials(model, held, axes, n_fitted, goal, report)
     if all(axis.exhaustive for axis in axes):
         for point in grid(axes):

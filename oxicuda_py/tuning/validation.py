@@ -55,7 +55,9 @@ def hold_out(
         holds_pairs = isinstance(validation, str) and validation in ("random", "users")
         may_repeat = protocol != TOGETHER and not holds_pairs
     if validation is None or np.isscalar(validation):
-        may_repeat = may_repeat and (allow_seen or not events_of(data).opens_pair.all())
+        may_repeat = may_repeat and (
+            allow_seen or not events_of(data).targets(data.rule).opens_pair.all()
+        )
         parts = _split(data, validation, fraction, at, seed, bool(may_repeat), protocol)
     elif fraction is not None or at is not None:
         raise InvalidConfig(
@@ -67,7 +69,7 @@ def hold_out(
         parts = Split(
             data, data, given or validation, "given", "the validation data that was given"
         )
-    fitting = training_data(parts.train)
+    fitting = training_data(parts.train, None, protocol == TOGETHER)
     if not fitting.matrix.nnz:
         raise InvalidData("The data has no entries to fit on: all its values are zero.")
     held_out = HeldOut.of(
@@ -93,11 +95,15 @@ def hold_out(
     # A bare matrix has the columns of the data, and its users are 0…n−1.
     is_bare = not isinstance(parts.test, Interactions)
     test = Interactions(parts.test, None, fitting.item_ids) if is_bare else parts.test
-    is_in_order = held_out.follows and parts.method not in ("random", "users")
+    is_in_order = (
+        held_out.follows and parts.method not in ("random", "users") and protocol != TOGETHER
+    )
+    has_kinds = data.rule.target_event is not None
     offers = {
         Need.TIMES: is_later(test, fitting) and has_times(fitting),
         Need.ORDER: is_in_order and (has_times(data) or has_own_order(data)),
-        Need.REPEATS: allow_seen,
+        Need.REPEATS: allow_seen and not has_kinds,
+        Need.KINDS: has_kinds,
         Need.FEATURES: reading_of(data).item_table is not None,
         Need.MANY_ITEMS: fitting.shape[1] > MANY_ITEMS,
     }
