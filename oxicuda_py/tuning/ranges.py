@@ -118,7 +118,7 @@ def _popularity_blend(data: Interactions) -> Axis:
     unit = math.sqrt(GramScales.of(data.matrix).unit)
     top_share = np.bincount(data.matrix.indices).max() / data.matrix.nnz
     typical = 0.1 * unit / top_share
-    values = round_numbers((1, 3), typical / 100, typical * 100)
+    values = round_numbers((1, 2, 5), typical / 100, typical * 100)
     return Axis("popularity_blend", [0.0, *values], 1 + nearest(values, typical), 1)
 
 

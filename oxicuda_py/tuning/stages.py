@@ -10,12 +10,13 @@ from oxicuda_py.tuning.ranges import Axis
 from oxicuda_py.tuning.search import Climb, Point, moved_to
 from oxicuda_py.tuning.trials import Trials
 
-# Of the exact fit's validation score, the share that `row_neighbors` may give up.
+# Of the validation score, the share that fewer neighbors or a smaller blend may give up.
 MOST_LOSS = 0.005
 # An exact fit with fewer weights than this is quick and small already, so it gives up nothing.
 FEW_WEIGHTS = 10_000_000
 
 _ONE_STANDARD_ERROR = 0.68  # as the confidence of an interval
+_MOST_STEPS_DOWN = 2
 _OF_FIT = (Stage.PROBLEM, Stage.WEIGHTS)
 _NOT_ORDER = [need for need in (None, *Need) if need is not Need.ORDER]
 
@@ -67,7 +68,18 @@ class Stages:
         finish += self._dimensions([Stage.FINISH], _NOT_ORDER)
         if finish or not self._is_rough:
             climb.along(finish + scoring)
-        return climb.best
+        return self._with_least_blend(climb.best)
+
+    def _with_least_blend(self, best: Point) -> Point:
+        """Long histories hardly feel the blend, and cannot tell that it would drown a cart."""
+        point, n = best, self._places.get("popularity_blend")
+        if n is not None and not self._trials.has_short_histories:
+            enough = (1 - MOST_LOSS) * self._trials.run(best)
+            for _ in range(min(point[n] - 1, _MOST_STEPS_DOWN)):
+                if self._trials.run(lower := moved_to(point, n, point[n] - 1)) < enough:
+                    break
+                point = lower
+        return point
 
     def _is_clear(self, point: Point, best: Point) -> bool:
         """Near the summit the score is flat, and to follow its noise costs accuracy."""

@@ -21,7 +21,7 @@ from oxicuda_py.sparse.rows import Indices
 from oxicuda_py.training.penalties import GramScales
 from oxicuda_py.tuning.ranges import Axis, parameters_at
 from oxicuda_py.tuning.search import Point
-from oxicuda_py.tuning.validation import Validation
+from oxicuda_py.tuning.validation import Validation, has_short_histories
 
 # A sample orders the settings as the whole does if it has this many held-out pairs and items.
 SAMPLED_PAIRS, SAMPLED_ITEMS = 20_000, 4_000
@@ -98,6 +98,10 @@ class Trials:
     @property
     def is_sampled(self) -> bool:
         return self._sample is not None
+
+    @property
+    def has_short_histories(self) -> bool:
+        return has_short_histories(self._validation.fitting)
 
     def parameters(self, point: Point) -> dict[str, Any]:
         return parameters_at(self._axes, point)

@@ -40,12 +40,11 @@ from oxicuda_py.tuning.ranges import Axis, axes_of_kinds
 from oxicuda_py.tuning.search import Point, expected_trials, grid
 from oxicuda_py.tuning.stages import Stages
 from oxicuda_py.tuning.trials import Goal, Trials, described
-from oxicuda_py.tuning.validation import Validation, final_data, hold_out
+from oxicuda_py.tuning.validation import Validation, final_data, has_short_histories, hold_out
 
 OBJECTIVES = tuple(metric for metric in METRICS if metric != "coverage")
 
 _WITH_NO_SOLVE = (Stage.FINISH, Stage.SCORES)
-_SHORT_HISTORY = 10  # A longer one reaches enough items in one hop.
 _SHARE_OF_SEARCH = 0.8  # of the progress shown; the rest is the refit
 
 
@@ -277,7 +276,7 @@ def _unsuited(model: Recommender, data: Interactions) -> set[str]:
     unsuited = {"order_window", "row_neighbors"} if data.matrix.data.min() < 0 else set()
     if getattr(model, "max_neighbors", None):
         unsuited.add("row_neighbors")
-    if data.matrix.nnz > _SHORT_HISTORY * data.shape[0]:
+    if not has_short_histories(data):  # A long one reaches enough items in one hop.
         unsuited.add("two_hops")
     return unsuited
 

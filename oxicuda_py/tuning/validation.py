@@ -28,6 +28,7 @@ from oxicuda_py.parameters import Need
 # When each event is predicted, this many tell two trials apart well enough.
 MOST_QUERIES = 40_000
 MANY_ITEMS = 1000
+_SHORT_HISTORY = 10
 
 
 class Validation(NamedTuple):
@@ -134,6 +135,10 @@ def _split(
         )
     fraction = None if fraction is None else checks.share("validation_fraction", fraction)
     return split_parts(data, method, fraction, at=at, seed=seed, keep_repeats=keep_repeats)
+
+
+def has_short_histories(data: Interactions) -> bool:
+    return bool(data.matrix.nnz <= _SHORT_HISTORY * data.shape[0])
 
 
 def final_data(
