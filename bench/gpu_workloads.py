@@ -213,7 +213,7 @@ class Search(Workload):
 
 class Ease(Workload):
     def ready(self, backend):
-        return partial(ox.EASE(backend=backend).fit, self.data)
+        return partial(ox.EASE(lambda_l2=500, backend=backend).fit, self.data)
 
     def loss(self, model):
         columns, x = _sample(self.data), sp.csr_array(self.data, dtype=np.float64)

@@ -15,28 +15,28 @@ TARGETS = {"gowalla": (0.190, 0.158), "movietweetings": (0, 0.160), "citeulike-a
 
 
 def parts(name):
-    """Train and test, and how to validate."""
+    """Train and test."""
     if not (paths := datasets.paths(name)):
         pytest.skip(f"OXICUDA_DATA does not name a folder with {name}/ in it")
     if name == "ml-1m":
-        return *ox.split(datasets.load(name)), {}
+        return ox.split(datasets.load(name))
     data = ox.read_interactions(paths[0], binary=True)
     if data.times is None:
-        return data, ox.read_interactions(paths[0].with_stem("test"), binary=True), {}
-    train, test = ox.split(data, "time", test_fraction=0.1)
+        return data, ox.read_interactions(paths[0].with_stem("test"), binary=True)
+    train, test = ox.split(data, test_fraction=0.1)
     with_history = train.user_ids[np.diff(train.matrix.indptr) > 0]
-    return train, test.select(users=with_history), {"validation": "time"}
+    return train, test.select(users=with_history)
 
 
 @pytest.mark.filterwarnings("ignore:The best lambda")
 @pytest.mark.parametrize("name", ["gowalla", "movietweetings", "ml-100k", "ml-1m", "citeulike-a"])
 def test_a_default_search(record, n_threads, name):
-    train, test, validation = parts(name)
+    train, test = parts(name)
     model = ox.SLIM(backend="cpu", n_threads=n_threads)
     for solver in ("gram", "residual"):  # loads the compiled code
         ox.SLIM(backend="cpu", solver=solver).fit(train.matrix[:50, :2000])
-    plain = ox.tune(model, train, **validation, **PENALTIES_ALONE | NO_TIME | NO_ORDER).model
-    result, seconds = timed(lambda: ox.tune(model, train, **validation))
+    plain = ox.tune(model, train, **PENALTIES_ALONE | NO_TIME | NO_ORDER).model
+    result, seconds = timed(lambda: ox.tune(model, train))
     before, after = (ox.evaluate(each, train, test) for each in (plain, result.model))
     popular = ox.evaluate("popular", train, test)
     row = {"data": datasets.title(name), "split": result.validation, "trials": len(result.trials)}

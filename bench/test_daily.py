@@ -103,7 +103,7 @@ def test_a_refit_beside_a_new_search(record, target, n_threads):
     today, test = days[:-TEST_DAYS], ox.read_interactions(days[-TEST_DAYS:], **SHOP)
 
     def search(data):
-        return ox.tune(ox.SLIM(repeats=True, n_threads=n_threads), data).model
+        return ox.tune(ox.SLIM(n_threads=n_threads), data).model
 
     yesterday = search(ox.read_interactions(today[:-1], **SHOP))
     data, reading = best_of(partial(timed, partial(ox.read_interactions, today, **SHOP)), 2)

@@ -27,7 +27,7 @@ def online_retail():
     """Purchases of known customers. The last tenth is held out, for those with a history."""
     options = {"skip_missing": True, "skip_returns": True, "binary": True}
     data = ox.read_interactions(real("online-retail"), **options)
-    train, test = ox.split(data, "time", test_fraction=0.1, keep_repeats=True)
+    train, test = ox.split(data, test_fraction=0.1)
     return train, train, test.select(users=train.user_ids[np.diff(train.matrix.indptr) > 0])
 
 
@@ -46,28 +46,23 @@ def diginetica():
     return log[is_training], log[is_training], log[~is_training]
 
 
-# The parts, how to validate, how to judge, and for each metric what it must reach and its aim.
+# The parts, what the paper's protocol needs, and for each metric what it must reach and its aim.
 CASES = {
-    "Online Retail": (online_retail, "time", {"allow_seen": True}, {"ndcg": (0.350, 0.380)}),
-    "Beauty": (beauty, "last", {"k": 10}, {"hit_rate": (None, None), "ndcg": (0.054, 0.062)}),
-    "Diginetica": (
-        diginetica,
-        "time",
-        {"allow_seen": True, "next_item": True},
-        {"hit_rate": (0.510, 0.545), "mrr": (0.185, 0.192)},
-    ),
+    "Online Retail": (online_retail, None, 20, {"ndcg": (0.350, 0.380)}),
+    "Beauty": (beauty, "last", 10, {"hit_rate": (None, None), "ndcg": (0.054, 0.062)}),
+    "Diginetica": (diginetica, None, 20, {"hit_rate": (0.510, 0.545), "mrr": (0.185, 0.192)}),
 }
 
 
 @pytest.mark.filterwarnings("ignore:The best lambda", "ignore:The user id")
 @pytest.mark.parametrize("name", CASES)
 def test_a_default_search_on_a_shops_log(record, target, n_threads, name):
-    parts, validation, judging, targets = CASES[name]
+    parts, validation, k, targets = CASES[name]
     train, histories, test = parts()
     model = ox.SLIM(backend="cpu", n_threads=n_threads)
     ox.SLIM(backend="cpu", order_window=2).fit(log_of([[0, 1]]))  # It loads the compiled code.
-    found, seconds = timed(lambda: ox.tune(model, train, validation=validation, **judging))
-    result = ox.evaluate(found.model, histories, test, baselines=train, **judging)
+    found, seconds = timed(lambda: ox.tune(model, train, validation=validation, k=k))
+    result = ox.evaluate(found.model, histories, test, k, baselines=train)
     rival = result.baselines[result.strongest]
     leads = result.compare(rival)
     for metric in targets:

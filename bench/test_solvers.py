@@ -73,7 +73,9 @@ def test_auto_takes_the_better_solver(record, n_threads, name, l1, l2):
 
 
 def first_fit(X, solver):
-    return timed(lambda: ox.SLIM(backend="cpu", solver=solver).fit(X))[1]
+    return timed(lambda: ox.SLIM(lambda_l1=0.01, lambda_l2=1, backend="cpu", solver=solver).fit(X))[
+        1
+    ]
 
 
 @pytest.mark.parametrize("solver", ["gram", "residual"])

@@ -15,7 +15,7 @@ MOST_TRANSPOSES = 6
 
 @pytest.fixture(scope="module")
 def data():
-    """Times are whole days, so that ties must be broken."""
+    """Times are whole days, so that a step has several events."""
     rng = np.random.default_rng(0)
     columns = {
         "user": (N_USERS * rng.random(N_ROWS) ** 2).astype(np.int32),

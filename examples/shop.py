@@ -17,8 +17,8 @@ def main(log: str, folder: Path) -> None:
     data, next_day = everything.select(end=last_day), everything.select(start=last_day)
 
     # Tune on the past, and judge once on what followed.
-    train, test = ox.split(data, "time", test_fraction=0.1)
-    found = ox.tune(ox.SLIM(row_top_k=100), train, validation="time")
+    train, test = ox.split(data, test_fraction=0.1)
+    found = ox.tune(ox.SLIM(row_top_k=100), train)
     result = ox.evaluate(found.model, train, test, k=[5, 20], baselines=True)
     print(found.best_params, result.intervals(), result.verdict(), sep="\n")
 

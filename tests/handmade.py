@@ -18,7 +18,7 @@ def model_with(weights, backend="numpy", *, dense=False, data=None, **parameters
         data = ox.Interactions(sp.csr_array((1, n_items)))
     model = (ox.EASE if dense else ox.SLIM)(backend=backend, **parameters)
     weights = matrix.toarray() if dense else matrix
-    solved = Solved(weights, item_popularity(data.matrix), {"backend_": backend})
+    solved = Solved(weights, item_popularity(data.matrix), {"backend_": backend, "lambda_l2_": 1})
     model._hold(fitter_class(model)(model, data).item_model(solved).contents)
     return model
 
@@ -35,6 +35,7 @@ def random_sparse(shape, density, seed, values=(1,)):
     )
 
 
-def plain_ranking(scores, eligible, k):
-    """One user's list, by sorting in Python."""
-    return sorted(eligible, key=lambda item: (-scores[item], item))[:k]
+def plain_ranking(scores, eligible, k, popularity=None):
+    """One user's list, by sorting in Python. Popularity orders the items that score 0."""
+    fill = np.zeros(len(scores)) if popularity is None else popularity * (scores == 0)
+    return sorted(eligible, key=lambda item: (-scores[item], -fill[item], item))[:k]

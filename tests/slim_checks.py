@@ -10,10 +10,12 @@ from oxicuda_py.sparse.rows import Rows
 from oxicuda_py.training import solvers
 
 each_solver = pytest.mark.parametrize("solver", ["gram", "residual"])
+# They leave a problem badly conditioned, which is where a solver's faults show.
+WEAK_PENALTIES = {"lambda_l1": 0.01, "lambda_l2": 1}
 
 
 def objective_of(model, X):
-    return objective(X, model.weights_, model.lambda_l1, model.lambda_l2)
+    return objective(X, model.weights_, model.lambda_l1_, model.lambda_l2_)
 
 
 def assert_optimal(model, X, columns=None):
@@ -22,7 +24,7 @@ def assert_optimal(model, X, columns=None):
     assert (W.data > 0).all()
     assert not W.diagonal().any()
     assert model.converged_.all()
-    assert relative_steps(X, W, model.lambda_l1, model.lambda_l2, columns).max() < model.tol
+    assert relative_steps(X, W, model.lambda_l1_, model.lambda_l2_, columns).max() < model.tol
 
 
 def dense_problem(X, parameters, linear_term=None):

@@ -198,7 +198,7 @@ def tune(
     data = with_item_table(uncounted(as_interactions(train)), item_features)
     held = hold_out(data, validation, validation_fraction, at, seed, allow_seen, protocol)
     data, fitted_on = final_data(data, held, include_validation)
-    axes, goal = _axes(model, given, held), Goal(metric, k, held.allow_seen, no_signal)
+    axes, goal = _axes(model, given, held, data), Goal(metric, k, held.allow_seen, no_signal)
 
     searching = part_of(progress, 0, _SHARE_OF_SEARCH, 1)
     table, best_params, best_score, best = _search(model, held, axes, goal, searching)
@@ -239,11 +239,13 @@ def _is_search(model: Recommender, given: dict[str, Axis]) -> bool:
     return any(each.is_penalty and name not in given for name, each in declarations(model).items())
 
 
-def _axes(model: Recommender, given: dict[str, Axis], held: Validation) -> list[Axis]:
+def _axes(
+    model: Recommender, given: dict[str, Axis], held: Validation, final: Interactions
+) -> list[Axis]:
     """The penalties, then the others that shape the fit, and then those that need none."""
     declared = declarations(model)
     is_search = _is_search(model, given)
-    axes, fixed = dict(given), _unsuited(model, held.fitting) | chosen_by_user(model).keys()
+    axes, fixed = dict(given), _unsuited(model, held.fitting, final) | chosen_by_user(model).keys()
     for name, each in declared.items():
         is_free = each.is_penalty or name not in fixed
         if is_search and each.search is not None and is_free and each.needs in (None, *held.offers):
@@ -271,9 +273,10 @@ def _axes(model: Recommender, given: dict[str, Axis], held: Validation) -> list[
     return [axes[name] for name in sorted(filter(axes.get, declared), key=place)] + of_kinds
 
 
-def _unsuited(model: Recommender, data: Interactions) -> set[str]:
+def _unsuited(model: Recommender, data: Interactions, final: Interactions) -> set[str]:
     """The parameters that this data or the model's other settings rule out."""
-    unsuited = {"order_window", "row_neighbors"} if data.matrix.data.min() < 0 else set()
+    is_signed = any(each.matrix.data.min(initial=0) < 0 for each in (data, final))
+    unsuited = {"order_window", "row_neighbors"} if is_signed else set()
     if getattr(model, "max_neighbors", None):
         unsuited.add("row_neighbors")
     if not has_short_histories(data):  # A long one reaches enough items in one hop.

@@ -6,7 +6,6 @@ import pandas as pd
 import pytest
 
 import oxicuda_py as ox
-from oxicuda_py.models.recommender import record_tuning
 from tests.logs import DAY, catalogue, shop
 from tests.test_docs import BLOCK, ROOT
 
@@ -17,7 +16,7 @@ LOG, TABLE = shop(), catalogue()
 def fitted(oxicuda):
     LOG.to_csv("log.csv", index=False)
     TABLE.assign(name="=" + TABLE["name"]).to_csv("items.csv", index=False)
-    assert "adds 8 items" in oxicuda("fit log.csv --items items.csv --l2 40 -o m.npz").err
+    oxicuda("fit log.csv --items items.csv --l2 40 -o m.npz")
     return ox.load("m.npz")
 
 
@@ -68,11 +67,8 @@ def test_recommend_follows_the_models_repeats(oxicuda, fitted):
     def lists_own_item(flag=""):
         return "3" in [row[1] for row in oxicuda(f"recommend m.npz --history 3 {flag}").rows]
 
-    record_tuning(fitted.set_params(repeat_weight=5), {"allow_seen": True})
-    fitted.save("m.npz")
+    fitted.set_params(repeat_weight=5).save("m.npz")
     assert not lists_own_item() and lists_own_item("--allow-seen")
-    assert "tuned to predict users' own" in oxicuda("recommend m.npz --history 3").err
-    assert "warning" not in oxicuda("recommend m.npz --history 3 --no-allow-seen").err
     fitted.set_params(repeats=True).save("m.npz")
     assert lists_own_item() and not lists_own_item("--no-allow-seen")
     assert "warning" not in oxicuda("recommend m.npz --history 3").err

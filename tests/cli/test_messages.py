@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from oxicuda_py.cli.messages import with_flags
+from oxicuda_py import cli
+from oxicuda_py.cli.console import with_flags
 from oxicuda_py.errors import InvalidConfig, argument, warn
 
 
@@ -34,7 +35,12 @@ from oxicuda_py.errors import InvalidConfig, argument, warn
         ("recommend m.npz ratings.csv -o hard.csv", "would overwrite ratings.csv"),
         ("recommend m.npz ratings.csv --exclude-from latin.csv -o latin.csv", "would overwrite"),
         ("export m.npz -o m.npz", "would overwrite m.npz"),
-        ("export m.npz -o w.xlsx", "not written as .xlsx"),
+        ("export m.npz -o w.xlsx", "not written with this ending"),
+        ("recommend m.npz ratings.csv -o lists.db", "not written with this ending"),
+        ("recommend m.npz ratings.csv -o latin.csv", "another kind of table"),
+        ("fit ratings.csv -o latin.csv", "latin.csv"),
+        ("refit m.npz ratings.csv -o latin.csv", "latin.csv"),
+        ("tune ratings.csv -o latin.csv", "latin.csv"),
         ("recommend ratings.csv m.npz", "not an oxicuda model"),
         ("recommend m.npz --user u1", "holds no histories"),
         ("recommend m.npz ratings.csv --user nobody -o out.csv", "Unknown user: 'nobody'"),
@@ -43,9 +49,9 @@ from oxicuda_py.errors import InvalidConfig, argument, warn
         ("similar m.npz \x1b[31m[red]", r"'\x1b[31m[red]'"),
         ("explain m.npz ratings.csv --item 001", "Pick one with --user"),
         ("evaluate ratings.csv ratings.csv", "after --test"),
-        ("evaluate m.npz ratings.csv --test ratings.csv --l1 1", "nothing is fitted"),
+        ("evaluate m.npz ratings.csv --test ratings.csv --l1 1", "nothing is split or fitted"),
         ("evaluate ratings.csv --test ratings.csv --seed 1", "held out already"),
-        ("evaluate ratings.csv --at 2024-01-01", "--split 'time'"),
+        ("evaluate ratings.csv --split random --at 2024-01-01", "--split 'time'"),
     ],
 )
 def test_a_failure_is_one_line_and_changes_no_file(oxicuda, model, ratings, command, complaint):
@@ -93,7 +99,7 @@ def test_arguments_are_spelled_as_flags_but_users_text_is_not(named, flag):
 
 @pytest.mark.parametrize(
     "command",
-    ["", "fit", "tune", "recommend", "evaluate", "similar", "explain", "export", "demo", "doctor"],
+    ["", *(command.__name__ for command in cli._COMMANDS)],
 )
 def test_every_command_has_help(oxicuda, command):
     assert "Usage" in oxicuda(command, "--help").out

@@ -8,8 +8,6 @@ import pandas as pd
 import pytest
 
 import oxicuda_py as ox
-from oxicuda_py.cli.inputs import read_rival
-from oxicuda_py.cli.options import FileLayout
 from oxicuda_py.io.writing import write_table
 
 AWKWARD = [
@@ -91,7 +89,9 @@ def test_similar_and_explain(oxicuda, model, data):
     assert "Skipped 1 item" in outcome.err
 
 
-@pytest.mark.parametrize("name", ["w.csv", "w.TSV", "w.csv.gz", "w.tsv.bz2", "w.xz", "w.parquet"])
+@pytest.mark.parametrize(
+    "name", ["w.csv", "w.TSV", "w.csv.gz", "w.tsv.bz2", "w.csv.xz", "w.parquet"]
+)
 def test_export_holds_every_weight_exactly(oxicuda, model, name):
     oxicuda("export m.npz -o", name)
     data = ox.read_interactions(name, user_column="item", item_column="neighbor")
@@ -239,7 +239,8 @@ def test_every_command_follows_the_recipe_of_the_model(oxicuda):
     assert len(oxicuda("score f.npz days --pairs own.csv").rows) == 3
     own = oxicuda("recommend f.npz days --allow-seen --candidates-from own.csv --titles titles.csv")
     assert [(row[0], row[4] != "") for row in own.rows[1:]] == [("u0", True)] * 2
-    oxicuda("evaluate f.npz days --test own.csv --allow-seen")
+    log[:2].assign(Wann=1_800_000_000).to_csv("later.csv", index=False)
+    oxicuda("evaluate f.npz days --test later.csv --allow-seen")
     oxicuda("update f.npz days")
     assert "overwrite" in oxicuda("fit days/* -o days/1700000000.csv", status=1).err
 
@@ -267,5 +268,5 @@ def test_lists_are_read_back_as_they_were_written(oxicuda, seed, written):
     again = oxicuda(f"recommend {both} --candidates-from {name} --raw-ids").rows[1:]
     assert sorted(row[:3:2] for row in again) == sorted(row[:3:2] for row in lists)
     model, train, test = ox.load("e.npz"), log[:90], log[90:]
-    theirs = ox.evaluate(read_rival(Path(name), FileLayout()), train, test, 3)
+    theirs = ox.evaluate(Path(name), train, test, 3)
     assert theirs["ndcg"] == ox.evaluate(model, train, test, 3, no_signal="popular")["ndcg"] > 0

@@ -10,7 +10,7 @@ import pytest
 
 import oxicuda_py as ox
 from oxicuda_py.backends.cuda import gpu_present
-from oxicuda_py.cli import demo, options, serving, training
+from oxicuda_py.cli import judging, options, training
 from tests import logs
 
 
@@ -25,14 +25,14 @@ def test_every_option_of_fit_reaches_the_library(oxicuda, ratings):
         "--binary --threshold 3 --duplicates max --min-user-count 3 --min-item-count 2"
     )
     expected = ox.SLIM(lambda_l1=0.5, lambda_l2=7, top_k=3, max_neighbors=6, max_iter=50, tol=1e-5)
-    expected.set_params(solver="residual", backend="cpu", n_threads=1, memory_limit="2GB")
+    expected.set_params(solver="residual")
     data = ox.read_interactions(
         ratings, binary=True, threshold=3, duplicates="max", min_user_count=3, min_item_count=2
     )
     saved = ox.load("f.npz")
     assert saved.get_params() == expected.get_params()
     assert saved.rule_ == data.rule
-    assert same_weights("f.npz", expected.fit(data))
+    assert same_weights("f.npz", expected.set_params(backend="cpu").fit(data))
     assert outcome.out == ""
     assert "30 of 30 columns converged" in outcome.err
     assert "\x1b" not in outcome.err and "Fitting" not in outcome.err
@@ -104,7 +104,8 @@ def test_tune_saves_the_best_model_and_reports_its_trials(oxicuda, data):
     assert [trial["recall"] for trial in report["trials"]] == expected.trials["recall"].tolist()
     assert same_weights("t.npz", expected.model)
     assert Path("t.png").read_bytes().startswith(b"\x89PNG")
-    table = oxicuda(command)
+    assert "best" not in oxicuda(command).out
+    table = oxicuda(command, "--trials")
     assert table.out.splitlines()[1].split() == ["1", "20", f"{expected.best_score:.4f}", "best"]
     assert "not saved" in table.err
 
@@ -112,7 +113,11 @@ def test_tune_saves_the_best_model_and_reports_its_trials(oxicuda, data):
 @pytest.mark.parametrize(
     ("flags", "split"),
     [
-        ("--seed 4 --test-fraction 0.3", {"seed": 4, "test_fraction": 0.3}),
+        ("", {"method": "time"}),
+        (
+            "--split random --seed 4 --test-fraction 0.3",
+            {"method": "random", "seed": 4, "test_fraction": 0.3},
+        ),
         ("--split last --n-test 2", {"method": "last", "n_test": 2}),
         ("--split time --at 2023-11-19", {"method": "time", "at": "2023-11-19"}),
     ],
@@ -141,20 +146,21 @@ def test_evaluate_and_tune_take_a_held_out_file(oxicuda, ratings):
     train = ox.read_interactions(ratings)
     ndcg = ox.evaluate(ox.load("f.npz"), train, ox.read_interactions("test.csv"), 5)["ndcg"]
     table = oxicuda("evaluate f.npz ratings.csv --test test.csv -k 5").out.splitlines()
-    assert table[0].endswith("Popularity")
+    assert table[0].split()[:2] == ["SLIM", "Popularity"]
     assert table[2].split()[:2] == ["ndcg@5", f"{ndcg:.4f}"]
-    fitted = oxicuda(f"evaluate {fitting} --test test.csv --json").json
-    tuned = oxicuda(f"tune {fitting} --validation test.csv --l1 0.01 --l2 1 --json").json
+    fitted = oxicuda(f"evaluate {fitting} --test test.csv --l1 1 --l2 9 --json").json
+    tuned = oxicuda(f"tune {fitting} --validation test.csv --l1 1 --l2 9 --json").json
     assert tuned["best_score"] == pytest.approx(fitted["model"]["ndcg"])
 
 
 @pytest.mark.parametrize("file", ["", "ratings.csv"])
 def test_the_demo_shows_the_whole_path(oxicuda, monkeypatch, file):
-    monkeypatch.setattr(demo, "CATALOGUE_ITEMS", 2000)
-    lines = oxicuda(f"demo {file} --backend cpu").out.splitlines()
-    assert ("120 users × 30 items" if file else "4,000 users × 2,000 items") in lines[0]
-    assert " on cpu in " in lines[2]
-    _, slim, popularity = next(line for line in lines if line.startswith("ndcg")).split()
+    monkeypatch.setattr(judging, "_DEMO_ITEMS", 2000)
+    outcome = oxicuda(f"demo {file} --backend cpu")
+    lines = outcome.out.splitlines()
+    assert ("120 users × 30 items" if file else "4,000 users × 2,000 items") in outcome.err
+    assert lines[0].endswith(" on cpu.")
+    _, slim, popularity, *_ = next(line for line in lines if line.startswith("ndcg")).split()
     assert float(slim) > float(popularity)
     assert sum("(+0." in line for line in lines) == 9
 
@@ -184,12 +190,12 @@ def test_the_choices_in_the_help_are_those_of_the_library():
     from oxicuda_py.tuning.tune import OBJECTIVES
 
     for choices, expected in [
-        (options.Duplicates, DUPLICATE_RULES),
-        (options.Format, FORMATS),
-        (options.Method, METHODS),
+        (options.Values.__metadata__[0].flags["duplicates"].kind, DUPLICATE_RULES),
+        (options.Layout.__metadata__[0].flags["format"].kind, FORMATS),
+        (options.METHODS, METHODS),
         (declarations(ox.SLIM)["solver"].choices, ["auto", *SOLVERS]),
-        (training.Metric, OBJECTIVES),
-        (serving.NoSignal, NO_SIGNAL),
+        (training._SEARCH.flags["metric"].kind, OBJECTIVES),
+        (options.NO_SIGNAL.kind, NO_SIGNAL),
     ]:
         assert set(choices) == set(expected)
 
@@ -200,8 +206,9 @@ def test_the_choices_in_the_help_are_those_of_the_library():
 def test_the_command_shows_which_column_it_took_for_what(oxicuda, command):
     rows = [f"tea{n % 7},ann{n % 5},4.5,{10 + n}/02/2024\n" for n in range(19)]
     Path("log.csv").write_text("".join(rows))
-    shown = oxicuda(command, "log.csv").err
-    assert "user: column 0 ('tea0')\n  item: column 1 ('ann0')\n  rating: column 2 ('4.5')" in shown
+    shown = " ".join(oxicuda(command, "log.csv").err.split())
+    for column in ("user: column 0 ('tea0')", "item: column 1 ('ann0')", "column 2 ('4.5')"):
+        assert column in shown
     assert "time: column 3 ('10/02/2024', which is 2024-02-10T00:00:00 UTC)" in shown
 
 
@@ -245,11 +252,11 @@ def test_tune_by_time_reports_every_parameter(oxicuda):
     report = oxicuda(command, "--json").json
     assert report["validation"] == "time"
     assert {trial["half_life"] for trial in report["trials"]} == {1, None}
-    assert oxicuda(command).out.count("best") == 1
-    assert "pass --split 'time'" in oxicuda("tune ratings.csv --l1 1 --l2 9").err
+    assert oxicuda(command, "--trials").out.count("best") == 1
     held_out = "tune ratings.csv --l1 1 --l2 9 --validation ratings.csv --allow-seen"
     assert "pass --include-validation" in oxicuda(held_out).err
-    assert "fitted on all of ratings.csv and" in oxicuda(held_out, "--include-validation").err
+    report = oxicuda(held_out, "--include-validation", "--json").json
+    assert report["fitted_on"] == "train and validation"
 
 
 def test_evaluate_says_whether_each_lead_is_beyond_noise(oxicuda, data):
@@ -258,7 +265,7 @@ def test_evaluate_says_whether_each_lead_is_beyond_noise(oxicuda, data):
     model.recommend(train, 5, no_signal="drop").to_frame().to_csv("lists.csv", index=False)
     command = "evaluate ratings.csv --l2 20 --split time --at 2023-11-19 -k 2 -k 5 --no-signal drop"
     outcome = oxicuda(f"{command} --against lists.csv --per-user users.csv")
-    assert re.search(r"next \(the strongest baseline\), ndcg@5 is .*within noise", outcome.err)
+    assert re.search(r"next. \(the strongest baseline\), ndcg@5 is .*within noise", outcome.err)
     assert re.search(r"Against the other lists, ndcg@5 is \+0.0000.*within noise", outcome.err)
     report = oxicuda(command, "--json").json
     assert report["recent"] == ox.evaluate("recent", train, test, [2, 5])
@@ -270,30 +277,52 @@ def test_evaluate_says_whether_each_lead_is_beyond_noise(oxicuda, data):
     )
 
 
-def test_a_shops_log_is_tuned_and_judged_on_repeats_by_one_flag(oxicuda):
+def test_a_shops_log_is_tuned_judged_and_served_on_repeats_with_no_flag(oxicuda):
     logs.shop().to_csv("orders.csv", index=False)
-    assert "pass --repeats" in oxicuda("evaluate orders.csv").err
-    assert "(split: time)" in oxicuda("tune orders.csv --repeats -k 5 -o shop.npz").err
+    assert "tune would predict them" in oxicuda("evaluate orders.csv").err
+    tuning = oxicuda("tune orders.csv -k 5 -o shop.npz")
+    assert re.search(
+        r"split: +by time.*\[--split\]\n +repeats: +allowed.*\[--repeats\]", tuning.err
+    )
+    assert tuning.out.startswith("validation") and "validation figures" in tuning.err
+    assert oxicuda("recommend shop.npz --history 3 -k 1").rows[1][1] == "3"
     outcome = oxicuda("evaluate shop.npz orders.csv -k 5")
-    assert "Own items again" in outcome.out and "recall@5 of new items" in outcome.out
-    assert "are repeats" in outcome.err and "own items again (the strongest" in outcome.err
-    assert "so these metrics flatter it" in outcome.err
-    oxicuda("tune orders.csv --allow-seen --l1 1 --l2 50 -o seen.npz")
-    assert "tuned with --allow-seen" in oxicuda("evaluate seen.npz orders.csv").err
+    assert "Buy it again" in outcome.out and "recall@5 of new items" in outcome.out
+    assert '"buy it again" (the strongest' in outcome.err
+    assert outcome.out == oxicuda("evaluate orders.csv --tune -k 5").out
+    oxicuda("tune orders.csv --no-repeats --l1 1 --l2 50 -o new.npz")
+    assert "3" not in [row[1] for row in oxicuda("recommend new.npz --history 3 -k 80").rows]
 
 
 def test_sessions_are_judged_click_by_click(oxicuda):
     logs.sessions().to_csv("clicks.csv", index=False)
-    report = oxicuda("evaluate clicks.csv --next-item --order-window 2 --fade 2 --json").json
+    report = oxicuda("evaluate clicks.csv --order-window 2 --fade 2 --json").json
     assert (report["protocol"], report["strongest"]) == ("next item", "next")
     assert report["model"]["hit_rate"] > 2 * report["popularity"]["hit_rate"]
-    oxicuda("tune clicks.csv --next-item --l1 1 --l2 50 -o next.npz")
-    assert "tuned with --next-item" in oxicuda("evaluate next.npz clicks.csv").err
+    assert "each next item" in oxicuda("tune clicks.csv --l1 1 --l2 50 -o next.npz").err
+    assert oxicuda("evaluate next.npz clicks.csv --json").json["protocol"] == "next item"
     assert "What came with them" in oxicuda("evaluate clicks.csv --together --time-column none").out
 
 
-def test_a_warm_start_says_which_settings_it_drops(oxicuda):
-    oxicuda("fit ratings.csv --l2 300 --half-life 3 -o old.npz")
-    warning = oxicuda("fit ratings.csv --init old.npz --l2 5 -o new.npz").err
-    assert "its --half-life go back" in warning and "oxicuda refit" in warning
-    assert "warning" not in oxicuda("fit ratings.csv --init new.npz --l2 6 -o new.npz").err
+def test_a_warm_start_keeps_the_settings_that_are_not_given_anew(oxicuda):
+    oxicuda("fit ratings.csv --l2 300 --half-life 3 --binary -o m.npz")
+    oxicuda("fit ratings.csv --init m.npz --l2 5 -o m.npz")
+    model = ox.load("m.npz")
+    assert (model.lambda_l2, model.half_life, model.rule_.binary) == (5, 3, True)
+
+
+@pytest.mark.parametrize(
+    "flags", ["--l1 1e9", "--init m.npz --l1 1e9", "--init m.npz --threshold 5"]
+)
+def test_a_useless_model_does_not_replace_a_good_one(oxicuda, model, flags):
+    before = Path("m.npz").read_bytes()
+    oxicuda(f"fit ratings.csv -o m.npz {flags}", status=1)
+    assert Path("m.npz").read_bytes() == before
+
+
+def test_a_saved_model_that_has_seen_the_test_is_refused(oxicuda, model, ratings):
+    log = pd.read_csv(ratings, dtype=str)
+    for is_held_out in (log["time"] == log["time"].max(), log.index % 5 == 0):
+        log[~is_held_out].to_csv("train.csv", index=False)
+        log[is_held_out].to_csv("test.csv", index=False)
+        assert "would flatter" in oxicuda("evaluate m.npz train.csv --test test.csv", status=1).err

@@ -54,7 +54,7 @@ def test_a_matrix_beyond_float32_is_refused_with_a_penalty_that_works(backend, c
     X = ratings(20, 6)
     X[:, 4] = X[:, 5] = count * (X[:, 4] > 0)
     with pytest.raises(ox.InvalidLambda, match="float32 cannot invert") as refusal:
-        ox.EASE(backend=backend).fit(X)
+        ox.EASE(lambda_l2=500, backend=backend).fit(X)
     enough = float(re.search(r"to about (\S+)\. ", str(refusal.value))[1])
     model = ox.EASE(lambda_l2=enough, backend=backend).fit(X)
     assert_allclose(model.weights_, ease_weights(X, enough), atol=2e-3)

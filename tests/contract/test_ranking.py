@@ -105,7 +105,7 @@ def test_histories_are_matched_by_id_and_unknown_items_counted(make):
     assert recs.to_frame().to_dict("list") == {
         "user": ["u", "u", "v", "v"],
         "rank": [1, 2, 1, 2],
-        "item": ["c", "e", "a", "b"],
+        "item": ["c", "e", "d", "e"],
         "score": [5, 5, 0, 0],
     }
     assert recs.n_unknown_items == 2
@@ -130,7 +130,7 @@ def test_an_item_below_the_threshold_is_seen_and_adds_nothing(make):
 @pytest.mark.parametrize(
     ("no_signal", "lists", "scores"),
     [
-        ("keep", [[0, 1, 2], [4, 0, 1], [1, 2, 3]], [[0, 0, 0], [2, 0, 0], [3, 2, 1]]),
+        ("keep", [[3, 4, 1], [4, 1, 0], [1, 2, 3]], [[0, 0, 0], [2, 0, 0], [3, 2, 1]]),
         ("popular", [[3, 4, 1], [4, 1, 0], [1, 2, 3]], [[0, 0, 0], [2, 0, 0], [3, 2, 1]]),
         (
             "drop",

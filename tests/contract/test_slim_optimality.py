@@ -8,7 +8,13 @@ from sklearn.linear_model import ElasticNet
 
 import oxicuda_py as ox
 from tests.cuda.cases import KINDS, interactions
-from tests.slim_checks import assert_optimal, force_best_sellers, relative_steps, scrambled
+from tests.slim_checks import (
+    WEAK_PENALTIES,
+    assert_optimal,
+    force_best_sellers,
+    relative_steps,
+    scrambled,
+)
 
 
 def random_problem(kind, seed):
@@ -81,7 +87,7 @@ def test_the_residual_solver_with_and_without_best_seller_rows(
         pytest.skip("the reference has one solver")
     force_best_sellers(monkeypatch, n_best_sellers)
     X = scrambled(interactions(kind, n_items=24, density=0.2))
-    model = ox.SLIM(backend=backend, solver="residual")
+    model = ox.SLIM(**WEAK_PENALTIES, backend=backend, solver="residual")
     assert (f"{n_best_sellers} best-sellers" in str(model.plan(X))) == bool(n_best_sellers)
     assert_optimal(model.fit(X), X)
 

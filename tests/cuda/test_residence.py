@@ -173,6 +173,18 @@ def test_a_cupy_matrix_is_fitted_where_it_is(form, kind, monkeypatch):
         assert_array_equal(fitted.item_popularity_, (x > 0).sum(axis=0))
 
 
+@pytest.mark.parametrize("model", [ox.SLIM, ox.EASE])
+@pytest.mark.parametrize("kind", ["binary", "ratings", "signed"])
+def test_a_cupy_matrix_gets_the_penalties_of_a_scipy_one(model, kind, monkeypatch):
+    x = scrambled(interactions(kind, 40, 12, density=0.4))
+    expected = model(backend="numpy", **WEIGHTED).fit(x)
+    monkeypatch.delattr("oxicuda_py.data.matrices.on_host")
+    found = model(backend="cuda", **WEIGHTED).fit(SparseOnDevice(x))
+    assert found.choices_.about("lambda_l2").endswith("from the data")
+    assert found.choices_ == expected.choices_
+    assert abs(found.weights_ - expected.weights_).max() < 5e-4
+
+
 @pytest.mark.parametrize(
     ("form", "array", "place", "value"),
     [

@@ -39,23 +39,24 @@ def test_the_parts_share_no_pair_and_lose_none(frame, method, rule):
 
 
 @pytest.mark.parametrize("method", ["random", "last"])
-def test_the_seed_alone_decides(frame, method):
+def test_the_seed_alone_decides_a_draw_and_nothing_else(frame, method):
     def held_out(source, seed):
         return entries(
             ox.split(ox.read_interactions(source, duplicates="max"), method, seed=seed)[1]
         )
 
-    assert held_out(frame, 1) == held_out(frame[::-1], 1) != held_out(frame, 2)
+    assert held_out(frame, 1) == held_out(frame[::-1], 1)
+    assert (held_out(frame, 1) != held_out(frame, 2)) == (method == "random")
 
 
 def test_a_share_of_each_user_is_held_out(frame):
     data = ox.read_interactions(frame)
     lengths = np.diff(data.matrix.indptr)
-    held = np.diff(ox.split(data, test_fraction=0.3)[1].matrix.indptr)
+    held = np.diff(ox.split(data, "random", test_fraction=0.3)[1].matrix.indptr)
     assert np.all(np.abs(held - 0.3 * lengths) < 1)
     assert held.sum() / lengths[lengths > 1].sum() == pytest.approx(0.3, abs=0.01)
     assert np.all((held < lengths) | (lengths == 0))
-    two_each = np.diff(ox.split(data, n_test=2)[1].matrix.indptr)
+    two_each = np.diff(ox.split(data, "random", n_test=2)[1].matrix.indptr)
     assert two_each.tolist() == np.clip(lengths - 1, 0, 2).tolist()
 
 
@@ -102,10 +103,10 @@ def test_a_split_by_time_has_one_moment_for_all(frame):
         ({"method": "leave"}, "method must be"),
         ({"test_fraction": 20}, "between 0 and 1"),
         ({"test_fraction": 0.1, "n_test": 1}, "only one"),
-        ({"keep_repeats": True}, "no repeats to predict"),
+        ({"method": "random", "keep_repeats": True}, "no repeats to predict"),
         ({"n_test": 0}, "n_test"),
         ({"seed": None}, "seed"),
-        ({"at": "2024-01-01"}, "method='time'"),
+        ({"method": "random", "at": "2024-01-01"}, "method='time'"),
         ({"method": "time", "n_test": 1}, "per user"),
         ({"method": "time", "at": "01/02/2024"}, "such as '2024-01-31'"),
         ({"method": "time", "at": "1999-01-01"}, "run from 2023-11-14"),
@@ -189,4 +190,5 @@ def test_a_user_whose_last_event_is_a_repeat():
     train, test = ox.split(log, "last", keep_repeats=True)
     assert (seen(train), seen(test)) == ({("u", "a"), ("u", "b")}, {("u", "a")})
     with pytest.raises(ox.InvalidData, match="only repeat"):
-        ox.split(log, "time", at="2024-01-03")
+        ox.split(log, at="2024-01-03", keep_repeats=False)
+    assert seen(ox.split(log, at="2024-01-03")[1]) == {("u", "a")}

@@ -22,7 +22,7 @@ from tests.emulator.array import (
 )
 
 UFUNCS = (
-    "abs add divide frexp isfinite ldexp maximum minimum multiply negative sqrt square subtract"
+    "abs add divide frexp isfinite ldexp log maximum minimum multiply negative sqrt square subtract"
 )
 
 # NumPy functions that CuPy mirrors, with the keywords that may be passed.

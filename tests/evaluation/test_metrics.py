@@ -18,7 +18,7 @@ def frame(**items_by_user):
 def alphabetical(catalogue="abcdefghijkl", data=None):
     """A model that recommends the unseen items in the order of its catalogue."""
     n_items = len(catalogue)
-    data = data or ox.Interactions(np.ones((1, n_items)), item_ids=list(catalogue))
+    data = data or ox.Interactions(np.ones((9, n_items)), item_ids=list(catalogue))
     return model_with(np.tile(np.arange(n_items, 0, -1), (n_items, 1)), data=data)
 
 
@@ -80,7 +80,7 @@ def test_unknown_items_are_misses_and_new_users_have_no_history():
     ],
 )
 def test_which_ratings_are_relevant(model_rule, test_rule, recall):
-    data = ox.read_interactions(frame(x="abcde").assign(rating=5), **model_rule)
+    data = ox.read_interactions(frame(x="abcde", y="abcde").assign(rating=5), **model_rule)
     test = ox.read_interactions(frame(u="bcde").assign(rating=[5, 2, 0, -1]), **test_rule)
     assert ox.evaluate(alphabetical("abcde", data), frame(u="a"), test, k=1)["recall"] == recall
 
@@ -138,18 +138,21 @@ def test_a_new_user_is_given_what_is_popular_unless_the_caller_says_otherwise():
         no_signal: ox.evaluate(model, train, test, k=1, no_signal=no_signal)["hit_rate"]
         for no_signal in ("popular", "drop", "keep")
     }
-    assert hit_rates == {"popular": 1, "drop": 0.5, "keep": 0.5}
-    assert ox.evaluate(model, train, test, k=1)["hit_rate"] == 1
+    assert hit_rates == {"popular": 1, "drop": 0.5, "keep": 1}
+    assert ox.evaluate(model.set_params(fill_popular=False), train, test, k=1)["hit_rate"] == 0.5
 
 
 @pytest.mark.parametrize("seed", range(4))
 def test_no_metric_depends_on_the_names_of_the_items(seed):
-    """Many items are equally popular here, and many users new or without signal."""
+    """Many users are new or without signal here. Only equally popular items go by their names."""
     rng = np.random.default_rng(seed)
     weights = random_sparse((60, 60), 0.02, seed).toarray() * rng.uniform(1, 2, (60, 60))
     train, test = (
         random_sparse((80, 60), share, seed + n).toarray() for n, share in enumerate([0.02, 0.1])
     )
+    others = np.arange(480)[:, np.newaxis] < 8 * rng.permutation(60)
+    train, test = np.vstack([train, others]), np.vstack([test, 0 * others])
+    assert len(set(train.sum(axis=0))) == 60
 
     def metrics(order):
         data, held_out = (ox.Interactions(part[:, order]) for part in (train, test * (train == 0)))

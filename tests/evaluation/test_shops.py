@@ -86,7 +86,7 @@ def test_each_item_of_a_basket_is_predicted_from_the_others(log, option):
     assert_metrics_of(ranks, result, 5)
 
 
-def test_what_cannot_be_predicted_event_by_event_says_why(monkeypatch):
+def test_what_cannot_be_predicted_event_by_event_says_why():
     train, test = cut(SESSIONS)
     model = ox.SLIM().fit(train)
     with pytest.raises(ox.InvalidData, match="next_item needs the order"):
@@ -94,14 +94,29 @@ def test_what_cannot_be_predicted_event_by_event_says_why(monkeypatch):
     with pytest.raises(ox.InvalidData, match="No held-out event has another"):
         ox.evaluate(model, train, test.drop_duplicates("user")[1:], next_item=True)
     with pytest.warns(ox.RecsysWarning, match="sessions or baskets, pass next_item=True"):
-        by_user = ox.evaluate(model, train, test, details=True)
+        by_user = ox.evaluate(model, train, test, details=True, next_item=False)
     with pytest.raises(ox.InvalidData, match="judged 'by user' and the other 'next item'"):
         by_user.compare(ox.evaluate(model, train, test, details=True, next_item=True))
     with pytest.raises(ox.InvalidData, match=r"No held-out user has a history.*next_item=True"):
-        ox.tune(model, baskets_as_users(SHOP), validation="time")
-    bot = pd.DataFrame({"user": -1, "item": 7, "timestamp": 1_800_000_000 + np.arange(70_000)})
-    with pytest.raises(ox.InvalidData, match="One user or basket has 70,000"):
-        ox.evaluate(model, train, bot, next_item=True, allow_seen=True)
+        ox.tune(model, baskets_as_users(SHOP), next_item=False)
+
+
+@pytest.mark.parametrize("protocol", ["next_item", "together"])
+def test_a_bot_costs_in_proportion_to_its_events(monkeypatch, protocol):
+    model, blocks, n_read = ox.SLIM().fit(SESSIONS), queries.Queries.blocks, Counter()
+
+    def counted(self):
+        for histories in blocks(self):
+            n_read[n_clicks] += len(histories.events)
+            yield histories
+
+    monkeypatch.setattr(queries.Queries, "blocks", counted)
+    for n_clicks in (400, 4000):
+        clicks = np.arange(n_clicks)
+        seconds = clicks * (protocol == "next_item")
+        bot = pd.DataFrame({"user": -1, "item": clicks % 120, "timestamp": 1_800_000_000 + seconds})
+        ox.evaluate(model, SESSIONS, bot, allow_seen=True, **{protocol: True})
+    assert 0 < n_read[4000] <= 11 * n_read[400]
 
 
 def test_again_lists_a_users_own_items_and_then_best_sellers():
@@ -152,8 +167,8 @@ def test_a_search_finds_the_order_of_sessions():
     result = ox.evaluate(found.model, train, test, 3, next_item=True, baselines=True)
     assert result.strongest == "next"
     assert result.metrics["ndcg"] > 0.95 * result.baselines["next"].metrics["ndcg"]
-    with pytest.warns(ox.RecsysWarning, match="all of a history counts as one step"):
-        assert len(found.model.recommend(np.eye(120)[0]).items) == 10
+    with pytest.raises(ox.InvalidData, match="a vector has no order"):
+        found.model.recommend(np.eye(120)[0])
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -165,18 +180,18 @@ def test_a_search_is_not_fooled_by_rows_in_no_order(seed):
     assert "fade" not in ox.tune(ox.SLIM(), log.sort_values("item"), validation="order").trials
 
 
-def test_a_test_on_the_period_of_the_tuning_is_pointed_out(tmp_path):
+def test_a_test_on_the_period_of_the_tuning_is_refused(tmp_path):
     train, test = cut(SHOP)
     ox.tune(ox.EASE(repeats=True), SHOP, lambda_l2=[10, 100]).model.save(tmp_path / "model.npz")
-    with pytest.warns(ox.RecsysWarning, match="tuned on events up to 2024"):
+    with pytest.raises(ox.InvalidData, match="tuned on events up to 2024"):
         ox.evaluate(ox.load(tmp_path / "model.npz").fit(train), train, test)
 
 
-def test_a_test_that_the_fit_or_the_histories_have_seen_is_pointed_out():
+def test_a_test_that_the_fit_or_the_histories_have_seen_is_refused():
     (train, test), model = cut(SHOP), ox.SLIM(repeats=True).fit(SHOP)
-    with pytest.warns(ox.RecsysWarning, match="fitted on events up to 2024"):
+    with pytest.raises(ox.InvalidData, match="fitted on events up to 2024"):
         ox.evaluate(model, train, test)
-    with pytest.warns(ox.RecsysWarning, match=f"{len(test):,} of the {len(test):,} test events"):
+    with pytest.raises(ox.InvalidData, match="test events are in the training data too"):
         ox.evaluate(model, SHOP, test)
 
 

@@ -51,10 +51,10 @@ def visits(axes, height):
 def test_a_trial_fills_its_lists_as_the_tuned_model_does():
     train, test = ox.split(shaped_like(300, 200, 900))
     grid = {"lambda_l1": 1, "lambda_l2": 10}
-    found = ox.tune(ox.SLIM(), train, validation=test, no_signal="keep", **grid)
+    found = ox.tune(ox.SLIM(), train, validation=test, **grid)
     filled, unfilled = (
-        ox.evaluate(model, train, test, no_signal="keep")["ndcg"]
-        for model in (found.model, ox.SLIM(**grid).fit(train))
+        ox.evaluate(model, train, test)["ndcg"]
+        for model in (found.model, ox.SLIM(**grid, fill_popular=False).fit(train))
     )
     assert found.best_score == filled != unfilled
 
@@ -62,7 +62,7 @@ def test_a_trial_fills_its_lists_as_the_tuned_model_does():
 def test_the_best_trial_is_refitted_on_all_the_data(result):
     best = result.trials.loc[result.trials["ndcg"].idxmax()]
     assert (result.best_params, result.best_score) == (
-        best[[*SEARCHED, "fill_popular"]].to_dict(),
+        best[SEARCHED].to_dict(),
         best["ndcg"],
     )
     assert list(result.trials)[:14] == [*SEARCHED, *METRICS, "n_weights", "fit_seconds"]
@@ -80,7 +80,7 @@ def test_a_trial_scores_what_a_cold_fit_does():
         assert ox.evaluate(cold, train, test, k=5)["ndcg"] == pytest.approx(trial["ndcg"], abs=1e-4)
 
 
-@pytest.mark.parametrize("model", [ox.SLIM(), ox.EASE(lambda_l2=1)])
+@pytest.mark.parametrize("model", [ox.SLIM(lambda_l2=1), ox.EASE(lambda_l2=1)])
 def test_tuning_beats_a_small_penalty_on_unseen_data(model):
     train, test = ox.split(ox.Interactions(shaped_like(600, 400, 30_000)), seed=1)
     tuned = ox.tune(model, train, k=5).model
@@ -172,6 +172,7 @@ def test_trials_start_from_a_neighbor_and_so_make_fewer_updates(monkeypatch):
 
     monkeypatch.setattr(LocalRunner, "solve", counting)
     monkeypatch.setattr(ox.SLIM, "fit", lambda model, *_, **__: model)  # the refit
+    monkeypatch.setattr(ox.SLIM, "choices_", ox.Choices(), raising=False)
     with pytest.warns(ox.RecsysWarning, match="edge"):
         ox.tune(ox.SLIM(), DATA, k=5, lambda_l1=0, lambda_l2=[10, 10.001])
     assert len(runners) == 1
@@ -303,12 +304,12 @@ def test_the_users_own_validation_data_is_fitted_on_only_if_asked():
 def test_what_the_user_set_or_listed_holds():
     model = ox.SLIM(user_normalization=0, rarity_shift=0.1, row_top_k=20)
     found = ox.tune(model, DATA, k=5, item_normalization=[0.1, 0.9])
-    assert set(found.best_params) == {*PENALTIES, "item_normalization", "fill_popular"}
+    assert set(found.best_params) == {*PENALTIES, "item_normalization"}
     assert set(found.trials["item_normalization"]) == {0.1, 0.9}
     assert found.model.get_params() == model.get_params() | found.best_params
     listed = {"lambda_l1": 1, "lambda_l2": 9}
     exact = ox.tune(ox.SLIM(), DATA, k=5, **listed)
-    assert (exact.best_params, len(exact.trials)) == (listed | {"fill_popular": True}, 1)
+    assert (exact.best_params, len(exact.trials)) == (listed, 1)
     assert ox.SLIM(**exact.best_params).get_params() == exact.model.get_params()
 
 
@@ -358,9 +359,8 @@ def test_a_large_model_gets_as_few_neighbors_as_lose_little(monkeypatch):
 @pytest.mark.parametrize("kind", [ox.SLIM, ox.EASE])
 def test_time_is_searched_when_the_validation_is_by_time(kind):
     train, test = ox.split(drifting_log(), "time", test_fraction=0.05)
-    timely = ox.tune(kind(), train, k=5, validation="time")
-    with pytest.warns(ox.RecsysWarning, match="A split by time is the honest one"):
-        timeless = ox.tune(kind(), train, k=5)
+    timely = ox.tune(kind(), train, k=5)
+    timeless = ox.tune(kind(), train, k=5, validation="random")
     assert "half_life" in timely.best_params and "half_life" not in timeless.trials
     with_time, without = (ox.evaluate(r.model, train, test, 5)["ndcg"] for r in (timely, timeless))
     assert with_time > 2 * without
@@ -384,7 +384,7 @@ def test_rows_without_times_are_validated_in_their_order_unless_they_were_sorted
     ]:
         assert ox.tune(ox.EASE(), rows, k=5).validation == method
     assert ox.tune(ox.EASE(), log, k=5, validation="random").validation == "random"
-    assert ox.tune(ox.EASE(), log, k=5, lambda_l2=9).validation == "random"
+    assert ox.tune(ox.EASE(), log, k=5, lambda_l2=9).validation == "order"
 
 
 def test_a_large_search_samples_its_trials_and_fits_the_best_whole(monkeypatch):

@@ -108,7 +108,9 @@ def test_each_users_own_filters_give_the_plain_ranking(backend, dense, no_signal
         if no_signal == "popular":
             score = np.where(score > 0, 1000 * score, model.item_popularity_)
         listed = found.indices[user]
-        assert listed[listed >= 0].tolist() == plain_ranking(score, eligible, 6)
+        assert listed[listed >= 0].tolist() == plain_ranking(
+            score, eligible, 6, model.item_popularity_
+        )
 
 
 def test_own_candidates_score_with_the_bits_of_the_whole_ranking():
@@ -124,7 +126,7 @@ def test_lists_by_user_and_a_table_of_items(model):
     banned = pd.DataFrame({"user": "dan", "item": ["scone", "jam"]})
     for form in (banned.groupby("user")["item"].agg(list), banned.to_dict("list")):
         assert lists(model.recommend(LOG, exclude=form)) == expected
-    assert lists(model.recommend(items=["tea"], candidates=banned[["item"]])) == ["scone", "jam"]
+    assert {*lists(model.recommend(items=["tea"], candidates=banned[["item"]]))} == {"scone", "jam"}
     with pytest.raises(ox.InvalidData, match="'query' holds ids of users"):
         model.recommend(LOG, exclude=banned.rename(columns={"user": "query"}))
     with pytest.warns(ox.RecsysWarning, match="holds for all"):
@@ -173,14 +175,22 @@ def test_a_series_labelled_by_item_is_matched_by_label(model):
     ("arguments", "message"),
     [
         ({"histories": LOG.assign(item=LOG["item"].str.upper())}, "such as '[A-Z]+'.*like 'bun'"),
-        ({"items": ["TEA"]}, "such as 'TEA'"),
-        ({"histories": LOG, "exclude": ["TEA"]}, "Nothing was excluded.*'TEA'"),
+        ({"histories": LOG, "exclude": ["TEA"]}, "excludes nothing.*'TEA'"),
+        ({"items": ["jam"], "exclude": [" tea"]}, "excludes nothing"),
+        ({"histories": LOG, "exclude": {"dan": ["gin"]}}, "excludes nothing"),
+        ({"histories": LOG, "candidates": {"DAN": ["jam"]}}, "No user of candidates"),
         ({"histories": LOG, "exclude": {"DAN": ["jam"]}}, "such as 'DAN'.*such as 'ann'"),
     ],
 )
-def test_ids_of_which_none_matches_are_pointed_out(model, arguments, message):
-    with pytest.warns(ox.RecsysWarning, match=message) as caught:
+def test_ids_of_which_none_matches_are_refused(model, arguments, message):
+    with pytest.raises(ox.UnknownId, match=message):
         model.recommend(**arguments)
+
+
+@pytest.mark.parametrize("arguments", [{"items": ["gin"]}, {"items": ["tea"], "exclude": ["gin"]}])
+def test_a_visitor_may_have_met_only_a_new_item(model, arguments):
+    with pytest.warns(ox.RecsysWarning, match="'gin'") as caught:
+        assert len(model.recommend(k=2, **arguments).items) == 2
     assert caught[0].filename == __file__
 
 
@@ -193,7 +203,7 @@ def test_ids_from_one_for_a_model_of_a_bare_matrix():
 
 
 def test_a_warm_start_from_the_new_rows_alone(model):
-    with pytest.warns(ox.RecsysWarning, match="lacks 4 of the 6 items.*the whole log"):
+    with pytest.raises(ox.InvalidData, match=r"2 entries.*had 14.*the whole log"):
         ox.SLIM().fit([("fay", "tea"), ("fay", "bun")], init=model)
 
 

@@ -124,7 +124,14 @@ def test_save_writes_the_fields_of_format_1_and_what_later_formats_add(path, tmp
     with np.load(tmp_path / "again", allow_pickle=False) as written:
         header = json.loads(fields["header"].tobytes()) | {"version": 4}
         chosen = ["backend", "device", "memory_limit", "lambda_l1", "lambda_l2"]
-        header |= {"chosen": chosen, "tuning": None, "reading": None, "n_events": None}
+        header |= {
+            "chosen": chosen,
+            "tuning": None,
+            "reading": None,
+            "n_events": None,
+            "roles": None,
+        }
+        header["fitted"] |= {"lambda_l1_": 0.5, "lambda_l2_": 20}
         header["parameters"] = ox.SLIM().get_params() | header["parameters"]
         header["rule"] = asdict(ox.ValueRule()) | header["rule"]
         assert json.loads(written["header"].tobytes()) == header
@@ -153,7 +160,7 @@ def test_an_empty_w_and_a_subclass_are_saved(path):
         model = Mine(lambda_l1=1e6, backend="numpy").fit(RATINGS)
     with pytest.warns(ox.RecsysWarning, match="this Mine will load as a plain SLIM"):
         model.save(path)
-    assert ox.load(path).recommend(items=[1], k=2).indices.tolist() == [0, 2]
+    assert ox.load(path).recommend(items=[1], k=2).indices.tolist() == [4, 6]
 
 
 @pytest.mark.parametrize("model_class", [ox.SLIM, ox.EASE])

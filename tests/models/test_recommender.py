@@ -236,7 +236,7 @@ def test_explain_lists_the_history_items_behind_a_score(model):
     assert model.explain(HISTORIES, "c", user="ann").to_dict("list") == expected
     assert model.explain(items={"b": 1, "a": 2}, item="c").to_dict("list") == expected
     assert model.explain(items=[], item="c").empty
-    with pytest.raises(ox.DimensionMismatch, match="user="):
+    with pytest.raises(ox.DimensionMismatch, match="Pick one with user"):
         model.explain(HISTORIES, "c")
 
 

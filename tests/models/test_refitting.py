@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import oxicuda_py as ox
-from oxicuda_py.models.recommender import record_tuning
+from oxicuda_py.models.recommender import with_tuning
 from tests.logs import DAY, catalogue, shop
 from tests.released.freeze import log as released_log
 
@@ -33,12 +33,12 @@ def test_a_refit_is_the_same_fit_on_the_new_log(kind, tmp_path):
         )
         for log, name in ((LOG, "old.csv"), (TODAY, "new.csv"))
     )
-    record_tuning(old, {"allow_seen": True})
+    with_tuning(old, {}, {"metric": "map"})
     old.save(tmp_path / "model.npz")
     for source in (old, tmp_path / "model.npz"):
         found = ox.refit(source, tmp_path / "new.csv")
         assert found.get_params() == new.get_params() and found.rule_ == new.rule_
-        assert found.item_model_.tuning == {"allow_seen": True}
+        assert found.item_model_.tuning == {"metric": "map"}
         assert found.item_model_.reading == new.item_model_.reading
         pd.testing.assert_frame_equal(found.similar_items(), new.similar_items(), check_exact=True)
     assert "200" not in old.item_ids_
@@ -75,7 +75,7 @@ def test_a_new_table_replaces_the_old():
         (LOG.assign(user=0), "has 80 entries where the model's had"),
         (LOG.assign(user=range(len(LOG))), "No user of the log has two items"),
         (LOG.assign(item="0" + LOG["item"].astype(str)), "lacks 80 of the model's items"),
-        (MISDATED, "jumps from .* for its last 1 of"),
+        (MISDATED, "jumps far beyond .* for its last 1 events"),
     ],
 )
 @pytest.mark.filterwarnings("ignore:Every weight is zero")

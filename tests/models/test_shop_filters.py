@@ -78,7 +78,7 @@ def test_availability_is_a_word_or_a_count():
     stock = ["Yes", "no", "3", "0", "-1", None, "in_stock", "FALSE", "1,5", "0,0"]
     table = pd.DataFrame({"item": range(10), "stock": stock, "note": "soon"})
     model = ox.SLIM().fit(LOG, item_features=table)
-    assert model.recommend(items=[], available="stock").items == [0, 2, 6, 8]
+    assert set(model.recommend(items=[], available="stock").items) == {0, 2, 6, 8}
     with pytest.raises(ox.InvalidData, match="'note' holds 'soon'"):
         model.recommend(items=[], available="note")
 

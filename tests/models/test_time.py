@@ -113,8 +113,7 @@ def test_an_update_from_the_whole_log_or_its_latest_rows(part):
 
 def test_updates_that_cannot_be_right_say_so():
     model = ox.SLIM(half_life=3).fit(DATA)
-    with pytest.warns(ox.RecsysWarning, match="Nothing was updated"):
-        model.update(LOG[-50:])
+    assert model.update(LOG[-50:]).updated_["events"] == 0
     tomorrow = LOG[-50:].assign(time=LOG["time"].max() + pd.Timedelta(days=1))
     with pytest.warns(ox.RecsysWarning, match="events are of items that the model does not know"):
         model.update(tomorrow.assign(item=np.arange(50)))
@@ -124,13 +123,6 @@ def test_updates_that_cannot_be_right_say_so():
         ox.SLIM(half_life=3).fit(DATA.matrix)
     with pytest.raises(ox.InvalidConfig, match="needs a half_life"):
         ox.SLIM().fit(DATA).update(LOG)
-
-
-def test_one_date_far_in_the_future_is_pointed_out():
-    log = shop_log(2000)
-    log.loc[0, "time"] = np.datetime64("2099-01-01")
-    with pytest.warns(ox.RecsysWarning, match=r"Only 1 of 2,000 .* 2099-01-01"):
-        ox.SLIM(half_life=3).fit(log)
 
 
 @each_kind

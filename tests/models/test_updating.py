@@ -42,10 +42,21 @@ def test_updates_in_pieces_agree_with_the_whole_log(tmp_path_factory, period, cu
     assert_allclose(shares(model), shares(fitted(log)), rtol=1e-5)
 
 
-def test_rows_that_begin_on_the_last_day_are_ambiguous():
-    log = timed_log(DAY)
-    with pytest.warns(ox.RecsysWarning, match="rows='latest' or rows='new'"):
-        fitted(log[:1000]).update(log[1000:])
+@pytest.mark.parametrize(
+    ("period", "seen", "given"),
+    [
+        (DAY, np.s_[:1000], np.s_[1000:]),
+        (1, np.s_[1::2], np.s_[1000::2]),
+        (1, np.s_[:], np.s_[50:90]),
+    ],
+    ids=["the rest of the last day", "another till", "an old file"],
+)
+def test_rows_that_may_have_been_counted_or_not_are_asked_about(period, seen, given):
+    log = timed_log(period)
+    model = fitted(log[seen])
+    with pytest.raises(ox.InvalidData, match=r"rows='new'.*rows='latest'"):
+        model.update(log[given])
+    assert model.update(log[given], rows="new").updated_["events"] == len(log[given])
 
 
 def test_new_rows_may_be_late():
@@ -55,13 +66,19 @@ def test_new_rows_may_be_late():
 
 
 @pytest.mark.parametrize("n_strays", [1, 3, 15])
-def test_stray_dates_get_a_warning_and_can_be_removed(n_strays):
+@pytest.mark.parametrize("moment", [1_700_000_000 + 90 * DAY, 2**31 - 1])
+def test_stray_dates_move_neither_the_trend_nor_what_is_active(n_strays, moment):
     log = timed_log(1)
-    strays = pd.DataFrame({"user": range(n_strays), "item": 4, "timestamp": 2**31 - 1})
-    with pytest.warns(ox.RecsysWarning, match=f"Only {n_strays} of .* 2038"):
-        model = fitted(pd.concat([log, strays]))
-    assert_allclose(shares(model.update(log, rows="whole")), shares(fitted(log)), rtol=1e-6)
-    with pytest.warns(ox.RecsysWarning, match="2038"):
+    strays = pd.DataFrame({"user": range(n_strays), "item": 4, "timestamp": moment})
+    whole, expected = pd.concat([log, strays]), shares(fitted(log))
+    model = fitted(whole)
+    assert model.choices_.about("stray times").startswith(
+        f"{n_strays} events long after 2023-12-14"
+    )
+    assert_allclose(shares(model), expected, rtol=1e-6)
+    assert len(model.recommend(items=[], k=12, active_within="7d").items) == 12
+    assert_allclose(shares(fitted(log[:1500]).update(whole)), expected, rtol=1e-5)
+    with pytest.raises(ox.InvalidData, match="Mend their dates"):
         model.update(strays)
 
 

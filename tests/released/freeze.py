@@ -21,10 +21,18 @@ WEIGHTED = {"lambda_l2": 8.0, "user_normalization": 0.5, "item_normalization": 0
 TRENDING = {"rarity_shift": 0.1, "half_life": "36h", "popularity_blend": 0.5, "fill_popular": True}
 MODELS = {
     "slim": (ox.SLIM, {"lambda_l1": 0.5, "lambda_l2": 8.0}, {"binary": True, "threshold": 2}),
-    "slim_ratings": (ox.SLIM, {"lambda_l1": 3, "max_neighbors": 9}, {"duplicates": "sum"}),
+    "slim_ratings": (
+        ox.SLIM,
+        {"lambda_l1": 3, "lambda_l2": 1, "max_neighbors": 9},
+        {"duplicates": "sum"},
+    ),
     "ease": (ox.EASE, {"lambda_l2": 20.0}, {"binary": True}),
-    "ease_pruned": (ox.EASE, {"top_k": 5}, {"duplicates": "mean"}),
-    "slim_trending": (ox.SLIM, WEIGHTED | TRENDING | {"row_top_k": 9}, {"rating_column": False}),
+    "ease_pruned": (ox.EASE, {"lambda_l2": 500, "top_k": 5}, {"duplicates": "mean"}),
+    "slim_trending": (
+        ox.SLIM,
+        WEIGHTED | TRENDING | {"lambda_l1": 0.01, "row_top_k": 9},
+        {"rating_column": False},
+    ),
     "ease_trending": (ox.EASE, WEIGHTED | TRENDING, {"duplicates": "max"}),
 }
 

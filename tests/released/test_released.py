@@ -45,8 +45,13 @@ def test_a_saved_model_gives_the_results_that_it_gave(saved, tmp_path):
         assert model.get_params() == kind(backend="cpu", **parameters).get_params()
         assert model.rule_ == ox.read_interactions(log(), **rule).rule
         with np.load(release / f"{name}.results.npz") as expected:
-            for part, found in results_of(model).items():
-                assert_array_equal(found, expected[part], strict=True, err_msg=part)
+            found, has_signal = results_of(model), expected["scores"] != 0
+            for part in ("weights", "scores", "popular"):
+                assert_array_equal(found[part], expected[part], strict=True, err_msg=part)
+            assert_array_equal(found["indices"][has_signal], expected["indices"][has_signal])
+            # Only a blend gives a new user scores. Without one, popularity fills the list.
+            filled = expected["new_user" if model.popularity_blend else "popular"]
+            assert_array_equal(found["new_user"], filled, strict=True)
 
 
 @pytest.mark.parametrize("path", SAVED_SHOPS, ids=lambda path: f"{path.parent.name}-{path.stem}")

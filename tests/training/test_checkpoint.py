@@ -106,9 +106,10 @@ def test_it_resumes_with_the_backend_and_solver_that_it_recorded(folder):
 @pytest.mark.parametrize(
     ("difference", "parameters", "arguments"),
     [
-        ("data", {}, {"X": 2 * X}),
+        ("data", {}, {"X": X[::-1]}),
+        ("data, lambda_l1, lambda_l2", {}, {"X": 2 * X}),
         ("data", {}, {"X": X[:, :-1]}),
-        ("lambda_l1", {"lambda_l1": 0.02}, {}),
+        ("lambda_l1", {"lambda_l1": 0.5}, {}),
         ("tol, top_k", {"tol": 1e-3, "top_k": 5}, {}),
         ("row_top_k, user_normalization", {"user_normalization": 1, "row_top_k": 3}, {}),
         ("init", {}, {"init": True}),
@@ -166,7 +167,7 @@ def test_a_format_1_folder_resumes(folder):
         indices=np.array([1], np.int32),
         values=np.array([0.25], np.float32),
     )
-    model = ox.SLIM(lambda_l1=1).fit([[1, 3]], checkpoint=folder)
+    model = ox.SLIM(lambda_l1=1, lambda_l2=1).fit([[1, 3]], checkpoint=folder)
     assert model.weights_.toarray().tolist() == [[0, 1], [0.25, 0]]
     assert model.n_updates_[0] == 77
 

@@ -19,7 +19,14 @@ from oxicuda_py.sparse.rows import Rows
 from oxicuda_py.training import batching
 from oxicuda_py.training.trainer import Trainer
 from tests.cuda.cases import interactions
-from tests.slim_checks import assert_solves, each_solver, force_best_sellers, random_term, scrambled
+from tests.slim_checks import (
+    WEAK_PENALTIES,
+    assert_solves,
+    each_solver,
+    force_best_sellers,
+    random_term,
+    scrambled,
+)
 
 
 def fit(X, parameters, term, **options):
@@ -94,7 +101,9 @@ def test_scratch_is_renewed_after_heavy_batches_and_changes_no_weight(monkeypatc
     X, made, allocate = catalogue(3000), [], ResidualScratch.allocate
     monkeypatch.setattr(ResidualScratch, "allocate", lambda *a: made.append(a) or allocate(*a))
     monkeypatch.setattr(batching, "WORK_PER_OVERHEAD", 1)
-    parameters = SlimParameters(row_neighbors=20, backend="cpu", solver="residual", n_threads=1)
+    parameters = SlimParameters(
+        **WEAK_PENALTIES, row_neighbors=20, backend="cpu", solver="residual", n_threads=1
+    )
     expected = fit(X, parameters, None).weights
     assert len(made) == 1
     monkeypatch.setattr(solvers, "HEAVY_BATCH_ENTRIES", 200_000)

@@ -18,17 +18,23 @@ from oxicuda_py.native.residual import tail
 from oxicuda_py.training.batching import column_order
 from oxicuda_py.training.solvers import AT_ONCE, IN_STAGES
 from tests.cuda.cases import KINDS, interactions
-from tests.slim_checks import assert_optimal, assert_same_bits, each_solver, force_best_sellers
+from tests.slim_checks import (
+    WEAK_PENALTIES,
+    assert_optimal,
+    assert_same_bits,
+    each_solver,
+    force_best_sellers,
+)
 
 
 @pytest.mark.parametrize("n_in_panels", [0, 64, 150])
 @pytest.mark.parametrize("kind", ["binary", "ratings"])
 def test_panels_and_the_sparse_product_give_the_exact_gram_matrix(monkeypatch, kind, n_in_panels):
     X = interactions(kind, 300, 150)
-    expected = ox.SLIM(backend="cpu", solver="gram").fit(X)
+    expected = ox.SLIM(**WEAK_PENALTIES, backend="cpu", solver="gram").fit(X)
     monkeypatch.setattr(matrix, "_count_panel_items", lambda problem: n_in_panels)
     assert_array_equal(select_backend("cpu", None, 3).gram(Problem.of(X)), (X.T @ X).toarray())
-    assert_same_bits(ox.SLIM(backend="cpu", solver="gram").fit(X), expected)
+    assert_same_bits(ox.SLIM(**WEAK_PENALTIES, backend="cpu", solver="gram").fit(X), expected)
 
 
 @pytest.mark.parametrize("kind", ["fractions", "counts", "signed"])
@@ -42,7 +48,7 @@ def test_sums_that_float32_would_round_are_rounded_once(kind):
 @pytest.mark.parametrize("n_users", [2**16 - 1, 2**16])
 def test_counts_of_users_at_the_limit_of_16_bits(solver, n_users):
     X = np.random.default_rng(0).random((n_users, 6)) < [1, 1, 0.9, 0.5, 0.1, 0.01]
-    assert_optimal(ox.SLIM(backend="cpu", solver=solver).fit(X), X)
+    assert_optimal(ox.SLIM(**WEAK_PENALTIES, backend="cpu", solver=solver).fit(X), X)
 
 
 @each_solver
@@ -52,7 +58,9 @@ def test_a_support_larger_than_the_working_set(monkeypatch, solver, capacity, ki
     monkeypatch.setattr(greedy, "WORKING_SET_CAPACITY", capacity)
     rng = np.random.default_rng(0)
     X = 2 * KINDS[kind](rng, (200, 1)) + KINDS[kind](rng, (200, 120))
-    model = ox.SLIM(lambda_l2=200, tol=1e-5, max_iter=1000, backend="cpu", solver=solver).fit(X)
+    model = ox.SLIM(
+        lambda_l1=0.01, lambda_l2=200, tol=1e-5, max_iter=1000, backend="cpu", solver=solver
+    ).fit(X)
     assert np.median(np.diff(sp.csc_array(model.weights_).indptr)) > capacity
     assert_optimal(model, X)
 
@@ -75,7 +83,7 @@ def test_a_catalogue_of_many_batches_and_few_candidates(monkeypatch, solver, n_b
 def test_binary_data_is_screened_for_a_whole_tile_at_once(monkeypatch, lambda_l1, n_best_sellers):
     force_best_sellers(monkeypatch, n_best_sellers)
     X = interactions("binary", 80, 45, 0.3)
-    model = ox.SLIM(lambda_l1=lambda_l1, backend="cpu", solver="residual").fit(X)
+    model = ox.SLIM(lambda_l1=lambda_l1, lambda_l2=1, backend="cpu", solver="residual").fit(X)
     assert_optimal(model, X)
     assert (X.T @ X).toarray()[model.weights_.nonzero()].min() > lambda_l1
 
@@ -123,7 +131,7 @@ def test_items_far_apart_in_a_large_catalogue_of_empty_ones():
 
 def test_a_sum_over_a_million_users_keeps_its_small_terms():
     X = np.random.default_rng(0).random((1_000_000, 4)) < [1, 0.9, 0.8, 0.5]
-    assert_optimal(ox.SLIM(backend="cpu", solver="residual").fit(X), X)
+    assert_optimal(ox.SLIM(**WEAK_PENALTIES, backend="cpu", solver="residual").fit(X), X)
 
 
 def test_a_best_seller_keeps_the_small_terms_of_very_many_candidates():

@@ -1,14 +1,16 @@
 import pytest
 
 import oxicuda_py as ox
-from tests.slim_checks import assert_optimal, objective_of
+from tests.slim_checks import WEAK_PENALTIES, assert_optimal, objective_of
 
 LENSKIT_GOWALLA_OBJECTIVE = 325_825.15
 
 
 def test_movietweetings_converges_with_either_solver_to_one_objective(data_folder):
     X = ox.read_interactions(data_folder / "movietweetings" / "ratings.dat").matrix
-    gram, residual = (ox.SLIM(solver=solver).fit(X) for solver in ("gram", "residual"))
+    gram, residual = (
+        ox.SLIM(**WEAK_PENALTIES, solver=solver).fit(X) for solver in ("gram", "residual")
+    )
     for model in (gram, residual):
         assert_optimal(model, X, range(0, X.shape[1], 53))
     assert objective_of(residual, X) == pytest.approx(objective_of(gram, X), rel=1e-5)

@@ -14,7 +14,7 @@ from tests.slim_checks import assert_optimal, assert_same_bits
 X = np.array([[1, 1, 0], [1, 1, 1], [0, 1, 1]])
 
 BAD_VALUES = {
-    "lambda_l1": [-1, np.nan, np.inf, "1", None, 10**400],
+    "lambda_l1": [-1, np.nan, np.inf, "1", 10**400],
     "lambda_l2": [0, -1, np.nan, np.inf, 1e-60, True],
     "max_iter": [0, -1, 1.5, None, True],
     "tol": [0, -1, np.nan, np.inf, "small", 10**400],
@@ -56,7 +56,9 @@ def test_a_bad_setting_is_refused_by_name(name):
 
 def test_the_defaults():
     model = ox.SLIM().fit(X)
-    assert (model.lambda_l1, model.lambda_l2, model.max_iter, model.tol) == (0.01, 1, 100, 1e-4)
+    assert (model.lambda_l1, model.lambda_l2, model.max_iter, model.tol) == (None, None, 100, 1e-4)
+    # The items have 2, 3 and 2 users.
+    assert (model.lambda_l1_, model.lambda_l2_) == (0.01, round(2 * (2**4 * 3**3) ** (1 / 7), 1))
     assert model.solver_ in ("gram", "residual")
     assert_optimal(model, X)
 
