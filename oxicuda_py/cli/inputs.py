@@ -4,6 +4,7 @@ import glob
 import os
 import sys
 import tempfile
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
@@ -74,7 +75,7 @@ def check_model_output(path: Path | None, *inputs: Files | None) -> None:
     from oxicuda_py.serving.storage import check_model_path
 
     if path is not None:
-        check_output(path, *inputs, may_join_folder=True)
+        check_output(path, *inputs, may_join_folder=path.suffix == ".npz")
         check_model_path(path)
 
 
@@ -94,10 +95,11 @@ def check_output(path: Any, *inputs: Files | None, may_join_folder: bool = False
         return
     named = [p for each in inputs if each for p in ([each] if isinstance(each, Path) else each)]
     matched = [Path(file) for pattern in named for file in glob.glob(str(pattern), recursive=True)]  # noqa: PTH207
-    for other in (*named, *matched):
+    for other in (*matched, *named):
         if _is_same(path, other):
             raise InvalidConfig(f"Writing {path} would overwrite {other}. Choose another name.")
-        if not may_join_folder and other.resolve() in path.resolve().parents:
+        is_in_folder = not may_join_folder and other.resolve() in path.resolve().parents
+        if is_in_folder or _matches(path.resolve(), str(other.resolve())):
             raise InvalidConfig(f"{path} would be read as a part of {other}. Write it elsewhere.")
     try:
         tempfile.TemporaryFile(dir=path.resolve().parent).close()
@@ -105,6 +107,13 @@ def check_output(path: Any, *inputs: Files | None, may_join_folder: bool = False
         raise InvalidConfig(
             f"{path} cannot be written: {error.strerror}. Choose another folder."
         ) from None
+
+
+def _matches(path: Path, pattern: str) -> bool:
+    """`glob` cannot tell of a file that is not there yet."""
+    return (
+        fnmatch(str(path), pattern.replace("**/", "*")) if "**" in pattern else path.match(pattern)
+    )
 
 
 def _is_same(path: Path, other: Path) -> bool:

@@ -162,6 +162,7 @@ def fit(
             print(model.plan(data, item_features=items))
             return
         started, call = time.perf_counter(), ox.refit if origin else type(model).fit
+        extras |= layout | values if origin else {}
         with progress_bar("Fitting") as progress:
             model = call(model, data, item_features=items, progress=progress, **extras)
     _report_fit(model, data, started)
@@ -190,7 +191,9 @@ def refit(
     old: Any = configured(ox.load(model_file), {}, machine)
     data, started = read_log(file, layout | values, old), time.perf_counter()
     with progress_bar("Fitting") as progress:
-        model = ox.refit(old, data, item_features=items, force=force, progress=progress)
+        model = ox.refit(
+            old, data, item_features=items, force=force, progress=progress, **layout, **values
+        )
     _report_fit(model, data, started)
     report = model.refitted_
     events, before = report["events"], report["events_before"]

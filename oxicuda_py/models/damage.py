@@ -95,10 +95,13 @@ def _of_times(old: Contents, data: Interactions) -> Iterator[str]:
 
 
 def _of_days(before: Activity, now: Activity) -> Iterator[str]:
-    """The oldest days may go, as they do from an export of the last year."""
-    is_lost = (now.events_on(before.days) < COLLAPSE * before.day_events) & (
-        before.days > now.days[0]
+    """A few of the oldest days may go, as they do from an export of the last year."""
+    is_lost, is_oldest = (
+        now.events_on(before.days) < COLLAPSE * before.day_events,
+        before.days <= now.days[0],
     )
+    if before.day_events[~(is_oldest & is_lost)].sum() >= SMALLEST_SHARE * before.day_events.sum():
+        is_lost &= ~is_oldest
     lost, n_lost = before.days[is_lost].astype("datetime64[D]"), before.day_events[is_lost].sum()
     if n_lost >= max(_FEWEST_EVENTS, COLLAPSE * np.median(before.day_events)):
         yield (
@@ -146,7 +149,8 @@ def require_older(other: Contents, opened: dict[str, Any], new: Contents, path: 
 
     settings = (other.parameters.keys() | opened.keys()) - declarations(MachineParameters).keys()
     is_same = all(other.parameters.get(name) == opened.get(name) for name in settings)
-    if not is_same or other.rule != new.rule or progress(other) >= progress(new):
+    is_same = is_same and (other.rule, other.reading) == (new.rule, new.reading)
+    if not is_same or progress(other) >= progress(new):
         raise InvalidData(
             f"Another run has replaced {path} since this one opened it, with a model that is no "
             "older, so that one stays. Run again to renew it, or save under another name."

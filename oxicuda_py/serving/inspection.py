@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from oxicuda_py.data.events import Events
 from oxicuda_py.data.histories import Histories
-from oxicuda_py.data.ids import IdIndex, Ids
+from oxicuda_py.data.ids import IdIndex, Ids, listed
 from oxicuda_py.data.rule import PAIRS_ONLY
+from oxicuda_py.errors import warn
 from oxicuda_py.serving.contents import Contents
 from oxicuda_py.serving.ranking import Progress
 from oxicuda_py.serving.recommendations import Recommendations, as_table, names_at
@@ -121,6 +122,11 @@ def with_titles(
 
     table = read_features(source, {**(model.reading or {}), **options}, model.items)
     own, index = model.table and model.table.name_column, IdIndex(table.ids)
+    if len(lacking := model.items.ids[index.find(model.items.ids) < 0]):
+        warn(
+            f"The table of titles does not describe {len(lacking):,} of the model's items, such as "
+            f"{listed(lacking[:2])}, so their cells are empty. Add them, spelled as in the log."
+        )
     for frame in frames:
         frame = frame.drop(columns=[own, f"item_{own}"], errors="ignore")
         # Beside neighbors, the items' columns have a prefix.
