@@ -226,9 +226,9 @@ def test_evaluate_counts_new_users_and_pairs_out_of_reach(oxicuda):
 
 def test_kinds_of_event_are_given_once(oxicuda):
     Path("shop.csv").write_text("user,item,what\nu,a,buy\nu,b,view\nv,a,view\n,c,view\n")
-    options = "--event-values view=1,buy=5 --event-column what --skip-missing"
-    assert "Skipped 1 row" in oxicuda(f"fit shop.csv -o m.npz {options}").err
-    parts = oxicuda("explain m.npz shop.csv --user u --item b --skip-missing").rows
+    options = "--event-values view=1,buy=5 --event-column what"
+    assert re.search(r"guests: +1 row", oxicuda(f"fit shop.csv -o m.npz {options}").err)
+    parts = oxicuda("explain m.npz shop.csv --user u --item b").rows
     assert parts[1][:2] == ["a", "5"]
 
 
@@ -305,10 +305,10 @@ def test_sessions_are_judged_click_by_click(oxicuda):
 
 
 def test_a_warm_start_keeps_the_settings_that_are_not_given_anew(oxicuda):
-    oxicuda("fit ratings.csv --l2 300 --half-life 3 --binary -o m.npz")
+    oxicuda("fit ratings.csv --l2 300 --half-life 3d --binary -o m.npz")
     oxicuda("fit ratings.csv --init m.npz --l2 5 -o m.npz")
     model = ox.load("m.npz")
-    assert (model.lambda_l2, model.half_life, model.rule_.binary) == (5, 3, True)
+    assert (model.lambda_l2, model.half_life, model.rule_.binary) == (5, "3d", True)
 
 
 @pytest.mark.parametrize(
@@ -318,6 +318,19 @@ def test_a_useless_model_does_not_replace_a_good_one(oxicuda, model, flags):
     before = Path("m.npz").read_bytes()
     oxicuda(f"fit ratings.csv -o m.npz {flags}", status=1)
     assert Path("m.npz").read_bytes() == before
+
+
+@pytest.mark.parametrize("command", ["refit m.npz ratings.csv", "fit ratings.csv --init m.npz"])
+@pytest.mark.parametrize(
+    "flags",
+    ["--binary", "--threshold 2", "--rating-column none", "--duplicates sum --min-item-count 20"],
+)
+def test_a_new_way_of_reading_overrules_the_models(oxicuda, model, command, flags):
+    oxicuda(f"{command} {flags} -o again.npz")
+    oxicuda(f"fit ratings.csv {flags} --l1 1 --l2 20 -o new.npz")
+    again, new = ox.load("again.npz"), ox.load("new.npz")
+    assert again.rule_ == new.rule_ != model.rule_
+    assert abs(again.weights_ - new.weights_).max() < 5e-4
 
 
 def test_a_saved_model_that_has_seen_the_test_is_refused(oxicuda, model, ratings):

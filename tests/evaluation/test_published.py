@@ -46,8 +46,8 @@ def test_slim_on_automotive_matches_the_karypis_user_guide(data_folder, solver):
 
 def test_new_users_cost_a_model_nothing_against_popularity_on_a_real_log(data_folder):
     data = ox.read_interactions(data_folder / "movietweetings/ratings.dat", binary=True)
-    train, test = ox.split(data, "time")
-    model = ox.SLIM(lambda_l1=1, lambda_l2=100).fit(train)
+    train, test = ox.split(data)
+    model = ox.SLIM().fit(train)
     ours, popular = (ox.evaluate(each, train, test, details=True) for each in (model, "popular"))
     is_new = ~ours.per_user.index.isin(train.to_frame()["user"])
     assert is_new.sum() > 2000

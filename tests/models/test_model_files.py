@@ -127,7 +127,11 @@ def test_save_writes_the_fields_of_format_1_and_what_later_formats_add(path, tmp
         header |= {
             "chosen": chosen,
             "tuning": None,
-            "reading": None,
+            "reading": {
+                "quantities_as_ratings": True,
+                "skip_returns": False,
+                "times_by_name": True,
+            },
             "n_events": None,
             "roles": None,
         }

@@ -3,9 +3,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse as sp
 
 import oxicuda_py as ox
+from oxicuda_py.models.damage import signs_of_damage
+from oxicuda_py.models.fitter import Solved
+from oxicuda_py.models.kinds import fitter_class
 from oxicuda_py.models.recommender import with_tuning
+from oxicuda_py.serving.popularity import item_popularity
 from tests.logs import DAY, catalogue, shop
 from tests.released.freeze import log as released_log
 
@@ -61,9 +66,9 @@ def test_it_reports_what_changed():
 
 def test_a_new_table_replaces_the_old():
     old = ox.SLIM().fit(LOG, item_features=TABLE)
-    new = ox.refit(old, LOG, item_features=TABLE[:82].assign(in_stock=TABLE["item"] == 81))
+    new = ox.refit(old, LOG, item_features=TABLE[:82].assign(in_stock=TABLE["item"] > 70))
     assert len(new.item_ids_) == 82
-    assert new.recommend(items=[1], available="in_stock").items == [81]
+    assert set(new.recommend(items=[1], k=82, available="in_stock").items) == set(range(71, 82))
 
 
 @pytest.mark.parametrize(
@@ -75,6 +80,11 @@ def test_a_new_table_replaces_the_old():
         (LOG.assign(user=0), "has 80 entries where the model's had"),
         (LOG.assign(user=range(len(LOG))), "No user of the log has two items"),
         (LOG.assign(item="0" + LOG["item"].astype(str)), "lacks 80 of the model's items"),
+        (LOG[(LOG["timestamp"] - END) // DAY // 7 != -9], "lacks 7 of the model's days"),
+        (
+            pd.concat([LOG, *(LOG[:99].assign(timestamp=END + n * DAY) for n in (1, 25))]),
+            "no event between",
+        ),
         (MISDATED, "jumps far beyond .* for its last 1 events"),
     ],
 )
@@ -110,3 +120,63 @@ def test_a_file_of_an_earlier_release_is_refitted_and_guarded():
     assert ox.refit(path, log).refitted_["events_before"] is None
     with pytest.raises(ox.InvalidData, match="entries where the model's had"):
         ox.refit(path, log[::3])
+
+
+def test_an_export_of_the_last_months_may_drop_its_oldest_days():
+    assert ox.refit(
+        ox.SLIM().fit(LOG), TODAY[TODAY["timestamp"] > END - 190 * DAY]
+    ).converged_.all()
+
+
+@pytest.mark.parametrize("renew", [ox.refit, lambda path, log: ox.load(path).update(log)])
+@pytest.mark.parametrize("newer_ends_first", [True, False])
+def test_of_two_runs_at_once_the_newer_model_stays(tmp_path, renew, newer_ends_first):
+    ox.EASE(half_life=9).fit(LOG).save(path := tmp_path / "model.npz")
+    days = [LOG[:30].assign(timestamp=END + n * DAY) for n in (1, 2)]
+    older, newer = (renew(path, pd.concat([LOG, *days[:n]])) for n in (1, 2))
+    if newer_ends_first:
+        newer.save(path)
+        with pytest.raises(ox.InvalidData, match="Another run has replaced"):
+            older.save(path)
+    else:
+        older.save(path)
+        newer.save(path)
+    np.testing.assert_array_equal(ox.load(path).predict(items=[1]), newer.predict(items=[1]))
+
+
+@pytest.mark.parametrize(
+    ("other", "reading"),
+    [
+        (ox.EASE(lambda_l2=7), {}),
+        (ox.SLIM(), {}),
+        (ox.EASE(), {"binary": True}),
+        (ox.EASE(), {"min_item_count": 20}),
+    ],
+)
+def test_a_slow_refit_does_not_undo_new_settings(tmp_path, other, reading):
+    ox.EASE().fit(LOG).save(path := tmp_path / "model.npz")
+    slow = ox.refit(path, TODAY)
+    other.fit(ox.read_interactions(LOG, **reading)).save(path)
+    with pytest.raises(ox.InvalidData, match="Another run has replaced"):
+        slow.save(path)
+    slow.save(tmp_path / "beside.npz")
+    assert 200 not in ox.load(path).item_ids_
+
+
+def profile_of(data):
+    """All that a model keeps of its log, with no time spent on weights."""
+    none = sp.csr_array((data.shape[1],) * 2, dtype=np.float32)
+    fitter = fitter_class(ox.EASE())(ox.EASE(), data)
+    return fitter.item_model(Solved(none, item_popularity(data.matrix), {})).contents
+
+
+def test_no_night_of_a_real_shop_is_refused(data_folder):
+    """It was closed on Saturdays, over Easter, and for eleven days at Christmas."""
+    log = ox.read_interactions(data_folder / "online-retail")
+    first, last = (time.astype("M8[D]") for time in (log.times.min(), log.times.max()))
+    assert last - first > 365
+    old = profile_of(log.select(end=first + 1))
+    for midnight in np.arange(first + 2, last + 2):
+        tonight = log.select(end=midnight)
+        assert list(signs_of_damage(old, tonight)) == [], midnight
+        old = profile_of(tonight)

@@ -1,4 +1,5 @@
 from collections import Counter
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -114,3 +115,30 @@ def test_names_stand_beside_both_ids(model):
         assert frame["item_name"].tolist() == NAMES[frame["item"].tolist()].tolist() != []
         assert frame["name"].tolist() == NAMES[frame["neighbor"]].tolist()
     assert ox.SLIM().fit(LOG).recommend(items=[1], k=2).names == [None, None]
+
+
+FILTERS = [
+    {"available": "in_stock"},
+    {"active_within": 30},
+    {"exclude": [0, 1]},
+    {"candidates": range(5, 80)},
+]
+
+
+@pytest.mark.parametrize("no_signal", ["keep", "popular"])
+@pytest.mark.parametrize("filters", FILTERS, ids=lambda filters: next(iter(filters)))
+def test_a_filtered_fill_is_by_popularity_and_sorts_no_catalogue(monkeypatch, filters, no_signal):
+    model, sizes = ox.SLIM().fit(LOG, item_features=TABLE), [0]
+    offered = model.recommend(items=[], k=88, no_signal=no_signal, **filters).indices
+    assert len(offered) > 60 and (np.diff(model.item_popularity_[offered]) <= 0).all()
+
+    def counted(sort, values, *arguments, **options):
+        if np.ndim(values) > 1 or (np.diff(values) < 0).any():
+            sizes.append(np.size(values))
+        return sort(values, *arguments, **options)
+
+    for name in ("sort", "argsort", "lexsort"):
+        monkeypatch.setattr(np, name, partial(counted, getattr(np, name)))
+    found = model.recommend(items=[], k=5, no_signal=no_signal, **filters)
+    assert found.indices.tolist() == offered[:5].tolist()
+    assert max(sizes) <= 10

@@ -118,7 +118,7 @@ def test_updates_that_cannot_be_right_say_so():
     with pytest.warns(ox.RecsysWarning, match="events are of items that the model does not know"):
         model.update(tomorrow.assign(item=np.arange(50)))
     with pytest.raises(ox.InvalidData, match="Give the whole log"):
-        model.set_params(half_life=9).update(tomorrow)
+        model.set_params(half_life=9).update(tomorrow, rows="new")
     with pytest.raises(ox.InvalidData, match="needs times"):
         ox.SLIM(half_life=3).fit(DATA.matrix)
     with pytest.raises(ox.InvalidConfig, match="needs a half_life"):
