@@ -186,8 +186,11 @@ def encode_ids(column: Column, role: str, *, trim: bool = False) -> Encoded:
 
 def _factorize_ids(column: Column, role: str) -> tuple[Any, pa.Array]:
     """Codes into an array of int64 or of text. A missing id is a null there, or the code −1."""
-    if isinstance(column, pa.ChunkedArray) and is_text(column := as_arrow(column)):
-        return factorize(column)
+    if isinstance(column, pa.ChunkedArray):
+        column = as_arrow(column)
+        if is_text(column) or pa.types.is_signed_integer(column.type):
+            codes, distinct = factorize(column)
+            return codes, distinct if is_text(column) else distinct.cast(pa.int64())
     try:
         if isinstance(column, pa.ChunkedArray):
             is_integer = pa.types.is_integer(column.type)  # pandas would round those with a null.

@@ -30,7 +30,7 @@ _ESCAPED = r'"(?:[^"\\\n]++|\\.)*+"'  # with a backslash before each inner quote
 _NO_CONTENT = re.compile(r'[\s,;|:"]*+(\+?[-=]{3}[-=+\s,;|:]*+)?')
 _USUAL_DETAILS = "id|handle|name|description|categor(y|ies)|brand|tags|genres?|price|available"
 _MAX_QUOTED_CHARACTERS = 1 << 20
-_GLANCE_CHARACTERS, _SAMPLE_CHARACTERS = 1 << 12, 1 << 18
+_GLANCE_CHARACTERS, _SAMPLE_CHARACTERS = 1 << 12, 1 << 16
 _MAX_LINES_SEARCHED = 1 << 21
 _MAX_TITLE_LINES = 50
 # A table has at most a user, an item, a rating and a time, unless its columns are named or chosen.

@@ -91,11 +91,11 @@ def _by_pattern(cells: pa.Array, pattern: str) -> Times:
 
 
 def _from_text(column: pa.ChunkedArray, order: str | None) -> Times:
-    for kind in (pa.float64(), pa.timestamp("us"), pa.timestamp("us", "UTC")):
+    for kind in (pa.int64(), pa.float64(), pa.timestamp("us"), pa.timestamp("us", "UTC")):
         with suppress(pa.ArrowInvalid):
             column.slice(0, 100).cast(kind)  # A cast that fails would still go through every cell.
             values = column.cast(kind).to_numpy()
-            return values if values.dtype == TIME else times_of_numbers(values)
+            return values if values.dtype == TIME else times_of_numbers(np.asarray(values, float))
     return by_distinct(column, lambda cells: _from_spellings(cells, order))
 
 

@@ -49,7 +49,7 @@ def _check_ids(ids: Ids, known: IdIndex) -> None:
         problem = (
             f"{argument('item_features')} describes {n_described:,} of the log's {len(known):,} "
             f"items. It has ids such as {listed(ids[is_new][:2])}, and lacks "
-            f"{listed(lacking[:2])}. Put the ids in its first column, spelled as in the log."
+            f"{listed(lacking[:2])}. Give it a column of ids, spelled as in the log."
         )
         if not n_described:
             raise InvalidData(problem)
