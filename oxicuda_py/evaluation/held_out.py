@@ -121,6 +121,12 @@ class HeldOut:
         """The distinct items in each query's history."""
         return np.concatenate([each.events.pattern().lengths for each in self.queries.blocks()])
 
+    def items_of_histories(self) -> Mask:
+        is_used = np.zeros(self.n_items, bool)
+        for histories in self.queries.blocks():
+            is_used[histories.events.items] = True
+        return is_used
+
     def take(self, rows: Offsets) -> "HeldOut":
         """These queries, which ascend."""
         return replace(

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from oxicuda_py.choices import Choice, Choices, repeats_choice
-from oxicuda_py.data.events import Events
+from oxicuda_py.data.events import Events, Mask
 from oxicuda_py.data.histories import Histories
 from oxicuda_py.data.ids import IdIndex
 from oxicuda_py.data.interactions import Interactions, events_of, matrix_of, reading_of
@@ -48,6 +48,7 @@ class Fitter(ABC):
     reported: ClassVar[frozenset[str]] = frozenset({"backend_", "lambda_l2_"})
     parameter_class: ClassVar[type[SharedParameters]]
     _client: Any = None
+    rows_in_use: Mask | None = None  # A search may know that only these rows of W will be read.
 
     def __init__(self, model: SharedParameters, data: Interactions | DeviceData) -> None:
         self.data, self._parameters, self._items = data, values_of(model), IdIndex(data.item_ids)

@@ -224,7 +224,9 @@ class SlimFitter(Fitter):
 
     def solve(self, parameters: SlimParameters, **options: Any) -> Solved:
         parameters = self._trainer.with_penalties(parameters)
-        term, claims = self._linear_term(parameters), self.claims(parameters)
+        # A checkpoint knows its fit by a digest of the whole term.
+        term = self._linear_term(parameters, whole=options.get("checkpoint") is not None)
+        claims = self.claims(parameters)
         fit = self._trainer.fit(parameters, linear_term=term, claims=claims, **options)
         report = {
             "backend_": fit.plan.backend,
@@ -242,21 +244,25 @@ class SlimFitter(Fitter):
         if not parameters.two_hops:
             return weights
         if self._second_hop[0] is not weights:
-            self._second_hop = weights, second_hop(weights, self._workspace)
+            self._second_hop = weights, second_hop(weights, self._workspace, self.rows_in_use)
         summed = Rows.of(weights + np.float32(parameters.two_hops) * self._second_hop[1])
         return keep_largest(summed, parameters.row_top_k or summed.n_rows).to_csr(summed.n_rows)
 
-    def _linear_term(self, parameters: SlimParameters) -> Rows | None:
+    def _linear_term(self, parameters: SlimParameters, whole: bool = False) -> Rows | None:
         if parameters.order_window is None:
             return None
         kernel = tuple(lag_weights(parameters.order_window, parameters.reverse_weight))
-        key = kernel, parameters.user_normalization
+        strongest = None if whole else parameters.row_neighbors
+        key = kernel, parameters.user_normalization, strongest
         if self._order_term[0] != key:
             self._order_term = None, None
             self.claims(parameters)  # What cannot fit is refused before the pairs are counted.
             sequences, (n_threads, budget) = self._sequences, self._workspace
             weights = user_weights(sequences.user_lengths, parameters.user_normalization)
-            self._order_term = key, sequences.pairs(kernel, weights, n_threads, budget=budget)
+            self._order_term = (
+                key,
+                sequences.pairs(kernel, weights, n_threads, False, budget, strongest),
+            )
         return self._order_term[1]
 
     @cached_property

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import scipy.sparse as sp
 
-from oxicuda_py.data.events import Events
+from oxicuda_py.data.events import Events, Mask
 from oxicuda_py.data.rule import ValueRule
 from oxicuda_py.errors import argument
 from oxicuda_py.host.memory import host_budget
@@ -66,10 +66,12 @@ class Sequences:
         n_threads: int,
         with_diagonal: bool = False,
         budget: int | None = None,
+        strongest: int | None = None,
     ) -> Rows:
         """Row j holds, at i, the sum over users of weight × kernel[step of j − step of i].
 
-        The middle of the kernel is a lag of 0. Indices ascend.
+        The middle of the kernel is a lag of 0. Indices ascend. Given `strongest`, entries that
+        cannot be among so many largest of their i are dropped early.
         """
         steps, n_items = self._steps, self._steps.of_item.n_rows
         work = self._work(len(kernel) // 2)
@@ -81,7 +83,7 @@ class Sequences:
             rows = Rows.with_room(len(numbers), int(room[numbers].sum()))
             with scratch.borrow() as sums:
                 fill_pairs(steps, weights, user_weights, numbers, with_diagonal, sums, rows)
-            return numbers, rows.trimmed()
+            return numbers, _at_least(rows.trimmed(), strongest) if strongest else rows.trimmed()
 
         workspace, parts, n_pairs = Workspace(n_threads, budget or host_budget()), [], 0
         for part in as_finished(count, workspace.tasks(work), n_threads):
@@ -103,6 +105,15 @@ class Sequences:
         return np.bincount(owners(of_item.lengths), nearby, of_item.n_rows).astype(np.float64)
 
 
+def _at_least(rows: Rows, k: int) -> Rows:
+    """Each row's k largest and all that tie with them, since a later step breaks those ties."""
+    largest, floors = keep_largest(rows, k), np.zeros(rows.n_rows, np.float32)
+    is_filled = largest.lengths > 0
+    floors[is_filled] = np.minimum.reduceat(largest.values, largest.indptr[:-1][is_filled])
+    kept = np.flatnonzero(rows.values >= floors.repeat(rows.lengths))
+    return Rows(kept.searchsorted(rows.indptr), rows.indices[kept], rows.values[kept])
+
+
 def second_hop_claim(n_items: int, n_used: int, workspace: Workspace) -> Claim:
     """The memory of `second_hop` and of adding it to W, of whose items `n_used` have users."""
     # The hop is held as it is, scaled, and in its sum with W.
@@ -111,10 +122,13 @@ def second_hop_claim(n_items: int, n_used: int, workspace: Workspace) -> Claim:
     return Claim("two hops", f"Or set {argument('two_hops', 0)}.", needed, 2 * ENTRY_BYTES)
 
 
-def second_hop(weights: sp.csr_array, workspace: Workspace) -> sp.csr_array:
+def second_hop(
+    weights: sp.csr_array, workspace: Workspace, rows: Mask | None = None
+) -> sp.csr_array:
     """W² without its diagonal, from each row's strongest weights and cut to its strongest."""
     strong = keep_largest(Rows.of(weights), HOP_WIDTH).to_csr(weights.shape[0])
-    work = HOP_WIDTH * np.diff(strong.indptr)
-    hop = workspace.largest(lambda rows: strong[rows] @ strong, work, SECOND_HOP_WIDTH)
+    first = strong if rows is None else sp.diags_array(rows.astype(np.float32)).tocsr() @ strong
+    work = HOP_WIDTH * np.diff(first.indptr)
+    hop = workspace.largest(lambda some: first[some] @ strong, work, SECOND_HOP_WIDTH)
     hop.sort_indices()
     return hop

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
 
 from oxicuda_py.errors import InsufficientMemory
 from oxicuda_py.parameters import Declaration, Need, Stage
@@ -16,6 +15,9 @@ MOST_LOSS = 0.005
 FEW_WEIGHTS = 10_000_000
 
 _ONE_STANDARD_ERROR = 0.68  # as the confidence of an interval
+# A sample overstates this gain: on Gowalla's validation data it showed 1% for 0.2%.
+_LEAST_GAIN_OF_DOUBLING = 0.015
+_MUCH_LARGER = 1.25
 _MOST_STEPS_DOWN = 2
 _OF_FIT = (Stage.PROBLEM, Stage.WEIGHTS)
 _NOT_ORDER = [need for need in (None, *Need) if need is not Need.ORDER]
@@ -35,6 +37,7 @@ class Stages:
         self._of_kinds = self._dimensions([Stage.SCORES], [Need.KINDS])
         self._sticky = self._of_kinds + (searched if self._is_rough else [])
         self._climb = Climb(axes, trials.run, self._is_clear)
+        trials.best = lambda: self._climb.best
 
     def best(self) -> Point:
         climb, neighbors = self._climb, self._places.get("row_neighbors")
@@ -51,16 +54,25 @@ class Stages:
         )
 
         # Each trial along these is a fit.
-        order = self._try_order()
+        # On a large log the window is the dearest trial, and useless where the fade has lost.
+        order = self._try_order() if not is_sampled or self._is_faded else []
         fitted = [n for n in self._dimensions(_OF_FIT, _NOT_ORDER) if n != neighbors]
-        ranked = climb.across(fitted, patience=1 if self._is_rough else 2)
+        # A new weighting of the users redoes the work on all of X, which a sample does not shrink.
+        dear = [n for n in fitted if is_sampled and n == self._places.get("user_normalization")]
+        others = [n for n in fitted if n not in dear]
+        ranked, settled = climb.across(others, patience=1 if self._is_rough else 2), climb.best
+        climb.along(dear)
+        if climb.best != settled:
+            ranked = climb.across(others, patience=1)
         climb.along(order)
 
         # Rough trials only order the points, so the best one is fitted again exactly.
         if self._is_rough:
             climb.along(scoring)
+            if neighbors is not None and is_sampled:
+                self._add_neighbors(neighbors)
             self._trials.stop_rough_trials()
-            chosen = climb.best if neighbors is None else self._choose(neighbors, is_sampled)
+            chosen = climb.best if neighbors is None or is_sampled else self._choose(neighbors)
             self._fit_in_whole([chosen, *ranked])
 
         # Two hops and features are added to that W, and may move the best of the scoring.
@@ -86,7 +98,28 @@ class Stages:
         moved = [n for n in self._sticky if point[n] != best[n]]
         if any(n in self._of_kinds and self._axes[n].values[point[n]] < 0 for n in moved):
             return self._trials.beats(point, best)  # To call a kind a dislike takes more proof.
-        return not moved or self._trials.beats(point, best, _ONE_STANDARD_ERROR)
+        trials = self._trials
+        is_larger = trials.is_sampled and trials.n_weights[
+            point
+        ] > _MUCH_LARGER * trials.n_weights.get(best, math.inf)
+        if is_larger and trials.scores[point] < (1 + MOST_LOSS) * trials.scores[best]:
+            return False  # Every later fit and request would pay for it.
+        return not moved or trials.beats(point, best, _ONE_STANDARD_ERROR)
+
+    @property
+    def _is_faded(self) -> bool:
+        n = self._places.get("fade")
+        return n is None or bool(self._axes[n].values[self._climb.best[n]])
+
+    def _add_neighbors(self, neighbors: int) -> None:
+        """Double them for as long as the gain on the sample is worth the larger model."""
+        climb, trials = self._climb, self._trials
+        for place in range(climb.best[neighbors] + 1, len(self._axes[neighbors].values)):
+            doubled = moved_to(climb.best, neighbors, place)
+            is_higher = trials.run(doubled) > (1 + _LEAST_GAIN_OF_DOUBLING) * trials.run(climb.best)
+            if not (is_higher and trials.beats(doubled, climb.best)):
+                return
+            climb.restart(doubled)
 
     def _dimensions(self, stages: Sequence[Stage], needs: Sequence[Need | None]) -> list[int]:
         return [n for n, d in enumerate(self._declared) if d.stage in stages and d.needs in needs]
@@ -147,17 +180,10 @@ class Stages:
         climb.restart(neutral)
         return []
 
-    def _choose(self, neighbors: int, is_large: bool) -> Point:
+    def _choose(self, neighbors: int) -> Point:
         """The best point with as few neighbors as come close to the exact fit, or with all."""
         trials, positions = self._trials, range(len(self._axes[neighbors].values))
         *limited, exact = (moved_to(self._climb.best, neighbors, at) for at in positions)
-        if is_large:
-            # The exact fit would take longer than the search. Each doubling gains at most half as
-            # much as the one before, so all that is left to gain is at most twice the next.
-            for point, doubled in pairwise(limited):
-                if trials.run(point) >= (1 - MOST_LOSS / 2) * trials.run(doubled):
-                    return point
-            return exact if trials.run(exact) > -math.inf else limited[-1]
         enough = (1 - MOST_LOSS) * trials.run(exact)
         if trials.n_weights.get(exact, FEW_WEIGHTS) < FEW_WEIGHTS:
             return exact

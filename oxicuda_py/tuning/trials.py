@@ -21,7 +21,7 @@ from oxicuda_py.sparse.rows import Indices
 from oxicuda_py.training.penalties import GramScales
 from oxicuda_py.tuning.ranges import Axis, parameters_at
 from oxicuda_py.tuning.search import Point
-from oxicuda_py.tuning.validation import Validation, has_short_histories
+from oxicuda_py.tuning.validation import MOST_QUERIES, Validation, has_short_histories
 
 # A sample orders the settings as the whole does if it has this many held-out pairs and items.
 SAMPLED_PAIRS, SAMPLED_ITEMS = 20_000, 4_000
@@ -59,7 +59,7 @@ class Trials:
         self._model, self._validation = model, validation
         self._fitter = fitter_class(model)(model, validation.fitting)
         self._axes, self._n_fitted, self._goal, self._report = axes, n_fitted, goal, report
-        self._best: Point | None = None
+        self.best: Callable[[], Point] = lambda: max(self.scores, key=self.scores.__getitem__)
         self._kept: dict[Point, Solved] = {}  # the best and the last fit
         self._sample: Sample | None = None
         self._is_rough = False
@@ -74,18 +74,22 @@ class Trials:
 
         Returns False, and changes nothing, where exact fits are quick or the only kind.
         """
-        held_out = self._validation.held_out
+        held_out = self._validation.all_held_out
         n_pairs, n_items = max(len(held_out.relevant.indices), 1), held_out.n_items
         share = max(SAMPLED_PAIRS / n_pairs, SAMPLED_ITEMS / n_items, SAMPLED_SHARES[0])
         if (columns := self._fitter.sample(min(share, SAMPLED_SHARES[1]))) is None:
             return False
         if share <= SAMPLED_SHARES[1]:
-            self._sample = Sample(columns, share, held_out.among(np.sort(columns)))
+            self._sample = Sample(
+                columns, share, held_out.among(np.sort(columns)).at_most(MOST_QUERIES)
+            )
         self._is_rough = bool(self._sample) or Need.MANY_ITEMS in self._validation.offers
         return self._is_rough
 
     def stop_rough_trials(self) -> None:
-        self._sample, self._is_rough, self._best = None, False, None
+        if self._sample is not None:
+            self._fitter.rows_in_use = self._validation.held_out.items_of_histories()
+        self._sample, self._is_rough = None, False
         self.scores, self.results, self._kept = {}, {}, {}
 
     def beats(self, point: Point, other: Point, confidence: float = 0.95) -> bool:
@@ -137,8 +141,6 @@ class Trials:
         self.rows.append(tried | metrics | cost | sampling)
         self.n_weights[point] = n_weights
         self.scores[point] = score if n_weights else 0.0
-        if self._best is None or self.scores[point] > self.scores[self._best]:
-            self._best = point
         self._report(len(self.rows))
         return self.scores[point]
 
@@ -156,7 +158,7 @@ class Trials:
         starts = {at: kept.start for at, kept in self._kept.items() if kept.start is not None}
         start = starts[min(starts, key=lambda at: math.dist(at, fit_point))] if starts else None
         # A dense W is too large to keep beside the next.
-        best = self._best and self._best[: self._n_fitted]
+        best = self.scores and self.best()[: self._n_fitted]
         self._kept = {at: kept for at, kept in self._kept.items() if at == best and at in starts}
         options = {"start": start}
         if self._is_rough:  # It starts from zero, since a loose fit stays close to its start.

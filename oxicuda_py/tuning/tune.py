@@ -298,7 +298,7 @@ def _search(
     if all(axis.exhaustive for axis in axes):
         for point in grid(axes):
             trials.run(point)
-        best = max(trials.scores, key=trials.scores.__getitem__)
+        best = trials.best()
     else:
         best = Stages(trials, axes, declarations(model)).best()
     _warn_of_doubts(trials, axes, best)

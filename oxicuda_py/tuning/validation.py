@@ -25,7 +25,7 @@ from oxicuda_py.io.joining import join
 from oxicuda_py.models.features import training_data
 from oxicuda_py.parameters import Need
 
-# When each event is predicted, this many tell two trials apart well enough.
+# This many lists tell two trials apart well enough.
 MOST_QUERIES = 40_000
 MANY_ITEMS = 1000
 _SHORT_HISTORY = 10
@@ -39,6 +39,7 @@ class Validation(NamedTuple):
     allow_seen: bool
     offers: frozenset[Need]
     choices: tuple[Choice, ...]
+    all_held_out: HeldOut  # of which `held_out` may be a random part
 
 
 def hold_out(
@@ -81,8 +82,9 @@ def hold_out(
             "No held-out user has a history, so all trials would tie. Pass "
             f"{argument('validation', 'last')} or, {ADVICE_ON_SESSIONS}."
         )
-    if held_out.protocol != BY_USER:
-        held_out = held_out.at_most(MOST_QUERIES)
+    everyone, held_out = held_out, held_out.at_most(MOST_QUERIES)
+    if held_out.protocol != BY_USER:  # Each event has a history of its own, so all would cost much.
+        everyone = held_out
     reason = ""
     if allow_seen is None:
         share = held_out.share_of_repeats if may_repeat else 0
@@ -111,7 +113,7 @@ def hold_out(
     split = Choice("split", parts.description, "validation")
     choices = split, repeats_choice(allow_seen, reason), held_out.choice
     needs = frozenset(filter(offers.get, offers))
-    return Validation(fitting, held_out, test, parts.method, allow_seen, needs, choices)
+    return Validation(fitting, held_out, test, parts.method, allow_seen, needs, choices, everyone)
 
 
 def _split(
