@@ -12,7 +12,7 @@ from oxicuda_py.host.threads import default_thread_count
 
 PACKAGES = ("numpy", "scipy", "numba", "scikit-learn", "irspack", "lenskit", "implicit", "skmatter")
 # The headline figures come first, so that a run that is cut short has them. Other files follow.
-FIRST = ("neighbors", "peers", "shops", "accuracy", "daily", "scaling")
+FIRST = ("neighbors", "peers", "shops", "accuracy", "job", "daily", "scaling")
 TARGETS = pytest.StashKey[list]()
 
 

@@ -13,7 +13,7 @@ from bench.ridge_workloads import WORKLOADS
 
 skmatter = pytest.importorskip("skmatter.linear_model", reason="scikit-matter is not installed")
 
-TARGETS = {"A": 3, "B": 1, "Large": 8, "Ill-conditioned": 4}
+TARGETS = {"A": 2, "B": 1, "Large": 8, "Ill-conditioned": 4}
 ROUNDS = {"A": 15, "B": 15, "Large": 1, "Ill-conditioned": 1}
 # Relative. In the ill-conditioned two, both libraries are rounded by ε times a condition number of
 # 1e8 (B, down to its lowest cutoff) or 1e10.

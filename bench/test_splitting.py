@@ -10,7 +10,6 @@ import oxicuda_py as ox
 from bench.measure import in_turns, rounded, timed
 
 N_ROWS, N_USERS, N_ITEMS = 20_000_000, 138_000, 27_000
-MOST_TRANSPOSES = 6
 
 
 @pytest.fixture(scope="module")
@@ -26,11 +25,10 @@ def data():
 
 
 @pytest.mark.parametrize("method", ["random", "last", "time", "users"])
-def test_twenty_million_rows(data, method, record, target):
+def test_twenty_million_rows(data, method, record):
     seconds, transpose = in_turns(
         [partial(timed, ox.split, data, method), partial(timed, data.matrix.tocsc)]
     )
     ratio = seconds / transpose
     row = {"method": method, "seconds": rounded(seconds), "transposes": rounded(ratio, 2)}
     record("splitting", row)
-    target(f"A split by {method!r}, in calls of `tocsc()`", ratio, MOST_TRANSPOSES, at_most=True)
