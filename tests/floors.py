@@ -4,7 +4,7 @@ import tomllib
 from pathlib import Path
 
 # The extras for CUDA have floors too, but they can be tested only with a GPU.
-RUNTIME_EXTRAS = ("dask", "plot")
+RUNTIME_EXTRAS = ("dask", "plot", "sql")
 
 
 def floors():

@@ -16,6 +16,7 @@ from typing import Any
 from oxicuda_py.choices import Choices
 from oxicuda_py.cli.options import flag_of
 from oxicuda_py.errors import RecsysError, RecsysWarning, spelled
+from oxicuda_py.host.urls import is_url, without_password
 
 FAILED = 1
 CLOSED_PIPE = 141  # as a shell reports SIGPIPE
@@ -120,6 +121,10 @@ def _describe(error: Exception) -> str:
     if hasattr(error, "format_message"):  # a usage error, whose class differs between Typers
         context = getattr(error, "ctx", None)
         message = " ".join(error.format_message().split())
+        # It may quote any word of the command, and nothing says where a password ends.
+        starts = (m.start() for m in re.finditer(r"(?<![^\s'\"(=])\w", message))
+        if urls := [at for at in starts if is_url(message[at:].split()[0])]:
+            message = message[: urls[0]] + without_password(message[urls[0] :])
         stop = "" if message.endswith((".", "?", ")")) else "."
         return f"{message}{stop} See {context.command_path if context else 'oxicuda'} --help."
     if isinstance(error, OSError) and error.strerror:

@@ -13,6 +13,7 @@ from oxicuda_py.cli.console import note, show_choices, tidy_on_signal
 from oxicuda_py.cli.options import Given
 from oxicuda_py.errors import InvalidConfig, argument
 from oxicuda_py.host.files import is_stream
+from oxicuda_py.host.urls import is_url, without_password
 from oxicuda_py.parameters import MachineParameters, checked, defaults
 
 STANDARD_STREAM = Path("-")
@@ -20,13 +21,28 @@ Files = Path | list[Path]
 
 
 def source_of(files: Files) -> Any:
-    return sys.stdin.buffer if files in (STANDARD_STREAM, [STANDARD_STREAM]) else files
+    source = files[0] if isinstance(files, list) and len(files) == 1 else files
+    return sys.stdin.buffer if source == STANDARD_STREAM else source
+
+
+def shown(place: Any) -> str:
+    return without_password(place) if is_url(place) else str(place)
+
+
+def catalogue(items: Any, files: Files, values: Given, like: Any = None) -> Any:
+    from oxicuda_py.io.databases import catalogue_source
+
+    saved = like.item_model_.reading if like else {}
+    items = catalogue_source(items, source_of(files), {**saved, **values})
+    if "items_query" in values and not is_url(items):
+        raise InvalidConfig("--items-query needs a database. Give its URL with --items.")
+    return items
 
 
 def read_log(files: Files, options: Given, like: Any = None) -> "ox.Interactions":
     """The log for a fit or a test. What was taken from it is shown before the long work."""
     data = ox.read_interactions(source_of(files), like=like, **options)
-    first, *others = [files] if isinstance(files, Path) else files
+    first, *others = map(shown, files if isinstance(files, list) else [files])
     name = f"{first} and {len(others):,} more" if others else first
     size = f"{data.shape[0]:,} users × {data.shape[1]:,} items, {data.matrix.nnz:,} entries"
     note(f"Read {size}, from {name}.")
@@ -36,7 +52,7 @@ def read_log(files: Files, options: Given, like: Any = None) -> "ox.Interactions
 
 def read_held_out(path: Path, options: Given, like: Any = None) -> "ox.Interactions":
     """Minimum counts are for training data: a test file has few entries of each user."""
-    for_a_fit = {"min_user_count": 0, "min_item_count": 0, "feature_columns": ()}
+    for_a_fit = {"min_user_count": 0, "min_item_count": 0, "feature_columns": (), "query": None}
     return read_log(path, options | for_a_fit, like)
 
 
@@ -79,10 +95,12 @@ def check_model_output(path: Path | None, *inputs: Files | None) -> None:
         check_model_path(path)
 
 
-def check_table_output(path: Path | None, *inputs: Files | None) -> None:
+def check_table_output(path: Path | None, *inputs: Files | None, table: str | None = None) -> None:
     from oxicuda_py.io.writing import check_table_path
 
-    if path not in (None, STANDARD_STREAM):
+    if is_url(path) or table is not None:
+        check_table_path(path, table)
+    elif path not in (None, STANDARD_STREAM):
         check_output(path, *inputs)
         check_table_path(path)
 
@@ -93,7 +111,8 @@ def check_output(path: Any, *inputs: Files | None, may_join_folder: bool = False
         raise InvalidConfig("Only tables go to standard output. Give a file's name, not -.")
     if is_stream(path):
         return
-    named = [p for each in inputs if each for p in ([each] if isinstance(each, Path) else each)]
+    named = [p for each in inputs if each for p in (each if isinstance(each, list) else [each])]
+    named = [p for p in named if not is_url(p)]
     matched = [Path(file) for pattern in named for file in glob.glob(str(pattern), recursive=True)]  # noqa: PTH207
     for other in (*matched, *named):
         if _is_same(path, other):

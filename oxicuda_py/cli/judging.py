@@ -15,7 +15,14 @@ from oxicuda_py.cli.console import (
     show_choices,
     tidy_on_signal,
 )
-from oxicuda_py.cli.inputs import check_table_output, configured, read_held_out, read_log
+from oxicuda_py.cli.inputs import (
+    catalogue,
+    check_table_output,
+    configured,
+    read_held_out,
+    read_log,
+    shown,
+)
 from oxicuda_py.cli.options import (
     METHODS,
     AsJson,
@@ -29,6 +36,7 @@ from oxicuda_py.cli.options import (
     OptionalLog,
     Settings,
     Values,
+    path_or_url,
 )
 from oxicuda_py.cli.report import name_of, print_comparison
 from oxicuda_py.errors import InvalidConfig, InvalidModelFile
@@ -48,7 +56,11 @@ _SPLIT = Group(
 def evaluate(
     files: Annotated[
         list[Path],
-        Argument(metavar="[MODEL] FILE", help="The log, after a saved model if there is one."),
+        Argument(
+            metavar="[MODEL] FILE",
+            help="The log, after a saved model if there is one.",
+            parser=path_or_url,
+        ),
     ],
     *,
     tune: Annotated[
@@ -107,6 +119,7 @@ def evaluate(
         if is_as_saved:
             result = ox.evaluate(model, data, held_out, baselines=True, **options)
         else:
+            items = catalogue(items, file, values)
             options |= split | {"tune": tune or None, "test": held_out, "item_features": items}
             result = ox.backtest(model, data, **options)
     show_choices(result.choices, data.choices)
@@ -131,7 +144,7 @@ def demo(file: OptionalLog = None, *, layout: Layout, machine: Machine) -> None:
     print_comparison(model, result)
     print("\nRecommendations")
     _print_recommendations(result.model, data)
-    name = printable(shlex.join(map(str, file or ())) or "orders")
+    name = printable(shlex.join(map(shown, file or ())) or "orders")
     print(f"\nNext:\n  oxicuda tune {name} -o model.npz")
     print(f"  oxicuda recommend model.npz {name} -o recommendations.csv")
 

@@ -14,6 +14,7 @@ from typing import Annotated, Any, NamedTuple, cast, get_args, get_type_hints
 import typer
 
 from oxicuda_py.errors import InvalidConfig
+from oxicuda_py.host.urls import is_url, refuse_url
 from oxicuda_py.parameters import Declaration, Need, SlimParameters, Stage, declarations
 
 # These arguments of the library have options of other names.
@@ -77,6 +78,8 @@ def with_option_groups(command: Callable[..., Any]) -> Callable[..., Any]:
 
     @wraps(command)
     def gathered(**values: Any) -> Any:
+        for path in (value for value in values.values() if isinstance(value, Path)):
+            refuse_url(path)
         taken = {name: group.take(values) for name, group in groups.items()}
         return command(**values, **taken)
 
@@ -87,6 +90,11 @@ def with_option_groups(command: Callable[..., Any]) -> Callable[..., Any]:
 
 def _or_none(text: str) -> Any:
     return text.lower() != "none" and text
+
+
+def path_or_url(text: str) -> Any:
+    """A URL stays text, since a Path would drop one of its slashes."""
+    return text if is_url(text) else Path(text)
 
 
 def _column(help: str) -> Flag:
@@ -121,17 +129,24 @@ def _declared(wanted: Callable[[Declaration], bool], repeated: bool = False) -> 
 
 _DATA_HELP = (
     "The log: CSV or other delimited text, JSON Lines, Parquet or .npz. Several files, a folder or "
-    "a quoted pattern are one log. Use - for standard input."
+    "a quoted pattern are one log. Use - for standard input. Or the URL of a database."
 )
-Log = Annotated[list[Path], typer.Argument(metavar="FILE...", help=_DATA_HELP)]
-OptionalLog = Annotated[list[Path] | None, typer.Argument(metavar="[FILE]...", help=_DATA_HELP)]
+Log = Annotated[list[Path], typer.Argument(metavar="FILE...", help=_DATA_HELP, parser=path_or_url)]
+OptionalLog = Annotated[
+    list[Path] | None, typer.Argument(metavar="[FILE]...", help=_DATA_HELP, parser=path_or_url)
+]
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model from tune or fit.")]
 ModelOutput = Annotated[
     Path | None, typer.Option("-o", "--output", help="Where to save the model.")
 ]
 ItemsFile = Annotated[
     Path | None,
-    typer.Option("--items", metavar="FILE", help="A catalogue: ids, with names, tags or stock."),
+    typer.Option(
+        "--items",
+        metavar="FILE",
+        help="A catalogue: ids, with names, tags or stock.",
+        parser=path_or_url,
+    ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Force = Annotated[bool, typer.Option("--force", help="Go on even if the log looks broken.")]
@@ -150,6 +165,9 @@ Values = Annotated[
         target_event=Flag(str, "The kind of event to predict, or none.", "KIND", _or_none),
         min_user_count=Flag(int, "Fit without the users who have fewer entries."),
         min_item_count=Flag(int, "Fit without the items that have fewer entries."),
+        items_query=Flag(
+            str, "The SELECT that gives the catalogue, from the log's database or --items.", "SQL"
+        ),
         feature_columns=Flag(list[str], "One that describes the item. Repeat it.", "NAME"),
     ),
 ]
@@ -157,6 +175,9 @@ Layout = Annotated[
     Given,
     Group(
         "File layout (found from the file, unless given)",
+        query=Flag(
+            str, "The SELECT that gives the log, from postgresql://… or sqlite:///PATH.", "SQL"
+        ),
         user_column=_column("A name, or a position from 0."),
         item_column=_column("Likewise."),
         rating_column=_column("Likewise, or none."),
@@ -204,13 +225,19 @@ Machine = Annotated[Given, Group("Machine", **_declared(lambda e: e.stage is Sta
 TableOutput = Annotated[
     Path | None,
     typer.Option(
-        "-o", "--output", help="A .csv, .tsv, .csv.gz or .parquet file. Default: standard output."
+        "-o",
+        "--output",
+        metavar="FILE|URL",
+        parser=path_or_url,
+        help="A .csv, .tsv, .csv.gz, .jsonl or .parquet file, or a URL. Default: standard output.",
     ),
 ]
+TABLE = Flag(str, "The table to replace, where -o is a database.", "NAME")
 Writing = Annotated[
     Given,
     Group(
         "Output",
+        table=TABLE,
         titles=Flag(Path, "A table that describes the items. Adds its columns.", "FILE"),
         titles_encoding=Flag(str, "Of that file, such as cp1252."),
         raw_ids=Flag(bool, "Put no apostrophe before ids that look like formulas."),

@@ -10,9 +10,16 @@ from typer import Argument, Option
 
 import oxicuda_py as ox
 from oxicuda_py.cli.console import counted, note, printable, progress_bar, tidy_on_signal
-from oxicuda_py.cli.inputs import STANDARD_STREAM, check_table_output, configured, read_histories
+from oxicuda_py.cli.inputs import (
+    STANDARD_STREAM,
+    check_table_output,
+    configured,
+    read_histories,
+    shown,
+)
 from oxicuda_py.cli.options import (
     NO_SIGNAL,
+    TABLE,
     Flag,
     Given,
     Group,
@@ -25,6 +32,7 @@ from oxicuda_py.cli.options import (
     Writing,
 )
 from oxicuda_py.errors import InvalidConfig
+from oxicuda_py.host.urls import refuse_url
 
 
 def _quota(text: str) -> tuple[str, int]:
@@ -102,7 +110,7 @@ def recommend(
         _write(_counted_frames(batches, counts), output, writing, model, layout)
     n_users = counted(counts["users"], "user")
     if output not in (None, STANDARD_STREAM):
-        note(f"Wrote {counted(counts['rows'], 'recommendation')} for {n_users} to {output}.")
+        note(f"Wrote {counted(counts['rows'], 'recommendation')} for {n_users} to {shown(output)}.")
     if counts["weak"]:
         rest = "were dropped" if request.get("no_signal") == "drop" else "score 0 or less"
         note(
@@ -121,12 +129,13 @@ def users(
     item: Annotated[str, Option(metavar="ID", help="The item to find users for.")],
     k: Annotated[int, Option("-k", min=1, help="How many users at most.")] = 10,
     request: Annotated[Given, Group(None, allow_seen=_REQUEST.flags["allow_seen"])],
+    writing: Annotated[Given, Group("Output", table=TABLE)],
     layout: Layout,
 ) -> None:
     """Write the users for whom an item scores highest, as user,score: whom to mail about it."""
-    model = _opened(model_file, output, {}, file)
+    model = _opened(model_file, output, {}, file, writing)
     best = model.recommend_users(read_histories(file, layout, model), item, k, **request)
-    _write([best], output, {}, model, layout)
+    _write([best], output, writing, model, layout)
 
 
 def score(
@@ -205,7 +214,7 @@ def export(model_file: ModelFile, output: TableOutput = None, *, writing: Writin
 
 
 def _opened(model_file: Path, output: Path | None, machine: Given, *inputs: Any) -> Any:
-    """The model, once the output is known to be none of the files and groups of options given."""
+    """The model, once the output is known to be none of the `inputs`, which end with `writing`."""
     values = (
         v
         for each in inputs
@@ -213,7 +222,8 @@ def _opened(model_file: Path, output: Path | None, machine: Given, *inputs: Any)
             each.values() if isinstance(each, dict) else each if isinstance(each, list) else [each]
         )
     )
-    check_table_output(output, model_file, [value for value in values if isinstance(value, Path)])
+    paths = [value for value in values if isinstance(value, Path)]
+    check_table_output(output, model_file, paths, table=inputs[-1].get("table"))
     return configured(ox.load(model_file), {}, machine).item_model_
 
 
@@ -229,6 +239,8 @@ def _typed_ids(typed: list[str] | None, known: Any) -> list[str] | None:
     """The ids of a repeated option. `a,b` is two, unless it is itself one of the `known`."""
     ids = []
     for text in typed or ():
+        if text.startswith("post") and known.find(text)[0] < 0:  # Other URLs may well be ids.
+            refuse_url(text)
         parts = [part.strip() for part in text.split(",")]
         is_list = len(parts) > 1 and known.find(text)[0] < 0 and known.find(parts).max() >= 0
         ids += list(filter(None, parts)) if is_list else [text]
@@ -275,7 +287,7 @@ def _write(frames: Iterable[Any], output: Any, writing: Given, model: Any, layou
     raw_ids = writing.get("raw_ids", False)
     if output not in (None, STANDARD_STREAM):
         with tidy_on_signal():
-            ox.write_table(frames, output, raw_ids=raw_ids)
+            ox.write_table(frames, output, table=writing.get("table"), raw_ids=raw_ids)
     elif _is_on_terminal(output):
         for chunk in csv_chunks(map(_with_printable_text, frames), raw_ids=raw_ids):
             sys.stdout.write(chunk.decode())

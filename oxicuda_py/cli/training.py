@@ -17,6 +17,7 @@ from oxicuda_py.cli.console import (
     tidy_on_signal,
 )
 from oxicuda_py.cli.inputs import (
+    catalogue,
     check_model_output,
     check_output,
     configured,
@@ -91,6 +92,7 @@ def tune(
     if (held_out := search.pop("held_out", None)) and "validation" in search:
         raise InvalidConfig("--validation is held out already. Leave out --split.")
     check_model_output(output, file, held_out, items)
+    items = catalogue(items, file, values)
     if plot:
         check_output(plot, file, held_out, items, output)
         check_plot_path(plot)
@@ -158,6 +160,7 @@ def fit(
 
             extras["client"] = stack.enter_context(connect(scheduler))
         data = read_log(file, layout | values, origin)
+        items = catalogue(items, file, values, origin)
         if dry_run or output is None:
             print(model.plan(data, item_features=items))
             return
@@ -190,6 +193,7 @@ def refit(
     check_model_output(output or model_file, file, items)
     old: Any = configured(ox.load(model_file), {}, machine)
     data, started = read_log(file, layout | values, old), time.perf_counter()
+    items = catalogue(items, file, values, old)
     with progress_bar("Fitting") as progress:
         model = ox.refit(
             old, data, item_features=items, force=force, progress=progress, **layout, **values

@@ -146,10 +146,12 @@ class ItemTable:
 
     @cached_property
     def name_column(self) -> str | None:
-        found = (
-            n for pattern in _NAMES for n in self.columns if re.fullmatch(pattern, plain_name(n))
-        )
-        return next(found, None)
+        return name_column(list(self.columns))
+
+
+def name_column(columns: Sequence[str]) -> str | None:
+    found = (n for pattern in _NAMES for n in columns if re.fullmatch(pattern, plain_name(n)))
+    return next(found, None)
 
 
 def _categories(text: str, whole_cells: set[str], is_plural: bool) -> set[str]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from oxicuda_py.errors import InvalidConfig
+from oxicuda_py.host.urls import refuse_url
 
 PARTIAL_SUFFIX = ".partial"
 
@@ -30,6 +31,7 @@ def is_stream(path: str | os.PathLike[str]) -> bool:
 
 
 def check_writable(path: str | os.PathLike[str]) -> None:
+    refuse_url(path)
     if Path(path).is_dir():
         raise InvalidConfig(f"{path} is a folder. Give a file's name.")
     if Path(path).exists() and not os.access(path, os.W_OK):

@@ -45,6 +45,8 @@ def read_interactions(
     source: Any,
     *,
     like: Any = None,
+    query: str | None = None,
+    items_query: str | None = None,
     binary: bool | None = None,
     threshold: float | None = None,
     duplicates: str | None = None,
@@ -70,19 +72,24 @@ def read_interactions(
     time_format: str | None = None,
     encoding: str | None = None,
 ) -> Interactions:
-    """Read what users did with items from a file or a frame.
+    """Read what users did with items from a file, a database or a frame.
 
     Whatever is left at None is worked out from the data. Where the data allows two readings, the
     error names the option that decides.
 
     Parameters
     ----------
-    source : paths, open file, table of pandas, Arrow or Polars, rows, matrix or Interactions
+    source : paths, URL, open file, table of pandas, Arrow or Polars, rows, matrix or Interactions
         A file is delimited text, one line per user, JSON Lines, Parquet or SciPy's ``.npz``. Text
         may be compressed: ``.gz``, ``.bz2``, ``.xz``, ``.zst``, ``.lz4`` or ``.zip``. A folder, a
         shell pattern or a list of paths is one log, whose columns are matched by name.
     like : fitted model, optional
         Read as that model's log was read, except for the options that are given.
+    query : str, optional
+        The SELECT that gives the log, where `source` is ``postgresql://…`` or ``sqlite:///PATH``.
+        A model keeps it, and never the URL.
+    items_query : str, optional
+        Likewise for the table of items, where a fit is given a URL as its `item_features`.
     binary : bool, default False
         Give every pair the value 1, even one rated 0.
     threshold : float, optional

@@ -22,6 +22,7 @@ import pyarrow as pa
 from oxicuda_py.errors import InvalidData, RecsysError, argument
 from oxicuda_py.host.lazy import cached_property
 from oxicuda_py.host.memory import host_budget, require_memory
+from oxicuda_py.host.urls import refuse_url
 from oxicuda_py.io.options import Options
 
 BLOCK_CHARACTERS = 1 << 22
@@ -172,6 +173,7 @@ def sources_of(given: Any, options: Options) -> list[Source]:
     sources: dict[str, Source] = {}
     budget = host_budget()
     for each in given if isinstance(given, list | tuple) else [given]:
+        refuse_url(each)
         path = Path(each).expanduser()
         # Above a file that was named, a folder such as day=3 is no part of the log.
         fixed = next(part for part in (path, *path.parents) if part.exists() or not part.name)

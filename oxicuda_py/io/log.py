@@ -22,8 +22,9 @@ from oxicuda_py.data.item_table import ItemTable
 from oxicuda_py.data.matrices import check_entry_count, check_shape
 from oxicuda_py.data.moments import may_be_days
 from oxicuda_py.data.rule import ValueRule
-from oxicuda_py.errors import InvalidData, InvalidNumUsers, RecsysError, argument
+from oxicuda_py.errors import InvalidConfig, InvalidData, InvalidNumUsers, RecsysError, argument
 from oxicuda_py.host.threads import as_finished
+from oxicuda_py.host.urls import is_url
 from oxicuda_py.io.cells import (
     TOTAL,
     BadCell,
@@ -69,7 +70,13 @@ _ROWS = {
 
 def read_source(source: Any, options: Options) -> Interactions | None:
     """The log in files, in a frame or in a list of rows. None if `source` is none of those."""
-    if (given := as_frame(source)) is not None:
+    if is_url(source):
+        given = source
+    elif options.query is not None:
+        raise InvalidConfig(
+            f"{argument('query')} needs a database. Read from postgresql://… or sqlite:///PATH."
+        )
+    elif (given := as_frame(source)) is not None:
         check_shape(min(len(given), 1), 1)
     elif not are_files(source):
         return None

@@ -38,6 +38,8 @@ class Options:
     decimal: str | None = None
     time_format: str | None = None
     encoding: str | None = None
+    query: str | None = None
+    items_query: str | None = None
 
     @classmethod
     def for_log(cls, rule: ValueRule, saved: Recipe, **given: Any) -> "Options":

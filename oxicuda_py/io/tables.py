@@ -17,7 +17,9 @@ from oxicuda_py.data.item_table import named_columns
 from oxicuda_py.data.matrices import check_entry_count, check_shape
 from oxicuda_py.errors import InvalidData, InvalidNumUsers, argument
 from oxicuda_py.host.lazy import cached_property
+from oxicuda_py.host.urls import is_url
 from oxicuda_py.io.cells import SAMPLE_ROWS, Column, as_arrow, as_text
+from oxicuda_py.io.databases import Database
 from oxicuda_py.io.files import Source, naming, require_room, sources_of
 from oxicuda_py.io.options import Options
 from oxicuda_py.io.roles import names_role
@@ -26,11 +28,12 @@ from oxicuda_py.io.text import TextFile, open_text
 _REMEDIES = {
     **dict.fromkeys((".xlsx", ".xls", ".xlsm", ".ods"), "Save the sheet as CSV"),
     **dict.fromkeys((".tar", ".tgz", ".7z", ".rar"), "Unpack it"),
+    **dict.fromkeys((".db", ".sqlite", ".sqlite3"), "Give it as sqlite:///PATH, with a query"),
     ".npz": "A matrix is a whole log, and a model is none. Leave it out",
     ".mtx": "Load it with scipy.io.mmread",
     ".npy": "Load it with numpy.load",
 }
-_OUR_LISTS = "rank,item,score"
+_OUR_LISTS = ("rank,item,score", "items,scores", "item,neighbors,")
 _SAMPLE_CELLS = 20_000
 _BYTES_PER_ROW = 16  # A row of Parquet counts as text of this length, for the check on memory.
 _ROW = list | tuple | np.ndarray
@@ -293,7 +296,15 @@ class Table:
 
 @contextmanager
 def opened(given: Any, options: Options) -> Iterator[Table]:
-    """A frame, files or their `Source`s as a table. An error raised meanwhile names the files."""
+    """A frame, a URL, files or their `Source`s as a table. An error meanwhile names the source."""
+    if is_url(given) and (option := {"log": "query", "items": "items_query"}.get(options.kind)):
+        database = Database(given)
+        rows = database.read(getattr(options, option) or options.saved.get(option), option)
+        with naming(database.name):
+            if not len(rows):
+                raise InvalidData(f"{argument(option)} gives no rows. Check its conditions.")
+            yield Table([(Source(database.name, b"", options), Frame(rows, options))])
+        return
     if is_frame(given):
         yield Table([(Source("", b"", options), Frame(given, options))])
         return

@@ -12,6 +12,7 @@ from oxicuda_py.data.pruning import uncounted
 from oxicuda_py.errors import InvalidData, argument
 from oxicuda_py.io import read_for_model
 from oxicuda_py.io.convert import as_histories
+from oxicuda_py.io.databases import catalogue_source
 from oxicuda_py.models.damage import signs_of_damage
 from oxicuda_py.models.features import training_data, with_item_table
 from oxicuda_py.models.kinds import fitter_class, load
@@ -38,10 +39,11 @@ def refit(
     ----------
     model : fitted SLIM or EASE, or the path of one
         It gives the parameters, the way to read the log, and the table of items. It is not changed.
-    log : paths, folder, table or Interactions
+    log : paths, folder, URL, table or Interactions
         The whole log, not only its new rows.
-    item_features : DataFrame or path, optional
-        Today's table of items, in place of the model's.
+    item_features : DataFrame, path or URL, optional
+        Today's table of items, in place of the model's. A model that has an `items_query` reads it
+        from the log's database by default.
     force : bool, default False
         Go on even if the log or the table looks like a broken export beside the model's.
     progress : callable, optional
@@ -68,6 +70,7 @@ def refit(
         options.setdefault("feature_columns", old.contents.table and old.contents.table.of_log)
     source = uncounted(log) if isinstance(log, Interactions) else log
     data = read_for_model(source, old.rule, old.reading, for_fit=True, **options)
+    item_features = catalogue_source(item_features, log, reading_of(data).options)
     log = with_item_table(
         uncounted(data), old.contents.table if item_features is None else item_features
     )

@@ -17,6 +17,7 @@ from oxicuda_py.data.rule import ValueRule
 from oxicuda_py.errors import InvalidConfig, InvalidData, RecsysError
 from oxicuda_py.host.archive import ArchiveFormat, Arrays, File, Header
 from oxicuda_py.host.files import check_writable, first_bytes
+from oxicuda_py.host.urls import refuse_url
 from oxicuda_py.serving.contents import Contents
 from oxicuda_py.serving.kinds import Kinds
 from oxicuda_py.serving.trend import Activity, Trend
@@ -138,6 +139,7 @@ def write_model(path: File, model: Contents) -> None:
 
 def read_model(path: File, mapped: bool = False) -> Contents:
     """Everything in the result is checked, but for what depends on the model's class."""
+    refuse_url(path)
     header, arrays = FORMAT.read(path, mapped)
     try:
         item_ids = _read_ids(arrays)
