@@ -90,6 +90,7 @@ def test_the_choices_name_each_column_and_what_overrules_it(read):
         ("item", "item_column"),
         ("quantity", "rating_column"),
         ("time", "time_column"),
+        ("basket", "basket_column"),
         ("guests", "skip_missing"),
     ]
     assert data.choices.about("user") == "'Customer' ('7')"
