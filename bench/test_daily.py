@@ -14,7 +14,6 @@ from bench.conftest import real
 from bench.measure import best_of, in_turns, rounded, timed
 
 K = 20
-SHOP = {"skip_missing": True, "skip_returns": True, "binary": True}
 TEST_DAYS, N_DRAWS = 20, 5
 
 
@@ -100,13 +99,13 @@ def judged_draw(seed, n_threads):
 
 def test_a_refit_beside_a_new_search(record, target, n_threads):
     days = sorted(real("online-retail").iterdir())
-    today, test = days[:-TEST_DAYS], ox.read_interactions(days[-TEST_DAYS:], **SHOP)
+    today, test = days[:-TEST_DAYS], ox.read_interactions(days[-TEST_DAYS:])
 
     def search(data):
         return ox.tune(ox.SLIM(n_threads=n_threads), data).model
 
-    yesterday = search(ox.read_interactions(today[:-1], **SHOP))
-    data, reading = best_of(partial(timed, partial(ox.read_interactions, today, **SHOP)), 2)
+    yesterday = search(ox.read_interactions(today[:-1]))
+    data, reading = best_of(partial(timed, partial(ox.read_interactions, today)), 2)
     refitted, seconds = best_of(partial(timed, ox.refit, yesterday, data), 2)
     searched, search_seconds = best_of(partial(timed, search, data), 2)
     ours, theirs = (ox.evaluate(each, data, test, K)["ndcg"] for each in (refitted, searched))

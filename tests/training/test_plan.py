@@ -91,7 +91,8 @@ def table_of(n_items):
     return pd.DataFrame({"item": range(n_items), "name": names}) if n_items else None
 
 
-FEW_PAIRS = ON_CPU | {"lambda_l1": 0.01, "row_neighbors": 10}
+# With more threads, the peak would depend on how their tasks happen to overlap.
+FEW_PAIRS = ON_CPU | {"n_threads": 1, "lambda_l1": 0.01, "row_neighbors": 10}
 
 
 @pytest.mark.parametrize(
@@ -101,8 +102,8 @@ FEW_PAIRS = ON_CPU | {"lambda_l1": 0.01, "row_neighbors": 10}
         (ox.SLIM(**FEW_PAIRS, two_hops=0.3, row_top_k=50), (3000, 3000, 30_000), 3000),
         (ox.SLIM(**FEW_PAIRS | {"row_neighbors": 30}, two_hops=0.3), (8000, 8000, 80_000), 0),
         (ox.SLIM(**FEW_PAIRS, order_window=10), (3000, 20_000, 200_000), 0),
-        (ox.EASE(lambda_l2=50, backend="cpu", n_threads=2), (1000, 1000, 8000), 2000),
-        (ox.EASE(lambda_l2=50, backend="cpu", n_threads=2, row_top_k=50), (500, 500, 4000), 1500),
+        (ox.EASE(lambda_l2=50, backend="cpu", n_threads=1), (1000, 1000, 8000), 2000),
+        (ox.EASE(lambda_l2=50, backend="cpu", n_threads=1, row_top_k=50), (500, 500, 4000), 1500),
     ],
     ids=["new items", "features and hops", "two hops", "order", "EASE", "pruned EASE"],
 )
