@@ -131,9 +131,12 @@ def test_save_writes_the_fields_of_format_1_and_what_later_formats_add(path, tmp
                 "quantities_as_ratings": True,
                 "skip_returns": False,
                 "times_by_name": True,
+                "target_event": False,
+                "basket_column": False,
             },
             "n_events": None,
             "roles": None,
+            "typical_history": None,
         }
         header["fitted"] |= {"lambda_l1_": 0.5, "lambda_l2_": 20}
         header["parameters"] = ox.SLIM().get_params() | header["parameters"]

@@ -84,7 +84,8 @@ def test_one_history_has_the_same_bits_by_every_route(model, tmp_path):
 
 def test_explanations_add_up_and_an_export_reproduces_the_scores(model):
     scores, table = model.predict(LOG, users=3), pd.concat(model.weight_batches())
-    values = np.append(logs.faded(STEPS[3], 0.5, 30), 1)
+    values = logs.faded(STEPS[3], 0.5, 30)
+    values = np.append(values, np.sqrt(values.sum()))
     parts = values[table["item"].fillna(-1).to_numpy(int)] * table["weight"]
     assert_allclose(np.bincount(table["neighbor"], parts), scores, atol=1e-5)
     for item in range(30):

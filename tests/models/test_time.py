@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.stats import gmean
 
 import oxicuda_py as ox
 from tests.handmade import model_with, plain_ranking
@@ -36,7 +37,7 @@ def dense(weights):
 
 
 def stated_scoring(W, log, rarity_shift, half_life, popularity_blend):
-    """The weights and the blend, as docs/accuracy.md defines them."""
+    """The weights and each user's blend, as docs/accuracy.md defines them."""
     ages = (log["time"].max() - log["time"]) / pd.Timedelta(days=1)
     recent = np.bincount(log["item"], 0.5 ** (ages / half_life), N_ITEMS)
     shares, smoothing = recent / recent.sum(), 2 / recent.sum()
@@ -44,7 +45,9 @@ def stated_scoring(W, log, rarity_shift, half_life, popularity_blend):
         np.bincount(log["item"], minlength=N_ITEMS) / len(log) + smoothing
     )
     entries = np.maximum(DATA.matrix.sum(axis=0), 1)
-    return W * np.outer(entries, 1 / entries) ** rarity_shift * lift, popularity_blend * shares
+    sizes = DATA.matrix.sum(axis=1)
+    blend = popularity_blend * np.outer(np.sqrt(sizes / gmean(sizes)), shares)
+    return W * np.outer(entries, 1 / entries) ** rarity_shift * lift, blend
 
 
 @each_kind
@@ -61,7 +64,7 @@ def test_every_way_of_scoring_follows_the_formulas(backend, kind):
         found = model.recommend(DATA, N_ITEMS, allow_seen=True, **filters)
         assert found.indices.tolist() == [plain_ranking(s, range(N_ITEMS), N_ITEMS) for s in scores]
         assert_array_equal(found.scores, np.take_along_axis(scores, found.indices, axis=1))
-    assert model.recommend(items=[], k=1).indices.tolist() == [blend.argmax()]
+    assert model.recommend(items=[], k=1).indices.tolist() == [blend[0].argmax()]
 
 
 @each_kind
@@ -76,6 +79,7 @@ def test_explanations_and_the_export_add_up_to_the_score(kind, spelling):
 
     table = pd.concat(model.weight_batches())
     history = set(LOG["item"][LOG["user"] == 5].map(spelling))
+    table.loc[table["item"].isna(), "weight"] *= np.float32(len(history) ** 0.5)
     served = table[table["item"].isin(history) | table["item"].isna()].groupby("neighbor")["weight"]
     assert_allclose(served.sum()[scores.index], scores, atol=1e-5)
 

@@ -23,7 +23,7 @@ def fitted(log):
 
 
 def shares(model):
-    return model.predict(items=[])
+    return (blend := model.predict(items=[])) / blend.sum()
 
 
 @settings(max_examples=20, derandomize=True, deadline=None)

@@ -28,6 +28,9 @@ BAD_VALUES = {
     "fill_popular": [1, "yes", None],
     "fade": [-0.1, 33, np.nan, "slow", True],
     "repeats": [1, "yes", None],
+    "kind_weights": [{}, 1, {"view": np.nan}, {"view": 1, "View": 2}],
+    "own_weights": [{}, "view=1", {"view": None}],
+    "together": [1, "yes", None],
     "repeat_weight": [-1, np.inf, None],
     "order_window": [0, 1001, 2.5, True],
     "reverse_weight": [-0.1, 1.1, None],
@@ -50,7 +53,7 @@ def test_a_bad_setting_is_refused_by_name(name):
     for value in BAD_VALUES[name]:
         model = ox.SLIM(**{name: value})
         for method in (model.fit, model.plan):
-            with pytest.raises(error, match=f"^{name} must be"):
+            with pytest.raises(error, match=f"^{name} (must|gives) "):
                 method(X)
 
 
