@@ -167,10 +167,10 @@ class Database:
                 raise InvalidData(f"{self.name}: {_cause(error)}. {remedy}") from None
 
     def _connect(self, mode: str) -> Any:
-        uri, remedy = self._url, "Check the URL, and that the server is running."
+        uri = self._url
         if self.is_sqlite:
             path = Path(uri.removeprefix(_SQLITE)).expanduser().absolute()
-            uri, remedy = f"{path.as_uri()}?mode={mode}", f"Check the path {path}."
+            uri = f"{path.as_uri()}?mode={mode}"
         # With a bare / or % in it, the driver would take a password apart, and quote the pieces.
         for pattern in _PASSWORDS:
             uri = re.sub(pattern, lambda m: m[1] + quote(unquote_to_bytes(m[2]), safe=""), uri)
@@ -178,12 +178,16 @@ class Database:
             return self._driver.connect(uri, autocommit=True)
         except import_module("adbc_driver_manager").Error as error:
             cause = _cause(error)
-        if self.name != self._url:  # The driver may repeat only what the name shows anyway.
-            remedy = f"Check {self.name}." if self.is_sqlite else remedy
-            quoted = r'"(.*?)"(?=[\s:,)]|$)|file:.*'
-            cause = re.sub(quoted, lambda m: m[0] if m[1] and m[1] in self.name else "…", cause)
-        # Outside the handler, the driver's own error is not kept as this one's context.
-        raise InvalidConfig(f"{self.name} cannot be opened: {cause}. {remedy}")
+        # Outside the handler, the driver's own error is not kept as the context of ours.
+        if self.is_sqlite:  # Its driver blames the memory for a missing file.
+            raise InvalidConfig(
+                f"{self.name} cannot be opened. Check the path, which follows three slashes, so "
+                "that an absolute one makes four."
+            )
+        if self.name != self._url:  # The driver may quote only what the name shows anyway.
+            quoted = r'"(.*?)"(?=[\s:,)]|$)'
+            cause = re.sub(quoted, lambda text: text[0] if text[1] in self.name else "…", cause)
+        raise InvalidConfig(f"{self.name} cannot be opened: {cause}. Check the URL and the server.")
 
 
 def _cause(error: Exception) -> str:
