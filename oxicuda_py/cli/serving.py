@@ -1,5 +1,6 @@
 """The commands that use a saved model: `recommend`, `score`, `similar`, `explain` and `export`."""
 
+import re
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -42,6 +43,26 @@ def _quota(text: str) -> tuple[str, int]:
     return column, int(most)
 
 
+def _conditions(texts: list[str]) -> dict[str, Any]:
+    where: dict[str, Any] = {}
+    for text in texts:
+        match = re.fullmatch(r"\s*([^<>=!]+?)\s*([<>]?)=\s*([^=\s].*)", text)
+        column, sign, value = match.groups() if match else ("", "", "")
+        new: Any = [part.replace("\\,", ",") for part in re.split(r"(?<!\\),", value)]
+        if sign:
+            new = {"min" if sign == ">" else "max": value}
+        elif re.search(r"\d", value) and len(ends := value.split("..")) == 2:
+            new = {end: bound for end, bound in zip(("min", "max"), ends, strict=True) if bound}
+        old = where.get(column, {})
+        if not match or (old and (list in (type(old), type(new)) or old.keys() & new.keys())):
+            raise InvalidConfig(
+                "--where is written as category=tea,jam, price=5..20, 'price>=5' or 'price<=20', "
+                f"with one list or one range for a column, and not as {text!r}."
+            )
+        where[column] = old | new if old else new
+    return where
+
+
 _ID_FILE = Flag(Path, "From a file: an id a line, or the columns user and item.", "FILE")
 _UNKNOWN_USERS = Flag(("error", "new"), "Fail on a user whom FILE lacks, or serve them as new.")
 _REQUEST = Group(
@@ -57,6 +78,12 @@ Filters = Annotated[
         "Filters",
         available=Flag(str, "Only items that this column of --items marks available.", "COLUMN"),
         active_within=Flag(str, "Only items with an event in it, such as 30d.", "PERIOD"),
+        where=Flag(
+            list[str],
+            "Such as category=tea,jam or price=5..20. Repeat it.",
+            "CONDITION",
+            _conditions,
+        ),
         max_per=Flag(str, "At most N items with one value of that column.", "COLUMN=N", _quota),
         candidates=Flag(list[str], "Rank only these. Repeat it.", "ITEM", spelling="--candidate"),
         candidates_from=_ID_FILE,

@@ -12,7 +12,8 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from oxicuda_py.data.ids import IdIndex, Ids
+from oxicuda_py.data.amounts import amounts
+from oxicuda_py.data.ids import IdIndex, Ids, listed
 from oxicuda_py.errors import InvalidData, InvalidModelFile
 from oxicuda_py.host.lazy import cached_property
 
@@ -38,6 +39,9 @@ _NO = (
 
 def _folded(text: str) -> str:
     return unicodedata.normalize("NFKC", text).casefold()
+
+
+_NO_VALUE = r"(?i)|-|n/?a|nan|null|none|\\N"
 
 
 @lru_cache(2000)
@@ -129,14 +133,49 @@ class ItemTable:
         If none has several, a number that equal ones share. An item with none then has its own.
         """
         cells = self._current(column)
-        texts = {text: _folded(text).rstrip(".") for text in set().union(*cells)}
-        whole, is_plural = set(texts.values()), plain_name(column).endswith("s")
-        members = {text: _categories(each, whole, is_plural) for text, each in texts.items()}
+        members = _members(cells, column)
         groups = [set().union(*map(members.__getitem__, cell)) for cell in cells]
         if any(len(own) > 1 for own in groups):
             return groups
         firsts: dict[str, int] = {}
         return np.array([firsts.setdefault(min(g), n) if g else n for n, g in enumerate(groups)])
+
+    @_kept
+    def holders(self, column: str) -> dict[str | float, NDArray[np.int64]]:
+        """The items of each category, and of each whole cell, number, yes or no."""
+        cells = self._current(column)
+        keys: dict[str, set[Any]] = _members(cells, column)
+        prices = amounts(keys) if re.search("price|cost", plain_name(column)) else {}
+        for text, own in keys.items():
+            if text in prices:  # The comma of 4,50 parts no categories.
+                keys[text] = {text.casefold(), prices[text]}
+            else:
+                own |= lookup_keys(text)
+            if re.fullmatch(f"{_YES}|{_NO}", plain_name(text)) or text in ("0", "1"):
+                own.add("true" if _is_yes(text, column) else "false")
+        items: dict[str | float, list[int]] = {}
+        for item, cell in enumerate(cells):
+            for key in set().union(*map(keys.__getitem__, cell)):
+                items.setdefault(key, []).append(item)
+        return {key: np.array(own) for key, own in items.items()}
+
+    @_kept
+    def numbers(self, column: str) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
+        """Every number of the column in ascending order, and the item of each."""
+        cells = enumerate(self._current(column))
+        parts = [
+            (n, part.strip()) for n, cell in cells for text in cell for part in text.split("|")
+        ]
+        found = amounts({text for _, text in parts})
+        for item, text in parts:
+            if text not in found and not re.fullmatch(_NO_VALUE, text):
+                raise InvalidData(
+                    f"The column {column!r} holds {text[:40]!r} for the item "
+                    f"{listed(self.ids[item : item + 1])}, which is no number. Write it as 4.50, "
+                    "or leave the cell empty, and refit."
+                )
+        pairs = np.array(sorted((found[t], n) for n, t in parts if t in found)).reshape(-1, 2)
+        return pairs[:, 0].copy(), pairs[:, 1].astype(np.int64)
 
     @cached_property
     def is_described(self) -> NDArray[np.bool_]:
@@ -152,6 +191,18 @@ class ItemTable:
 def name_column(columns: Sequence[str]) -> str | None:
     found = (n for pattern in _NAMES for n in columns if re.fullmatch(pattern, plain_name(n)))
     return next(found, None)
+
+
+def lookup_keys(text: str) -> set[str | float]:
+    """5 equals 5.00. A code such as 007, or one that is too long for a float, is only text."""
+    is_number = re.fullmatch(r"-?(0|[1-9]\d{0,14})(\.\d+|,\d\d?)?", text)
+    return {text.casefold(), float(text.replace(",", "."))} if is_number else {text.casefold()}
+
+
+def _members(cells: Cells, column: str) -> dict[str, set[str]]:
+    texts = {text: text.casefold() for text in set().union(*cells)}
+    whole, is_plural = set(texts.values()), plain_name(column).endswith("s")
+    return {text: _categories(each, whole, is_plural) for text, each in texts.items()}
 
 
 def _categories(text: str, whole_cells: set[str], is_plural: bool) -> set[str]:

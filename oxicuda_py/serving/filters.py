@@ -1,15 +1,19 @@
 """Which items may be recommended, to everyone or to each user."""
 
-from collections.abc import Iterator, KeysView, Mapping
+from collections.abc import Iterable, Iterator, KeysView, Mapping
+from decimal import Decimal
+from itertools import islice
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from oxicuda_py import checks
+from oxicuda_py.data.amounts import amounts
 from oxicuda_py.data.events import Mask
 from oxicuda_py.data.histories import Histories
 from oxicuda_py.data.ids import IdIndex, Ids, as_ids, is_one_id, listed
-from oxicuda_py.data.item_table import ItemTable
+from oxicuda_py.data.item_table import ItemTable, lookup_keys
 from oxicuda_py.data.rule import PAIRS_ONLY
 from oxicuda_py.errors import InvalidConfig, RecsysError, UnknownId, argument, warn
 from oxicuda_py.serving.contents import Contents
@@ -27,9 +31,10 @@ class ItemFilters(NamedTuple):
     active_within: Any
     available: Any
     max_per: Any
+    where: Any
 
     def offered(self, model: Contents) -> Mask | None:
-        """Which items are active and available, or None if neither was asked for."""
+        """Which items are active, available and meet the conditions. None stands for all."""
         offered = None
         if self.active_within is not None and (
             days := checks.days("active_within", self.active_within)
@@ -44,6 +49,15 @@ class ItemFilters(NamedTuple):
             table, column = _table_with(self.available, "available", model)
             flags = table.flags(column)
             offered = flags if offered is None else offered & flags
+        if not isinstance(self.where, Mapping | None):
+            raise InvalidConfig(
+                f"{argument('where')} must be a mapping, as {{'size': 'M'}}, not {self.where!r}."
+            )
+        for name, condition in (self.where or {}).items():
+            meets = np.zeros(len(model.items), bool)
+            find = _within if isinstance(condition, Mapping) else _having
+            meets[find(*_table_with(name, "where", model), condition)] = True
+            offered = meets if offered is None else offered & meets
         return offered
 
     def quota(self, model: Contents) -> "Quota | None":
@@ -65,6 +79,43 @@ def _table_with(column: Any, name: str, model: Contents) -> tuple[ItemTable, str
         )
     found = model.table.column_named(column) or checks.one_of(name, column, model.table.columns)
     return model.table, found
+
+
+def _within(table: ItemTable, column: str, bounds: Mapping[str, Any]) -> Offsets:
+    given: dict[str, Any] = {
+        end: amounts([b]).get(b) if isinstance(b, str) else b
+        for end, b in bounds.items()
+        if b is not None
+    }
+    low, high = given.pop("min", -np.inf), given.pop("max", np.inf)
+    are_numbers = all(isinstance(bound, Real | Decimal) for bound in (low, high))
+    if given or not (are_numbers and float(low) <= float(high)):
+        raise InvalidConfig(
+            f"{argument('where')} bounds {column!r} by {dict(bounds)}. Give a number as min, as "
+            "max or as both, with min no greater than max."
+        )
+    numbers, items = table.numbers(column)
+    return items[numbers.searchsorted(float(low)) : numbers.searchsorted(float(high), "right")]
+
+
+def _having(table: ItemTable, column: str, wanted: Any) -> Offsets:
+    """A category that no item has is an empty page, which should not bring a server down."""
+    values = (
+        list(wanted) if isinstance(wanted, Iterable) and not isinstance(wanted, str) else [wanted]
+    )
+    for value in values:
+        if not isinstance(value, str | Real | Decimal | np.bool_):
+            raise InvalidConfig(
+                f"{argument('where')} compares {column!r} with {value!r}. Give text, a number, a "
+                "list of those, or bounds such as {'min': 5}."
+            )
+    keys = {key for value in values for key in lookup_keys(str(value).strip())}
+    holders = table.holders(column)
+    found = [holders[key] for key in keys if key in holders]
+    if values and not found:
+        examples = [key for key in islice(holders, 20) if isinstance(key, str)][:5]
+        warn(f"No item has {values[:5]} as its {column!r}, whose values are such as {examples}.")
+    return np.concatenate([NO_ITEMS, *found])
 
 
 class Quota(NamedTuple):

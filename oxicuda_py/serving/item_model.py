@@ -215,6 +215,7 @@ class ItemModel:
         exclude: Any = None,
         active_within: Any = None,
         available: str | None = None,
+        where: Mapping[str, Any] | None = None,
         max_per: tuple[str, int] | None = None,
         allow_seen: bool | None = None,
         min_score: float | None = None,
@@ -244,6 +245,9 @@ class ItemModel:
             Only items with an event in these days, or such as "36h", up to the model's latest.
         available : str, optional
             Only items for which this column of the table of items says yes, or is above 0.
+        where : mapping, optional
+            Only items that meet a condition on each of these columns: a value, any of a list, or
+            inclusive bounds, as ``{"category": ["tea", "jam"], "price": {"min": 5, "max": 20}}``.
         max_per : (str, int), optional
             At most so many items with one value of that column, such as ``("category", 2)``.
         allow_seen : bool, optional
@@ -264,7 +268,7 @@ class ItemModel:
         Recommendations
         """
         given = requested_histories(self.contents, histories, users, items, unknown_users)
-        filters = ItemFilters(candidates, exclude, active_within, available, max_per)
+        filters = ItemFilters(candidates, exclude, active_within, available, max_per, where)
         return self._ranking(given, k, filters, allow_seen, min_score, no_signal).whole(progress)
 
     def recommend_batches(
@@ -278,6 +282,7 @@ class ItemModel:
         exclude: Any = None,
         active_within: Any = None,
         available: str | None = None,
+        where: Mapping[str, Any] | None = None,
         max_per: tuple[str, int] | None = None,
         allow_seen: bool | None = None,
         min_score: float | None = None,
@@ -291,7 +296,7 @@ class ItemModel:
         counts its own `n_weak_users`, and repeats the `n_unknown_items` of the whole.
         """
         given = requested_histories(self.contents, histories, users, items, unknown_users)
-        filters = ItemFilters(candidates, exclude, active_within, available, max_per)
+        filters = ItemFilters(candidates, exclude, active_within, available, max_per, where)
         return self._ranking(given, k, filters, allow_seen, min_score, no_signal).blocks(progress)
 
     def recommend_users(
@@ -334,6 +339,7 @@ class ItemModel:
         exclude: Any = None,
         active_within: Any = None,
         available: str | None = None,
+        where: Mapping[str, Any] | None = None,
         max_per: tuple[str, int] | None = None,
     ) -> "pd.DataFrame":
         """The items whose scores an item raises most.
@@ -343,7 +349,7 @@ class ItemModel:
         item : id or list of ids, optional
             By default, every item.
         k : int, default 10
-        candidates, exclude, active_within, available, max_per
+        candidates, exclude, active_within, available, where, max_per
             As in `recommend`, with the item in the place of the user.
 
         Returns
@@ -356,7 +362,7 @@ class ItemModel:
         items, of_one = self.contents.items, item is not None and is_one_id(item)
         positions = np.arange(len(items)) if item is None else items.require(item, "item")
         alone = inspection.each_item_alone(items.ids, positions, of_one)
-        filters = ItemFilters(candidates, exclude, active_within, available, max_per)
+        filters = ItemFilters(candidates, exclude, active_within, available, max_per, where)
         ranking = self._ranking(alone, k, filters, False, None, "drop", HistoryValues(alone.values))
         return inspection.neighbors(ranking.whole(), positions, self.contents)
 
