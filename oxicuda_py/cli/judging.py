@@ -34,6 +34,7 @@ from oxicuda_py.cli.options import (
     Layout,
     Machine,
     OptionalLog,
+    Place,
     Settings,
     Values,
     path_or_url,
@@ -55,7 +56,7 @@ _SPLIT = Group(
 
 def evaluate(
     files: Annotated[
-        list[Path],
+        list[Place],
         Argument(
             metavar="[MODEL] FILE",
             help="The log, after a saved model if there is one.",

@@ -127,20 +127,22 @@ def _declared(wanted: Callable[[Declaration], bool], repeated: bool = False) -> 
     return flags
 
 
+# It is what `path_or_url` gives. Told that it is a Path, some Typers would make a URL one too.
+Place: Any = str
 _DATA_HELP = (
     "The log: CSV or other delimited text, JSON Lines, Parquet or .npz. Several files, a folder or "
     "a quoted pattern are one log. Use - for standard input. Or the URL of a database."
 )
-Log = Annotated[list[Path], typer.Argument(metavar="FILE...", help=_DATA_HELP, parser=path_or_url)]
+Log = Annotated[list[Place], typer.Argument(metavar="FILE...", help=_DATA_HELP, parser=path_or_url)]
 OptionalLog = Annotated[
-    list[Path] | None, typer.Argument(metavar="[FILE]...", help=_DATA_HELP, parser=path_or_url)
+    list[Place] | None, typer.Argument(metavar="[FILE]...", help=_DATA_HELP, parser=path_or_url)
 ]
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model from tune or fit.")]
 ModelOutput = Annotated[
     Path | None, typer.Option("-o", "--output", help="Where to save the model.")
 ]
 ItemsFile = Annotated[
-    Path | None,
+    Place | None,
     typer.Option(
         "--items",
         metavar="FILE",
@@ -223,7 +225,7 @@ Listed = Annotated[
 ]
 Machine = Annotated[Given, Group("Machine", **_declared(lambda e: e.stage is Stage.MACHINE))]
 TableOutput = Annotated[
-    Path | None,
+    Place | None,
     typer.Option(
         "-o",
         "--output",
