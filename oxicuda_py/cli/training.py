@@ -25,6 +25,7 @@ from oxicuda_py.cli.inputs import (
     read_histories,
     read_log,
     save_model,
+    source_of,
 )
 from oxicuda_py.cli.options import (
     METHODS,
@@ -168,7 +169,7 @@ def fit(
         extras |= layout | values if origin else {}
         with progress_bar("Fitting") as progress:
             model = call(model, data, item_features=items, progress=progress, **extras)
-    _report_fit(model, data, started)
+    _report_fit(model, data.choices, started)
     save_model(model, output)
 
 
@@ -192,13 +193,11 @@ def refit(
 
     check_model_output(output or model_file, file, items)
     old: Any = configured(ox.load(model_file), {}, machine)
-    data, started = read_log(file, layout | values, old), time.perf_counter()
-    items = catalogue(items, file, values, old)
-    with progress_bar("Fitting") as progress:
-        model = ox.refit(
-            old, data, item_features=items, force=force, progress=progress, **layout, **values
-        )
-    _report_fit(model, data, started)
+    items, started = catalogue(items, file, values, old), time.perf_counter()
+    options = layout | values | {"item_features": items, "force": force}
+    with progress_bar("Refitting") as progress:
+        model = ox.refit(old, source_of(file), progress=progress, **options)
+    _report_fit(model, (), started)
     report = model.refitted_
     events, before = report["events"], report["events_before"]
     note(f"{counted(events, 'event')}{'' if before is None else f' ({events - before:+,})'}.")
@@ -240,8 +239,8 @@ def update(
     save_model(model, output or model_file)
 
 
-def _report_fit(model: Any, data: "ox.Interactions", started: float) -> None:
-    show_choices(model.choices_, data.choices)
+def _report_fit(model: Any, shown: tuple[Any, ...], started: float) -> None:
+    show_choices(model.choices_, shown)
     outcome = counted(model.item_model_.n_weights, "weight")
     if hasattr(model, "converged_"):
         columns = f"{model.converged_.sum():,} of {counted(len(model.converged_), 'column')}"

@@ -61,13 +61,10 @@ def refit(
     fitter_class(model)
     old = model.item_model_
     fitting = {name: options.pop(name) for name in _OF_FIT if name in options}
-    if isinstance(log, Interactions) and "skip_returns" not in {
-        **options,
-        **reading_of(log).options,
-    }:
-        _require_no_returns(old, log)
     if not isinstance(log, Interactions):
         options.setdefault("feature_columns", old.contents.table and old.contents.table.of_log)
+    elif "skip_returns" not in {*options, *reading_of(log).options}:
+        _require_no_returns(old, log)
     source = uncounted(log) if isinstance(log, Interactions) else log
     data = read_for_model(source, old.rule, old.reading, for_fit=True, **options)
     item_features = catalogue_source(item_features, log, reading_of(data).options)

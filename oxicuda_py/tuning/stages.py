@@ -36,8 +36,7 @@ class Stages:
         searched = [n for n in self._places.values() if self._declared[n].stage in _OF_FIT]
         self._of_kinds = self._dimensions([Stage.SCORES], [Need.KINDS])
         self._sticky = self._of_kinds + (searched if self._is_rough else [])
-        self._climb = Climb(axes, trials.run, self._is_clear)
-        trials.best = lambda: self._climb.best
+        self._climb = Climb(axes, self._run, self._is_clear)
 
     def best(self) -> Point:
         climb, neighbors = self._climb, self._places.get("row_neighbors")
@@ -80,7 +79,13 @@ class Stages:
         finish += self._dimensions([Stage.FINISH], _NOT_ORDER)
         if finish or not self._is_rough:
             climb.along(finish + scoring)
-        return self._with_least_blend(climb.best)
+        best = self._with_least_blend(climb.best)
+        del self._climb  # It refers back to this, and would keep the trials' weights alive.
+        return best
+
+    def _run(self, point: Point) -> float:
+        self._trials.best = self._climb.best
+        return self._trials.run(point)
 
     def _with_least_blend(self, best: Point) -> Point:
         """Long histories hardly feel the blend, and cannot tell that it would drown a cart."""

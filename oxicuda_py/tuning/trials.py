@@ -59,7 +59,7 @@ class Trials:
         self._model, self._validation = model, validation
         self._fitter = fitter_class(model)(model, validation.fitting)
         self._axes, self._n_fitted, self._goal, self._report = axes, n_fitted, goal, report
-        self.best: Callable[[], Point] = lambda: max(self.scores, key=self.scores.__getitem__)
+        self.best: Point | None = None  # the point whose W is kept, if not the highest
         self._kept: dict[Point, Solved] = {}  # the best and the last fit
         self._sample: Sample | None = None
         self._is_rough = False
@@ -158,7 +158,9 @@ class Trials:
         starts = {at: kept.start for at, kept in self._kept.items() if kept.start is not None}
         start = starts[min(starts, key=lambda at: math.dist(at, fit_point))] if starts else None
         # A dense W is too large to keep beside the next.
-        best = self.scores and self.best()[: self._n_fitted]
+        best = (self.best or max(self.scores, key=self.scores.__getitem__, default=()))[
+            : self._n_fitted
+        ]
         self._kept = {at: kept for at, kept in self._kept.items() if at == best and at in starts}
         options = {"start": start}
         if self._is_rough:  # It starts from zero, since a loose fit stays close to its start.

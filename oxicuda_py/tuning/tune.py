@@ -5,13 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
+from sklearn.base import clone
 
 from oxicuda_py import checks
-from oxicuda_py.choices import Choices
+from oxicuda_py.choices import Choice, Choices
 from oxicuda_py.data.ids import IdIndex
-from oxicuda_py.data.interactions import Interactions
+from oxicuda_py.data.interactions import Interactions, reading_of, under_rule
 from oxicuda_py.data.pruning import uncounted
+from oxicuda_py.data.rule import ValueRule
 from oxicuda_py.errors import (
     InsufficientMemory,
     InvalidConfig,
@@ -45,6 +48,7 @@ from oxicuda_py.tuning.validation import Validation, final_data, has_short_histo
 OBJECTIVES = tuple(metric for metric in METRICS if metric != "coverage")
 
 _WITH_NO_SOLVE = (Stage.FINISH, Stage.SCORES)
+_OUTLYING_COUNT = 10  # times the median
 _SHARE_OF_SEARCH = 0.8  # of the progress shown; the rest is the refit
 
 
@@ -196,9 +200,17 @@ def tune(
     # One listed value is the user's choice, as one that is set on the model is.
     model.set_params(**{n: axis.values[0] for n, axis in given.items() if len(axis.values) == 1})
     data = with_item_table(uncounted(as_interactions(train)), item_features)
-    held = hold_out(data, validation, validation_fraction, at, seed, allow_seen, protocol)
+    splitting: Any = validation, validation_fraction, at, seed, allow_seen, protocol
+    held = hold_out(data, *splitting)
+    goal = Goal(metric, k, held.allow_seen, no_signal)
+    if _is_search(model, given) and _has_counts(data):
+        ones = under_rule(data, replace(data.rule, binary=True))
+        other = hold_out(ones, *splitting)
+        if _first_score(model, other, goal) > _first_score(model, held, goal):
+            choice = Choice("values", "each pair counts 1, which ranks better", "rating_column")
+            data, held = ones, other._replace(choices=(choice, *other.choices))
     data, fitted_on = final_data(data, held, include_validation)
-    axes, goal = _axes(model, given, held, data), Goal(metric, k, held.allow_seen, no_signal)
+    axes = _axes(model, given, held, data)
 
     searching = part_of(progress, 0, _SHARE_OF_SEARCH, 1)
     table, best_params, best_score, best = _search(model, held, axes, goal, searching)
@@ -221,6 +233,21 @@ def tune(
     choices = tuned.choices_ = tuned.choices_.then(*held.choices)
     outcome = table, best_params, best_score, metric, k, fitted_on, held.method, choices
     return TuningResult(tuned, *outcome, best, held)
+
+
+def _has_counts(data: Interactions) -> bool:
+    """Whether a few values dwarf the others, as plays do and stars do not, and nothing says why."""
+    values, reading = data.matrix.data, reading_of(data)
+    is_chosen = "rating_column" in reading.options or data.rule != ValueRule()
+    if is_chosen or "rating" not in reading.roles or data.seen.nnz > len(values):
+        return False
+    return bool(values.min() > 0 and values.max() > _OUTLYING_COUNT * np.median(values))
+
+
+def _first_score(model: Recommender, held: Validation, goal: Goal) -> float:
+    """Of a quick fit at the default penalties."""
+    quick = {"row_neighbors": 100, "tol": 1e-2} if "tol" in declarations(model) else {}
+    return Trials(clone(model).set_params(**quick), held, [], 0, goal, lambda _: None).run(())
 
 
 def _given_axes(model: Recommender, listed: dict[str, Any]) -> dict[str, Axis]:
@@ -298,7 +325,7 @@ def _search(
     if all(axis.exhaustive for axis in axes):
         for point in grid(axes):
             trials.run(point)
-        best = trials.best()
+        best = max(trials.scores, key=trials.scores.__getitem__)
     else:
         best = Stages(trials, axes, declarations(model)).best()
     _warn_of_doubts(trials, axes, best)

@@ -401,3 +401,15 @@ def test_a_large_search_samples_its_trials_and_fits_the_best_whole(monkeypatch):
         found.best_score, abs=1e-3
     )
     assert found.plot().axes
+
+
+@pytest.mark.filterwarnings("ignore:The best lambda_l2")  # The counts themselves rank so badly.
+def test_uneven_counts_are_read_as_ones_where_that_ranks_better():
+    users, items = shaped_like(400, 120, 8000).nonzero()
+    plays = np.random.default_rng(0).pareto(0.7, len(users)).astype(int) + 1
+    log = pd.DataFrame({"user": users, "item": items, "plays": plays})
+    result = ox.tune(ox.EASE(), log)
+    assert result.model.rule_.binary and result.choices.about("values")
+    assert result.best_score == ox.tune(ox.EASE(), log.drop(columns="plays")).best_score
+    for kept in (ox.read_interactions(log, rating_column="plays"), log.assign(plays=plays % 5 + 1)):
+        assert not ox.tune(ox.EASE(), kept).model.rule_.binary
