@@ -80,6 +80,10 @@ def _search_and_serve(backend: str) -> None:
         fitted = ox.tune(model, log, validation="time", k=3, **grid).model
         fitted.recommend(log, k=3)
         fitted.predict(log, pairs=[(0, 0), (1, 1)])
+    clicks = log.to_frame(events=True)[["user", "item", "time"]].assign(
+        event=["view", "purchase"] * 75
+    )
+    ox.SLIM(backend=backend).fit(clicks).recommend(clicks, k=3)
 
 
 def _shop_log() -> "ox.Interactions":

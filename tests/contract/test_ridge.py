@@ -45,7 +45,9 @@ def test_a_condition_number_that_a_gram_matrix_cannot_hold(
 
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("form", [np.asarray, sp.csr_array, sp.coo_matrix])
-@pytest.mark.parametrize("units", [1e-9, 1, 1e9, np.geomspace(1e-5, 1e4, 5)], ids=str)
+@pytest.mark.parametrize(
+    "units", [1e-9, 1, 1e9, np.geomspace(1e-5, 1e4, 5)], ids=["tiny", "one", "huge", "mixed"]
+)
 def test_the_defaults_fit_any_units_and_offset(backend, units, form, method):
     X, Y = problem(80, 5, condition=2, noise=0.01)
     X, Y = form((X + 3) * units), Y + 100
