@@ -25,8 +25,8 @@ PENALTIES = {"lambda_l1": 1, "lambda_l2": 10}
 # About as many as the CPU backend finds at those penalties, which takes it minutes.
 MILLION_WEIGHTS, ML_20M_WEIGHTS = 12_000_000, 19_700_000
 MOST_TRANSPOSES, MOST_CROSSING = 3, 1.2
-# W comes down, goes up to be ranked, and also goes each way as the start of the next trial.
-MOST_CROSSING_IN_A_TRIAL = 4.5
+# W stays on the device. What crosses is a few numbers for each item and user, and the lists.
+MOST_CROSSING_IN_A_TRIAL = 1
 # A first trial, a shift, another weighting from a warm start, and so on.
 SEARCH = {
     "lambda_l1": 1,

@@ -148,6 +148,9 @@ class _Log:
         self.guests: _Log | None = None
         self.kind_names: tuple[str, ...] = ()
         self.target: str | None = None
+        # A column with no cell filled tells no return from a purchase, so it counts as lost.
+        if "quantity" in self.cells and "rating" not in roles and self._is_empty("quantity").all():
+            del roles["quantity"], self.cells["quantity"]
         if "event" in self.cells:
             self._find_target()
 

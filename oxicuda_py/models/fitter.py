@@ -35,7 +35,7 @@ _SMOOTHING_STEPS = 20
 
 
 class Solved(NamedTuple):
-    weights: Any  # float32: dense, or sparse with ascending indices
+    weights: Any  # float32: dense, sparse with ascending indices, or `DeviceWeights`
     popularity: Offsets
     report: dict[str, Any]  # the estimator's fitted attributes
     start: Any = None  # what a fit at nearby parameters can start from
@@ -76,13 +76,14 @@ class Fitter(ABC):
         """The weights, with all else that the data and the parameters give a model."""
         parameters = self.parameters(changes)
         self.claims(parameters)  # A search can ask for a step that its solve had no plan for.
+        weights = self._with_features(self.finished(solved, parameters), solved, parameters)
         contents = Contents(
             self.kind,
             {**self._parameters, **(changes or {})},
             self.data.rule,
             self._items,
             solved.popularity,
-            Weights(self._with_features(self.finished(solved, parameters), solved, parameters)),
+            weights if isinstance(weights, Weights) else Weights(weights),
             solved.report,
             self._trend(parameters.half_life),
             self._repeat_rates,
@@ -144,7 +145,11 @@ class Fitter(ABC):
         if self._nearest is None:
             self._nearest = NearestItems(table, solved.popularity, self._workspace)
         if self._of_features[0] is None or self._of_features[0]() is not solved.weights:
-            self._of_features = weakref.ref(solved.weights), self._nearest.additions(solved.weights)
+            self._of_features = (
+                weakref.ref(solved.weights),
+                self._nearest.additions(on_host(solved.weights)),
+            )
+        weights = on_host(weights)
         Weights(weights).require_room_for_copy("for the features")
         summed = weights + np.float32(parameters.feature_weight) * self._of_features[1]
         if isinstance(summed, np.ndarray):
@@ -195,6 +200,10 @@ class Fitter(ABC):
         if half_life not in self._trends:
             self._trends[half_life] = Trend.of_log(events_of(self.data), self.data.rule, half_life)
         return self._trends[half_life]
+
+
+def on_host(weights: Any) -> Any:
+    return weights.matrix if isinstance(weights, Weights) else weights
 
 
 def _typical_history(data: Interactions, kinds: Kinds | None) -> float:

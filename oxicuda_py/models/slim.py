@@ -13,10 +13,11 @@ from oxicuda_py.data.interactions import Interactions
 from oxicuda_py.errors import ConvergenceWarning, InvalidConfig, InvalidData, argument, warn
 from oxicuda_py.host.lazy import cached_property
 from oxicuda_py.models.features import training_data
-from oxicuda_py.models.fitter import Fitter, Solved
+from oxicuda_py.models.fitter import Fitter, Solved, on_host
 from oxicuda_py.models.recommender import Recommender
 from oxicuda_py.native.pruning import keep_largest
 from oxicuda_py.parameters import SlimParameters, checked
+from oxicuda_py.serving.weights import DeviceWeights
 from oxicuda_py.sparse.rows import Floats, Indices, Offsets, Rows
 from oxicuda_py.training.device_data import DeviceData
 from oxicuda_py.training.order import (
@@ -237,14 +238,19 @@ class SlimFitter(Fitter):
             "n_updates_": fit.n_updates,
             "max_step_": fit.max_step,
         }
-        return Solved(fit.weights, self._trainer.popularity, report, fit.start)
+        stays = isinstance(fit.weights, Rows)
+        weights = DeviceWeights(fit.start.algebra, fit.weights) if stays else fit.weights
+        return Solved(weights, self._trainer.popularity, report, fit.start)
 
-    def finished(self, solved: Solved, parameters: SlimParameters) -> sp.csr_array:
-        weights = solved.weights
+    def finished(self, solved: Solved, parameters: SlimParameters) -> Any:
         if not parameters.two_hops:
-            return weights
-        if self._second_hop[0] is not weights:
-            self._second_hop = weights, second_hop(weights, self._workspace, self.rows_in_use)
+            return solved.weights
+        weights = on_host(solved.weights)
+        if self._second_hop[0] is not solved.weights:
+            self._second_hop = (
+                solved.weights,
+                second_hop(weights, self._workspace, self.rows_in_use),
+            )
         summed = Rows.of(weights + np.float32(parameters.two_hops) * self._second_hop[1])
         return keep_largest(summed, parameters.row_top_k or summed.n_rows).to_csr(summed.n_rows)
 

@@ -93,7 +93,7 @@ class ItemModel:
     @property
     def n_weights(self) -> int:
         """How many weights the fit stored."""
-        return int(self.contents.weights.values.size)
+        return self.contents.weights.size
 
     @property
     def rule(self) -> ValueRule:

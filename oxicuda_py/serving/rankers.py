@@ -108,7 +108,7 @@ class BatchRanker:
         weights, blend = scoring.weights, scoring.blend
         self._blend_item = None if blend is None else weights.n_items
         weights = weights if blend is None else weights.with_last_row(blend)
-        self._scoring, self._ranker = scoring, self.backend.ranker(weights.matrix)
+        self._scoring, self._ranker = scoring, self.backend.ranker(weights.for_ranker)
 
     def top_k(
         self, histories: HistoryValues, hidden: Rows, pool: Indices | None, k: int

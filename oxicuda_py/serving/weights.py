@@ -54,6 +54,14 @@ class Weights:
         """As a SciPy CSR array or a NumPy array, which shares its memory with this."""
         return self.stored.to_csr(self.n_items) if self.is_sparse else self.stored
 
+    @property
+    def size(self) -> int:
+        return int(self.values.size)
+
+    @property
+    def for_ranker(self) -> Any:
+        return self.matrix
+
     def read_only(self) -> Any:
         """A view for users. An edit in place would pass by the checks and the device's copy."""
         view = self.matrix
@@ -129,6 +137,61 @@ class Weights:
         else:
             add_dense_scores(histories, self.stored, scored)
         return scored.values
+
+
+class DeviceWeights(Weights):
+    """A trial's W of SLIM, ranked on the GPU that solved it. It comes to the host only if read."""
+
+    is_sparse = is_nonnegative = True
+
+    def __init__(self, algebra: Any, rows: Rows) -> None:
+        self._algebra, self._rows, self.n_items = algebra, rows, rows.n_rows
+
+    @cached_property
+    def stored(self) -> Rows:
+        with self._algebra.active():
+            rows = self._algebra.download(self._rows)
+        return Rows.of(rows.to_csr(self.n_items).sorted_indices())
+
+    @cached_property
+    def values(self) -> Floats:
+        return self.stored.values
+
+    @property
+    def size(self) -> int:
+        return len(self._rows.values)
+
+    @property
+    def for_ranker(self) -> Rows:
+        return self._rows
+
+    @cached_property
+    def largest(self) -> float:
+        with self._algebra.active():
+            return float(self._rows.values.max()) if self.size else 0.0
+
+    def scaled(self, by_row: Floats, by_column: Floats) -> Weights:
+        with (algebra := self._algebra).active():
+            scales = map(algebra.to_device, (by_row, by_column))
+            return DeviceWeights(algebra, algebra.scaled(self._rows, *scales))
+
+    def plus_diagonal(self, diagonal: Floats) -> Weights:
+        """Each row is copied with one entry more, which is then overwritten."""
+        with (algebra := self._algebra).active():
+            xp, rows = algebra.xp, self._rows
+            padded = (xp.concatenate([part, xp.zeros(1, part.dtype)]) for part in rows[1:])
+            longer = algebra.gather(*padded, rows.indptr[:-1], rows.lengths + 1)
+            lasts = longer.indptr[1:] - 1
+            longer.indices[lasts] = xp.arange(self.n_items, dtype=np.int32)
+            longer.values[lasts] = algebra.to_device(diagonal)
+        return DeviceWeights(algebra, longer)
+
+    def with_last_row(self, row: Floats) -> Weights:
+        items = np.flatnonzero(row).astype(np.int32)
+        last = Rows(np.array([self.size + len(items)], np.int64), items, row[items])
+        with (algebra := self._algebra).active():
+            parts = zip(self._rows, algebra.upload(last), strict=True)
+            return DeviceWeights(algebra, Rows(*(algebra.xp.concatenate(each) for each in parts)))
 
 
 def locked(array: NDArray[Any]) -> NDArray[Any]:

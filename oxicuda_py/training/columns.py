@@ -19,6 +19,8 @@ from oxicuda_py.training.starts import Start
 BYTES_PER_WEIGHT = 16
 # A device puts W together by a sort, which takes 24 bytes beside the weight's own.
 DEVICE_BYTES_PER_WEIGHT = 32
+# A search holds two fits, and rescaled copies of one, while the next is solved.
+_ROOM_TO_STAY = 8
 FEWEST_WEIGHTS_PRUNED = 1 << 18
 
 
@@ -80,13 +82,18 @@ class ColumnStore:
             )
             require_memory(needed, what, remedy, self._budget)
 
-    def take(self) -> tuple[sp.csr_array, Start]:
-        """W on the host, and W as it was before its rows were last pruned. It empties the store."""
-        algebra = self._algebra
+    def take(self, may_stay: bool) -> tuple[sp.csr_array | Rows, Start]:
+        """W, and W as it was before its rows were last pruned. It empties the store.
+
+        If W `may_stay` on a device that has ample room, it is returned as its rows there.
+        """
+        algebra, n_items = self._algebra, self._n_items
+        has_room = _ROOM_TO_STAY * self._n_weights < self._device_capacity < np.inf
         with algebra.active():
-            by_column = algebra.join(self._parts, self._n_items)
-            by_row = algebra.download(self._pruned(algebra.transpose(by_column, self._n_items)))
-        return by_row.to_csr(self._n_items), Start(algebra, by_column)
+            by_column = algebra.join(self._parts, n_items)
+            by_row = self._pruned(algebra.transpose(by_column, n_items))
+            weights = by_row if may_stay and has_room else algebra.download(by_row).to_csr(n_items)
+        return weights, Start(algebra, by_column)
 
     def _move_to_host(self) -> None:
         device, self._algebra, self._device_capacity = self._source, self._host, np.inf

@@ -46,7 +46,7 @@ class _Step(IntEnum):
 class Fit(NamedTuple):
     """W and each column's report, on the host and in the caller's numbering of the items."""
 
-    weights: sp.csr_array
+    weights: Any  # CSR, or if it may stay on a device, its rows there
     converged: NDArray[np.bool_]
     n_updates: Offsets
     max_step: Floats
@@ -103,6 +103,7 @@ class Trainer:
         claims: tuple[Claim, ...] = (),
         start: Start | sp.csr_array | None = None,
         only: Indices | None = None,
+        may_stay: bool = False,
         checkpoint: Any = None,
         progress: Callable[[float], None] | None = None,
     ) -> Fit:
@@ -145,7 +146,7 @@ class Trainer:
                 store.add(solved)
                 finished += float(shares[solved.columns].sum())
                 report(min(finished, 1.0))
-        weights, start = store.take()
+        weights, start = store.take(may_stay)
         report(1.0)
         return Fit(weights, store.converged, store.n_updates, store.max_step, runner.plan, start)
 

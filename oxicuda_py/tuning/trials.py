@@ -167,7 +167,9 @@ class Trials:
             share = sample.share if sample else 1
             parameters = parameters | self._rough_settings(share, parameters["lambda_l2"])
             options = {"only": sample and sample.columns}
-        self._kept[fit_point] = self._fitter.solve(self._fitter.parameters(parameters), **options)
+        self._kept[fit_point] = self._fitter.solve(
+            self._fitter.parameters(parameters), may_stay=True, **options
+        )
         return self._kept[fit_point]
 
     @cached_property

@@ -15,7 +15,6 @@ ORDERS = LOG.assign(quantity=np.where(ROWS % 40, 2, -1))
 REVIEWS = LOG.assign(rating=1 + ROWS % 5)
 CLICKS = LOG.assign(event=np.where(ROWS % 6, "view", "purchase"))
 KINDS = "--event-values view=1,purchase=5"
-BLANKS_PASS = pytest.mark.xfail(reason="a blank column still counts as quantities", strict=True)
 
 
 def refusal(oxicuda, line):
@@ -30,7 +29,7 @@ def refusal(oxicuda, line):
     [
         (ORDERS, "", LOG, "quantities"),
         (ORDERS, "", ORDERS.rename(columns={"quantity": "Stk"}), "quantit"),
-        pytest.param(ORDERS, "", ORDERS.assign(quantity=None), "quantit", marks=BLANKS_PASS),
+        (ORDERS, "", ORDERS.assign(quantity=None), "quantit"),
         (ORDERS, "", ORDERS.assign(quantity=0), "returns"),
         (REVIEWS, "", LOG, "rating"),
         (REVIEWS, "--threshold 3", LOG, "rating"),

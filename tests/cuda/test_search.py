@@ -7,6 +7,9 @@ import pytest
 
 import oxicuda_py as ox
 from oxicuda_py.backends.cuda import open_backend
+from oxicuda_py.models.slim import SlimFitter
+from oxicuda_py.serving.weights import DeviceWeights
+from tests import logs
 from tests.cuda.cases import interactions
 from tests.emulator.array import memory, meter
 from tests.slim_checks import each_solver
@@ -27,6 +30,23 @@ def test_the_trials_score_as_the_references_do(cuda, kind, held):
     assert expected.trials["ndcg"].nunique() > 1
     np.testing.assert_allclose(found.trials["ndcg"], expected.trials["ndcg"], rtol=1e-6)
     assert found.best_params == expected.best_params
+
+
+def test_a_trial_is_ranked_where_it_was_solved_as_it_is_on_the_host(cuda):
+    data = ox.read_interactions(logs.shop(n_users=40, n_items=20))
+    fitter = SlimFitter(ox.SLIM(backend="cuda", repeats=True), data)
+    solved = fitter.solve(fitter.parameters(), may_stay=True)
+    scoring = {"rarity_shift": 0.2, "half_life": 9, "popularity_blend": 2, "repeat_weight": 0.1}
+    changes = [{}, *({name: value} for name, value in scoring.items()), scoring]
+    found = [fitter.item_model(solved, each).recommend(data, 6) for each in changes]
+    assert isinstance(solved.weights, DeviceWeights) and "stored" not in vars(solved.weights)
+    changes.append(scoring | {"two_hops": 1})
+    found.append(fitter.item_model(solved, changes[-1]).recommend(data, 6))
+    downloaded = solved._replace(weights=solved.weights.matrix)
+    for lists, each in zip(found, changes, strict=True):
+        expected = fitter.item_model(downloaded, each | {"backend": "cpu"}).recommend(data, 6)
+        np.testing.assert_array_equal(lists.indices, expected.indices)
+        np.testing.assert_array_equal(lists.scores, expected.scores)
 
 
 @pytest.mark.emulator

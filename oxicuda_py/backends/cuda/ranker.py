@@ -1,5 +1,7 @@
 """Launches kernels/topk.cu."""
 
+from typing import Any
+
 import numpy as np
 import scipy.sparse as sp
 
@@ -15,13 +17,16 @@ _SHARE_OF_FREE_MEMORY = 1 / 4
 class CudaRanker:
     """Scratch belongs to a call, so any number of threads may call at once."""
 
-    def __init__(self, gpu: Gpu, weights: sp.csr_array | Floats, limits: Limits) -> None:
-        self._gpu, self._limits, self._n_items = gpu, limits, weights.shape[0]
-        is_sparse = sp.issparse(weights)
+    def __init__(self, gpu: Gpu, weights: sp.csr_array | Rows | Floats, limits: Limits) -> None:
+        """Rows are on the device already, and their indices may come in any order."""
+        given: Any = Rows.of(weights) if sp.issparse(weights) else weights
+        is_sparse = isinstance(given, Rows)
+        self._gpu, self._limits = gpu, limits
+        self._n_items = given.n_rows if is_sparse else len(given)
         self._kernel = "topk.top_k_sparse" if is_sparse else "topk.top_k_dense"
         with gpu.active():
             gpu.release_idle_memory()
-            self._weights = gpu.upload(Rows.of(weights)) if is_sparse else gpu.to_device(weights)
+            self._weights = gpu.upload(given) if is_sparse else gpu.to_device(given)
 
     def top_k(
         self, histories: Rows, hidden: Rows, pool: Indices | None, k: int
