@@ -20,7 +20,7 @@ define install
 	touch $@
 endef
 
-.PHONY: demo test test-floors lint bench gpu-env gpu-check
+.PHONY: demo test test-floors lint docs reference bench gpu-env gpu-check
 
 demo: .venv-demo/installed
 	.venv-demo/bin/oxicuda demo $(if $(FILE),"$$FILE")
@@ -35,7 +35,14 @@ lint: .venv-test/installed
 	.venv-test/bin/ruff format --check .
 	.venv-test/bin/mypy
 
-# The page is written even when a target is missed, and make then fails.
+docs: .venv-docs/installed
+	.venv-docs/bin/mkdocs build --strict
+
+# Renews the pages of the manual that come from the docstrings and the command.
+reference: .venv-test/installed
+	.venv-test/bin/python -m docs.generate
+
+# The pages are written even when a target is missed, and make then fails.
 bench: .venv-bench/installed
 	.venv-bench/bin/python -m pytest bench $(ARGS); status=$$?; \
 	.venv-bench/bin/python -m bench.report && exit $$status
@@ -51,6 +58,9 @@ gpu-check:
 
 .venv-test/installed: pyproject.toml
 	$(call install,--editable ".[test$(comma)lint$(with_checks)$(with_cuda)]")
+
+.venv-docs/installed: pyproject.toml
+	$(call install,--editable ".[docs]")
 
 .venv-floors/installed: pyproject.toml tests/floors.py
 	test -d $(@D) || $(PYTHON) -m venv $(@D)

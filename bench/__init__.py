@@ -1,1 +1,1 @@
-"""Benchmarks. docs/performance.md has the method and the results."""
+"""Benchmarks. docs/benchmarks/ has the method and the results."""

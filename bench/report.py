@@ -1,4 +1,4 @@
-"""Fills the tables and the charts of the performance page from results/cpu.json."""
+"""Fills the tables and the charts of the README and the manual from results/cpu.json."""
 
 import json
 import re
@@ -12,12 +12,11 @@ ROOT = Path(__file__).resolve().parent.parent
 RESULTS = ROOT / "bench" / "results" / "cpu.json"
 PAGES = (
     ROOT / "README.md",
-    *(ROOT / "docs" / f"{n}.md" for n in ("performance", "accuracy", "shops", "daily", "items")),
+    *sorted((ROOT / "docs" / "benchmarks").glob("*.md")),
 )
 CHART = ROOT / "docs" / "images" / "performance.png"
 TRADE_OFF_CHART = CHART.with_stem("time-against-accuracy")
 SLOT = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
-HEADLINE_SETTINGS = re.compile("`row_neighbors=(100|None)`|No limit")
 NAMES = {"irspack": "irspack", "lenskit": "LensKit", "scikit-learn": "scikit-learn"}
 
 
@@ -171,23 +170,11 @@ TABLES = {
     "neighbors": (
         "neighbors",
         {"Data": field("data"), "Library": field("library"), "Settings": field("settings")}
-        | {"Fit": seconds("seconds"), "NDCG@20": field("ndcg", ".4f")}
-        | OUTCOME,
-    ),
-    "neighbors_headline": (
-        "neighbors",
-        {"Data": field("data"), "Library": field("library"), "Settings": field("settings")}
-        | {"Fit": seconds("seconds"), "NDCG@20": field("ndcg", ".4f")}
-        | OUTCOME,
+        | {"Fit": seconds("seconds"), "NDCG@20": field("ndcg", ".4f")},
     ),
     "dense": (
         "dense",
         WORK | {"Exact": seconds("exact"), "`row_neighbors=100`": seconds("seconds")},
-    ),
-    "searches": (
-        "searches",
-        {"Data": field("data"), "Search and refit": seconds("seconds")}
-        | {"In fits of LensKit": field("fits", "g"), "NDCG@20": field("ndcg", ".4f")},
     ),
     "targets": (
         "targets",
@@ -228,6 +215,12 @@ TABLES = {
         {"Data": field("data"), "Recall@20 of": field("part")}
         | {"Strongest baseline": field("theirs", ".4f"), "SLIM": field("ours", ".4f")},
     ),
+    "kinds": (
+        "kinds",
+        {"Lists": field("name"), "Hit rate@10": field("hit_rate", ".4f")}
+        | {"NDCG@10": field("ndcg", ".4f")},
+    ),
+    "carts": ("carts", {"Lists": field("name"), "NDCG@10": field("ndcg", ".4f")}),
     "pruning": (
         "pruning",
         {
@@ -304,15 +297,14 @@ TABLES = {
 def table(name, results):
     if name == "machine":
         sections = defaultdict(list)
-        for each in results["machines"]:
+        shown = {section for section, _ in TABLES.values()} - {"targets"}
+        for each in (each for each in results["machines"] if each["section"] in shown):
             sections[each["machine"]].append(each["section"].replace("_", " "))
         return "".join(f"- {machine}: {', '.join(names)}.\n" for machine, names in sections.items())
     section, columns = TABLES[name]
     if section not in results:
-        return "Not measured.\n"
+        return "" if name in ("kinds", "carts") else "Not measured.\n"
     rows = results[section]
-    if name == "neighbors_headline":
-        rows = [row for row in rows if HEADLINE_SETTINGS.match(row["settings"])]
     if name == "growth":
         rows = [(a, b) for a, b in pairwise(rows) if a["catalogue"] == b["catalogue"]]
     cells = ([show(row) for show in columns.values()] for row in rows)

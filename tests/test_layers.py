@@ -1,4 +1,4 @@
-"""Imports point one way, as docs/architecture.md has it."""
+"""Imports point one way, as docs/internals/architecture.md has it."""
 
 import ast
 import re

@@ -1,4 +1,4 @@
-"""The metrics of ranked lists. docs/evaluation.md has the formulas."""
+"""The metrics of ranked lists. docs/reference/metrics.md has the formulas."""
 
 import math
 from collections.abc import Iterable

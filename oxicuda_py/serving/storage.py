@@ -1,4 +1,4 @@
-"""The model file, which docs/model-files.md describes field by field."""
+"""The model file, which docs/reference/model-files.md describes field by field."""
 
 import os
 import re

@@ -7,7 +7,7 @@ import pytest
 
 import oxicuda_py as ox
 from tests.logs import DAY, catalogue, shop
-from tests.test_docs import BLOCK, ROOT
+from tests.manual import BLOCK, DOCS, commands, examples, write_orders
 
 LOG, TABLE = shop(), catalogue()
 
@@ -74,32 +74,28 @@ def test_recommend_follows_the_models_repeats(oxicuda, fitted):
     assert "warning" not in oxicuda("recommend m.npz --history 3").err
 
 
-def daily_files():
+def exported_files():
     """Online Retail or, without it, a small shop that exports in the same form."""
     if folder := os.environ.get("OXICUDA_DATA"):
-        return sorted(Path(folder, "online-retail").iterdir())
-    log = LOG.merge(TABLE).sort_values("timestamp", ignore_index=True)
-    orders = pd.DataFrame({"StockCode": log["item"].astype(str) + "A", "Description": log["name"]})
-    orders["Quantity"] = [2 if row % 50 else -1 for row in log.index]
-    orders["InvoiceDate"] = pd.to_datetime(log["timestamp"], unit="s")
-    orders["CustomerID"] = ("c" + log["user"].astype(str)).where(log.index % 9 > 0)
-    Path("export").mkdir()
-    for day, rows in orders.groupby(orders["InvoiceDate"].dt.date):
-        rows.to_csv(f"export/{day}.csv", index=False)
+        return sorted(Path(folder, "online-retail").iterdir())[-60:]
+    write_orders("export")
     return sorted(Path("export").iterdir())
 
 
-def test_the_page_on_running_it_every_day(oxicuda):
-    blocks = BLOCK.findall((ROOT / "docs" / "daily.md").read_text("utf-8"))
-    once, nightly, in_python, handler = (text for excuse, _, text in blocks if excuse)
-    *earlier, today = daily_files()
+def test_the_guide_to_running_it_every_night(oxicuda):
+    blocks = BLOCK.findall((DOCS / "guides" / "every-night.md").read_text("utf-8"))
+    once, nightly, in_python = (text for excuse, _, text in blocks if excuse)
+    *earlier, today = exported_files()
+    lines = pd.concat(pd.read_csv(file, dtype=str) for file in (*earlier, today)).dropna()
+    products = lines.drop_duplicates("StockCode")[["StockCode", "Description"]]
+    products.to_csv("catalogue.csv", index=False)
     Path("orders").mkdir()
     for file in earlier:
         shutil.copy(file, "orders")
-    oxicuda(once.removeprefix("oxicuda"))
+    oxicuda("", *commands(once)[0])
     tuned = ox.load("model.npz")
     shutil.copy(today, "orders")
-    notes = [oxicuda(line.removeprefix("oxicuda")).err for line in nightly.splitlines()]
+    notes = [oxicuda("", *words).err for words in commands(nightly)]
     assert "events (+" in notes[0] and "(+0)" not in notes[0]
     exec(in_python, names := {})
     assert names["model"].get_params() == tuned.get_params() and tuned.repeats
@@ -108,12 +104,13 @@ def test_the_page_on_running_it_every_day(oxicuda):
     lists, similar = (pd.read_csv(name, dtype=str) for name in ("lists.csv", "similar.csv"))
     assert list(lists) == ["user", "rank", "item", "score", "Description"]
     assert list(similar)[-2:] == ["item_Description", "Description"]
-    assert lists["Description"].notna().all() and "damaged" not in set(similar["item_Description"])
-    log = ox.read_interactions("orders", skip_missing=True, skip_returns=True).to_frame(events=True)
+    assert lists["Description"].notna().all()
+    log = ox.read_interactions("orders").to_frame(events=True)
     recent = log[log["time"] >= log["time"].max() - pd.Timedelta("30D")]
     assert set(lists["item"]) <= set(recent["item"])
 
-    exec(handler, names)
+    serving = examples(DOCS / "guides" / "serving.md")
+    exec(next(example for example in serving if "def handle" in example), names)
     user = recent["user"].iloc[0]
     baskets = log[log["user"] == user].groupby("time")["item"].agg(list).tolist()
     answer = pd.DataFrame(names["handle"]({"baskets": baskets}))

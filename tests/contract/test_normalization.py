@@ -12,7 +12,7 @@ from tests.slim_checks import assert_same_bits, force_best_sellers, scrambled
 
 
 def stated_problem(X, beta, gamma):
-    """G = XᵀCX and the scales of λ₂, in float64, as docs/accuracy.md defines them."""
+    """G = XᵀCX and the scales of λ₂, in float64, as docs/reference/scores.md defines them."""
     X = X.toarray().astype(np.float64)
     by_user, by_item = (X != 0).sum(axis=1), (X != 0).sum(axis=0)
     c = np.maximum(by_user, 1) ** -beta

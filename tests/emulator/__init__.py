@@ -1,1 +1,1 @@
-"""Runs the real CUDA sources and their real launchers on a CPU. See docs/cuda.md."""
+"""Runs the real CUDA sources and their real launchers on a CPU. See docs/internals/kernels.md."""

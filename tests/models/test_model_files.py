@@ -31,7 +31,7 @@ def as_bytes(text):
 
 
 def format_1_slim(**header_changes):
-    """Field by field, as docs/model-files.md has it. Every later release must open this."""
+    """Field by field, as docs/reference/model-files.md has it. Every release must open this."""
     header = {
         "format": "oxicuda model",
         "version": 1,

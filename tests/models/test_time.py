@@ -37,7 +37,7 @@ def dense(weights):
 
 
 def stated_scoring(W, log, rarity_shift, half_life, popularity_blend):
-    """The weights and each user's blend, as docs/accuracy.md defines them."""
+    """The weights and each user's blend, as docs/reference/scores.md defines them."""
     ages = (log["time"].max() - log["time"]) / pd.Timedelta(days=1)
     recent = np.bincount(log["item"], 0.5 ** (ages / half_life), N_ITEMS)
     shares, smoothing = recent / recent.sum(), 2 / recent.sum()

@@ -144,7 +144,7 @@ def test_an_index_out_of_range_never_reaches_compiled_code(folder, name):
 
 
 def test_a_format_1_folder_resumes(folder):
-    """Field by field, as docs/scaling.md has it. Every later release must open this."""
+    """Field by field, as docs/reference/model-files.md has it. Every release must open this."""
 
     def header(**fields):
         text = json.dumps({"format": "oxicuda checkpoint", "version": 1, **fields})
