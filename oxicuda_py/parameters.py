@@ -111,7 +111,7 @@ class ScoringParameters(MachineParameters):
         0,
         1e30,
         Stage.SCORES,
-        "Add this times an item's share of the recent events to its score.",
+        "Add this times an item's share of recent events to its score; more for a long history.",
         search=(),
         needs=Need.TIMES,
     )

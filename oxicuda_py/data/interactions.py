@@ -49,6 +49,8 @@ class Interactions:
     ----------
     matrix : scipy.sparse.csr_array of float32
         Sorted, without duplicates or stored zeros. It is read-only, as are `times` and `seen`.
+    shape : (int, int)
+        The numbers of users and of items.
     user_ids, item_ids : ndarray of int64 or of str objects
     times : ndarray of datetime64 or None
         The time, in UTC, of each entry of ``matrix.data``.

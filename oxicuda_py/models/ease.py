@@ -106,7 +106,7 @@ class EASE(EaseParameters, Recommender):
 
         Parameters
         ----------
-        X : Interactions, DataFrame, or a sparse or dense matrix of users × items
+        X : Interactions, path, DataFrame, or a sparse or dense matrix of users × items
         y : None
             Ignored.
         item_features : DataFrame or path, optional

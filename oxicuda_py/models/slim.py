@@ -134,7 +134,7 @@ class SLIM(SlimParameters, Recommender):
 
         Parameters
         ----------
-        X : Interactions, DataFrame, or a sparse or dense matrix of users × items
+        X : Interactions, path, DataFrame, or a sparse or dense matrix of users × items
             Binary values, ratings, counts or signed values.
         y : ignored
         item_features : DataFrame or path, optional
