@@ -17,7 +17,7 @@ from oxicuda_py.data.synthetic import catalogue
 from oxicuda_py.host.memory import format_bytes
 from oxicuda_py.parameters import SlimParameters
 from oxicuda_py.training.arrangement import Arrangement
-from oxicuda_py.training.planner import plan_fit
+from oxicuda_py.training.runner import plan_fit
 from tests.emulator.array import memory
 from tests.emulator.fixtures import emulation
 

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from oxicuda_py.io import read_interactions
     from oxicuda_py.io.writing import write_table
     from oxicuda_py.models.ease import EASE
-    from oxicuda_py.models.kinds import load
+    from oxicuda_py.models.loading import load
     from oxicuda_py.models.recommender import NotFitted, Recommender
     from oxicuda_py.models.refitting import refit
     from oxicuda_py.models.slim import SLIM
@@ -99,7 +99,7 @@ _HOME_MODULES = {
     "backtest": "tuning.backtest",
     "write_table": "io.writing",
     "evaluate": "evaluation.evaluate",
-    "load": "models.kinds",
+    "load": "models.loading",
     "read_interactions": "io",
     "refit": "models.refitting",
     "soft_threshold": "backends.reference",

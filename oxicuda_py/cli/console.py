@@ -16,7 +16,7 @@ from typing import Any
 from oxicuda_py.choices import Choices
 from oxicuda_py.cli.options import flag_of
 from oxicuda_py.errors import RecsysError, RecsysWarning, spelled
-from oxicuda_py.host.urls import is_url, without_password
+from oxicuda_py.host.files import is_url, without_password
 
 FAILED = 1
 CLOSED_PIPE = 141  # as a shell reports SIGPIPE

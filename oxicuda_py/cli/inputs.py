@@ -12,8 +12,7 @@ import oxicuda_py as ox
 from oxicuda_py.cli.console import note, show_choices, tidy_on_signal
 from oxicuda_py.cli.options import Given
 from oxicuda_py.errors import InvalidConfig, argument
-from oxicuda_py.host.files import is_stream
-from oxicuda_py.host.urls import is_url, without_password
+from oxicuda_py.host.files import is_stream, is_url, without_password
 from oxicuda_py.parameters import MachineParameters, checked, defaults
 
 STANDARD_STREAM = Path("-")

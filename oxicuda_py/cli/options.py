@@ -14,7 +14,7 @@ from typing import Annotated, Any, NamedTuple, cast, get_args, get_type_hints
 import typer
 
 from oxicuda_py.errors import InvalidConfig
-from oxicuda_py.host.urls import is_url, refuse_url
+from oxicuda_py.host.files import is_url, refuse_url
 from oxicuda_py.parameters import Declaration, Need, SlimParameters, Stage, declarations
 
 # These arguments of the library have options of other names.

@@ -33,7 +33,7 @@ from oxicuda_py.cli.options import (
     Writing,
 )
 from oxicuda_py.errors import InvalidConfig
-from oxicuda_py.host.urls import refuse_url
+from oxicuda_py.host.files import refuse_url
 
 
 def _quota(text: str) -> tuple[str, int]:

@@ -9,13 +9,15 @@ from oxicuda_py.checks import one_of, optional_flag, share, whole_number
 from oxicuda_py.data.events import Events, Mask, Times
 from oxicuda_py.data.interactions import (
     Interactions,
+    drop_rare,
     events_of,
+    minimum_counts,
     moment_in,
     part_of_log,
     standing_for,
+    uncounted,
     whole_of,
 )
-from oxicuda_py.data.pruning import drop_rare, minimum_counts, uncounted
 from oxicuda_py.errors import InvalidConfig, InvalidData, argument
 from oxicuda_py.io.convert import as_interactions
 from oxicuda_py.sparse.rows import Offsets, offsets_of

@@ -1,4 +1,4 @@
-"""Writing a file so that a crash leaves either the old contents or the new."""
+"""Files and URLs: writes that a crash leaves whole, and names that are safe to show."""
 
 import os
 import re
@@ -6,15 +6,20 @@ import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from oxicuda_py.errors import InvalidConfig
-from oxicuda_py.host.urls import refuse_url
 
 PARTIAL_SUFFIX = ".partial"
 
 _STANDARD_STREAMS = {"/dev/stdout": "/dev/fd/1", "/dev/stderr": "/dev/fd/2"}
 _DESCRIPTOR = re.compile(r"/(?:dev|proc/self)/fd/(\d+)")
+# A mistyped URL holds a password too, so anything with a scheme or a password counts.
+_URL = re.compile(
+    r"(?is)\s*[\w+.:-]{2,}:/|(?![a-z]:[\\/])(post\w*/|[^/]*//+)?[^/]*:.*@|.*password\s*="
+)
+_SCHEME = re.compile(r"\s*(jdbc:)?[\w+.-]*(:/+|//+)|")
+_OPTION = re.compile(r"(?i)[?&;\s]\w+\s*=|password\s*=")
 
 
 def descriptor_named_by(path: str | os.PathLike[str]) -> int | None:
@@ -114,3 +119,25 @@ def _place_if_new(partial: Path, target: Path) -> None:
     except OSError:  # the file system has no hard links
         target.touch(exist_ok=False)
         partial.replace(target)
+
+
+def is_url(source: Any) -> bool:
+    text = str(source) if isinstance(source, str | os.PathLike) else ""
+    return bool(_URL.match(text)) and not os.path.lexists(text)
+
+
+def without_password(url: Any) -> str:
+    """The options go too, since one of them may be a password under a mistyped name."""
+    rest = _SCHEME.sub("", text := str(url), count=1)
+    address, *options = _OPTION.split(rest, maxsplit=1)
+    if "@" in "".join(options):  # What looks like an option may then be part of a password.
+        address = address.partition(":")[0]
+    return text.removesuffix(rest) + re.sub(r"(?s):.*@", ":***@", address)
+
+
+def refuse_url(path: Any) -> None:
+    if is_url(path):
+        raise InvalidConfig(
+            f"{without_password(path)} is a URL, and a file is needed here. Give a file's name. A "
+            "URL can stand only for a whole log, a catalogue or a table of results."
+        )

@@ -15,12 +15,12 @@ import numpy as np
 from oxicuda_py.checks import whole_number
 from oxicuda_py.data.interactions import (
     Interactions,
+    drop_rare,
     events_of,
     from_events,
     from_matrix,
     reading_of,
 )
-from oxicuda_py.data.pruning import drop_rare
 from oxicuda_py.data.rule import ValueRule
 from oxicuda_py.errors import InvalidConfig, InvalidData, argument
 from oxicuda_py.io.items import read_features

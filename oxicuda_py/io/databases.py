@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from oxicuda_py.errors import InvalidConfig, InvalidData, argument
-from oxicuda_py.host.urls import is_url, without_password
+from oxicuda_py.host.files import is_url, without_password
 from oxicuda_py.io.files import require_room
 
 ID_COLUMNS = ("user", "item", "neighbor")

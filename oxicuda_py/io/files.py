@@ -20,9 +20,9 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from oxicuda_py.errors import InvalidData, RecsysError, argument
+from oxicuda_py.host.files import refuse_url
 from oxicuda_py.host.lazy import cached_property
 from oxicuda_py.host.memory import host_budget, require_memory
-from oxicuda_py.host.urls import refuse_url
 from oxicuda_py.io.options import Options
 
 BLOCK_CHARACTERS = 1 << 22

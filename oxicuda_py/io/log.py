@@ -23,8 +23,8 @@ from oxicuda_py.data.matrices import check_entry_count, check_shape
 from oxicuda_py.data.moments import may_be_days
 from oxicuda_py.data.rule import ValueRule
 from oxicuda_py.errors import InvalidConfig, InvalidData, InvalidNumUsers, RecsysError, argument
+from oxicuda_py.host.files import is_url
 from oxicuda_py.host.threads import as_finished
-from oxicuda_py.host.urls import is_url
 from oxicuda_py.io.cells import (
     TOTAL,
     BadCell,

@@ -16,8 +16,8 @@ import pyarrow.parquet as pq
 from oxicuda_py.data.item_table import named_columns
 from oxicuda_py.data.matrices import check_entry_count, check_shape
 from oxicuda_py.errors import InvalidData, InvalidNumUsers, argument
+from oxicuda_py.host.files import is_url
 from oxicuda_py.host.lazy import cached_property
-from oxicuda_py.host.urls import is_url
 from oxicuda_py.io.cells import SAMPLE_ROWS, Column, as_arrow, as_text
 from oxicuda_py.io.databases import Database
 from oxicuda_py.io.files import Source, naming, require_room, sources_of

@@ -20,8 +20,7 @@ import pyarrow.parquet as pq
 
 from oxicuda_py.data.item_table import name_column
 from oxicuda_py.errors import InvalidConfig, argument, warn
-from oxicuda_py.host.files import atomic_write, check_writable, first_bytes, is_stream
-from oxicuda_py.host.urls import is_url
+from oxicuda_py.host.files import atomic_write, check_writable, first_bytes, is_stream, is_url
 from oxicuda_py.io.cells import FORMULA, PLAIN_NUMBER
 from oxicuda_py.io.databases import ID_COLUMNS, Database
 

@@ -13,9 +13,9 @@ from oxicuda_py.backends.protocol import Backend
 from oxicuda_py.errors import InvalidLambda, argument
 from oxicuda_py.host.memory import memory_budget, require_memory
 from oxicuda_py.host.threads import run_all
-from oxicuda_py.models.features import training_data
 from oxicuda_py.models.fitter import Fitter, Solved
 from oxicuda_py.models.recommender import Recommender
+from oxicuda_py.models.training_data import training_data
 from oxicuda_py.native.pruning import keep_largest
 from oxicuda_py.native.rearrange import join_rows, transpose
 from oxicuda_py.parameters import EaseParameters, checked, memory_bytes
@@ -48,33 +48,10 @@ class EASE(EaseParameters, Recommender):
     lambda_l2 : float, optional
         The ridge penalty, above 0. It is not divided by the number of users. By default it is
         twice the diagonal of XᵀX for a typical entry's item. `lambda_l2_` has the value in use.
-    user_normalization : float, default 0
-        β, from 0 to 2. A user with d entries counts in proportion to d^−β.
-    item_normalization : float, default 0
-        γ, from 0 to 2. The λ₂ of an item with d entries is in proportion to d^γ.
-    rarity_shift : float, default 0
-        α, from −1 to 1. W[i, j] is multiplied by (dᵢ / dⱼ)^α, with no new fit.
-    half_life : float, str or timedelta, optional
-        Days after which an event counts half. Items that are trending are lifted. See `update`.
-    popularity_blend : float, default 0
-        Adds this times an item's share of the events, the recent ones given a `half_life`, for a
-        history of the typical size. It grows with the square root of a history's size.
-    fade : float, optional
-        An event n steps before its user's latest counts (1 + n)^−fade, and an item's repeats add
-        up. By default a history is read as a row of X is. It needs no new fit.
-    repeats : bool, default False
-        Whether a user's own items may be recommended, unless a call says otherwise.
-    repeat_weight : float, default 0
-        What an item in a history adds to its own score: more for one that is often repeated.
-    kind_weights, own_weights : dict, optional
-        With a target among kinds of event, what each kind counts towards other items, by default 1,
-        and what it adds to its own item's score, by default 10 times its rate of conversion.
-    together : bool, default False
-        Fit on baskets, guests' included, and not on users, to predict what is bought together.
-    feature_weight : float, default 0.3
-        With a table of items, what their features count beside the events.
-    fill_popular : bool, default True
-        Rank the items that score 0 by popularity, and not by index.
+    user_normalization, item_normalization, rarity_shift, half_life, popularity_blend, fade
+        As for `SLIM`.
+    repeats, repeat_weight, kind_weights, own_weights, together, feature_weight, fill_popular
+        Likewise.
     row_top_k : int, optional
         Keep only each history item's strongest weights. It loses less than `top_k`.
     top_k : int, optional

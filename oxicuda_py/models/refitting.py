@@ -7,16 +7,15 @@ import numpy as np
 from sklearn.base import clone
 
 from oxicuda_py import checks
-from oxicuda_py.data.interactions import Interactions, events_of, reading_of
-from oxicuda_py.data.pruning import uncounted
+from oxicuda_py.data.interactions import Interactions, events_of, reading_of, uncounted
 from oxicuda_py.errors import InvalidData, argument
 from oxicuda_py.io import read_for_model
 from oxicuda_py.io.convert import as_histories
 from oxicuda_py.io.databases import catalogue_source
 from oxicuda_py.models.damage import signs_of_damage
-from oxicuda_py.models.features import training_data, with_item_table
-from oxicuda_py.models.kinds import fitter_class, load
+from oxicuda_py.models.loading import fitter_class, load
 from oxicuda_py.models.recommender import Recommender
+from oxicuda_py.models.training_data import training_data, with_item_table
 from oxicuda_py.serving.item_model import ItemModel
 from oxicuda_py.serving.ranking import Progress
 

@@ -12,13 +12,14 @@ from oxicuda_py.backends.problem import user_weights
 from oxicuda_py.data.interactions import Interactions
 from oxicuda_py.errors import ConvergenceWarning, InvalidConfig, InvalidData, argument, warn
 from oxicuda_py.host.lazy import cached_property
-from oxicuda_py.models.features import training_data
 from oxicuda_py.models.fitter import Fitter, Solved, on_host
 from oxicuda_py.models.recommender import Recommender
+from oxicuda_py.models.training_data import training_data
 from oxicuda_py.native.pruning import keep_largest
 from oxicuda_py.parameters import SlimParameters, checked
 from oxicuda_py.serving.weights import DeviceWeights
 from oxicuda_py.sparse.rows import Floats, Indices, Offsets, Rows
+from oxicuda_py.training.batching import reindexed
 from oxicuda_py.training.device_data import DeviceData
 from oxicuda_py.training.order import (
     Sequences,
@@ -28,7 +29,6 @@ from oxicuda_py.training.order import (
     second_hop_claim,
 )
 from oxicuda_py.training.plan import Claim, Plan
-from oxicuda_py.training.starts import reindexed
 from oxicuda_py.training.trainer import Trainer
 
 

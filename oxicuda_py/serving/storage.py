@@ -16,8 +16,7 @@ from oxicuda_py.data.item_table import ItemTable
 from oxicuda_py.data.rule import ValueRule
 from oxicuda_py.errors import InvalidConfig, InvalidData, RecsysError
 from oxicuda_py.host.archive import ArchiveFormat, Arrays, File, Header
-from oxicuda_py.host.files import check_writable, first_bytes
-from oxicuda_py.host.urls import refuse_url
+from oxicuda_py.host.files import check_writable, first_bytes, refuse_url
 from oxicuda_py.serving.contents import Contents
 from oxicuda_py.serving.kinds import Kinds
 from oxicuda_py.serving.trend import Activity, Trend

@@ -22,10 +22,10 @@ from oxicuda_py.host.archive import ArchiveFormat, Arrays, Header
 from oxicuda_py.host.files import PARTIAL_SUFFIX
 from oxicuda_py.parameters import BACKENDS, SlimParameters, Stage, defaults, values_at
 from oxicuda_py.sparse.rows import Rows, offsets_of
+from oxicuda_py.training.batching import Start
 from oxicuda_py.training.columns import Results, SolvedColumns
 from oxicuda_py.training.plan import Plan
 from oxicuda_py.training.solvers import SOLVERS
-from oxicuda_py.training.starts import Start
 
 MANIFEST = "checkpoint.npz"
 SAVE_SECONDS = 2.0

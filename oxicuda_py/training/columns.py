@@ -12,8 +12,8 @@ from oxicuda_py.backends.row_algebra import HostRows, RowAlgebra
 from oxicuda_py.errors import argument
 from oxicuda_py.host.memory import require_memory
 from oxicuda_py.sparse.rows import Floats, Indices, Offsets, Rows
+from oxicuda_py.training.batching import Start
 from oxicuda_py.training.plan import Plan
-from oxicuda_py.training.starts import Start
 
 # A weight is 8 bytes, and is held twice while W is put together.
 BYTES_PER_WEIGHT = 16

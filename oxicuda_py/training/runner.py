@@ -1,22 +1,39 @@
-"""Solving batches of columns in this process."""
+"""Running a fit on one machine: the solver and the batches that fit its memory, and the solve."""
 
 import threading
 from functools import partial
 
 import numpy as np
 
-from oxicuda_py.backends.protocol import Backend, Settings, Solution, Solver
+from oxicuda_py.backends.problem import Problem
+from oxicuda_py.backends.profiles import Profile
+from oxicuda_py.backends.protocol import TILE, Backend, Footprint, Settings, Solution, Solver
+from oxicuda_py.errors import InvalidConfig, argument
 from oxicuda_py.host.lazy import cached_property
+from oxicuda_py.host.memory import LESS_DATA, host_budget, require_memory
 from oxicuda_py.host.threads import as_finished
 from oxicuda_py.parameters import SlimParameters
 from oxicuda_py.sparse.rows import Indices, Rows
-from oxicuda_py.training.arrangement import Arrangement
-from oxicuda_py.training.columns import Results, SolvedColumns
+from oxicuda_py.training.arrangement import Arrangement, budget_on
+from oxicuda_py.training.batching import StartRows
+from oxicuda_py.training.columns import (
+    BYTES_PER_WEIGHT,
+    DEVICE_BYTES_PER_WEIGHT,
+    Results,
+    SolvedColumns,
+    most_weights_held,
+)
 from oxicuda_py.training.neighbors import NeighborSearch
 from oxicuda_py.training.optimality import GapCheck, least_safe_penalty
-from oxicuda_py.training.plan import Claim, Plan
-from oxicuda_py.training.planner import plan_fit
-from oxicuda_py.training.starts import StartRows
+from oxicuda_py.training.plan import Claim, Plan, for_claims
+from oxicuda_py.training.solvers import SOLVERS, Bands, Estimate
+
+# For each weight that a batch could have: its start, its output, and a trimmed or pruned copy.
+BYTES_PER_BATCH_ENTRY = 24
+# For each column: its numbers, its report, its row and column of W, and the sums that size them.
+BYTES_PER_COLUMN = 80
+# Parts of CuPy count in 32 bits, so the host puts together any larger W.
+LARGEST_DEVICE_SORT = 2**31 - 1
 
 
 class LocalRunner:
@@ -109,3 +126,122 @@ class LocalRunner:
                 reused = {"previous": self._with_gram} if self._with_gram else {}
                 self._solver, self._with_gram = prepare(**self.estimate.options, **reused), None
             return self._solver
+
+
+def plan_fit(
+    arrangement: Arrangement,
+    backend: Backend,
+    parameters: SlimParameters,
+    budget: int | None = None,
+    claims: tuple[Claim, ...] = (),
+) -> tuple[Plan, Estimate]:
+    """Take the fastest solver that fits, with as many workers and as large batches as fit.
+
+    `budget` is the backend's memory that the fit may use, X included: by default, what is free.
+    `claims` are those of the fit's other steps, which all run on the host.
+    """
+    problem, profile = arrangement.problem, backend.profile
+    held, available = budget_on(backend, parameters, arrangement)
+    budget = budget or available
+    smallest_batch = int(np.sort(problem.candidate_bounds)[-TILE:].sum())  # the widest tile
+    batch_bytes = BYTES_PER_BATCH_ENTRY * smallest_batch
+    most_weights = _most_weights(problem, parameters)
+    # Memory is held back for weights that have nowhere else to go. Their bound is loose, so it may
+    # claim only a part.
+    weight_bytes = BYTES_PER_WEIGHT + sum(claim.per_weight for claim in claims)
+    reserve = 0 if profile.spills_weights else weight_bytes * most_weights
+    claimed, sharing = sum(claim.beside for claim in claims), claims if backend.on_host else ()
+    before = held + max((claim.before for claim in sharing), default=0)
+
+    estimates = _estimates(arrangement, profile, parameters)
+    footprints = {
+        name: backend.footprint(name, problem, **estimate.options, **estimate.sizes)
+        for name, estimate in estimates.items()
+    }
+    beside = held + BYTES_PER_COLUMN * problem.n_items + batch_bytes + (claimed if sharing else 0)
+    least = {name: beside + each.shared + each.per_worker for name, each in footprints.items()}
+    fitting = [name for name in least if least[name] <= budget - min(reserve, budget // 4)]
+    smallest = min(least, key=least.__getitem__)
+    solver = min(fitting, key=lambda name: estimates[name].seconds, default=smallest)
+    needed, what = least[solver], f"{solver} solver on {problem.n_items:,} items"
+    remedy = _remedy(backend, estimates[solver], parameters)
+    require_memory(max(needed, before), *for_claims(f"The {what}", remedy, sharing), budget)
+    host_room = host_budget() if profile.spills_weights else budget
+    refusal = for_claims(f"On the host, the {what}", f"Free some memory, or {LESS_DATA}.", claims)
+    require_memory(batch_bytes + claimed, *refusal, host_room)
+
+    spare = budget - needed
+    all_at_once = int(problem.candidate_bounds.sum())
+    largest_batch = min(profile.largest_batch, host_room // BYTES_PER_BATCH_ENTRY, all_at_once)
+    n_workers, batch_entries, spent = _spend(
+        spare - min(reserve, spare // 2), footprints[solver], smallest_batch, largest_batch, profile
+    )
+    weights_budget, device_budget = spare - spent, 0
+    if profile.spills_weights:
+        device_budget = min(weights_budget, DEVICE_BYTES_PER_WEIGHT * LARGEST_DEVICE_SORT)
+        weights_budget = host_room - claimed
+    needed += spent + min(device_budget, DEVICE_BYTES_PER_WEIGHT * most_weights)
+    plan = Plan(
+        backend=backend.name,
+        solver=solver,
+        shape=(problem.n_users, problem.n_items),
+        n_entries=problem.n_entries,
+        memory_needed=max(needed, before),
+        memory_available=budget,
+        work=solver + estimates[solver].detail,
+        n_workers=n_workers,
+        batch_entries=batch_entries,
+        weights_bound=BYTES_PER_WEIGHT * most_weights,
+        weights_budget=weights_budget * BYTES_PER_WEIGHT // weight_bytes,
+        device_weights_budget=device_budget,
+    )
+    return plan, estimates[solver]
+
+
+def _estimates(
+    arrangement: Arrangement, profile: Profile, parameters: SlimParameters
+) -> dict[str, Estimate]:
+    """Of the solver that was asked for, or of each that the backend has."""
+    names = [name for name in profile.costs if parameters.solver in ("auto", name)]
+    if not names:
+        raise InvalidConfig(
+            f"This backend has no {argument('solver', parameters.solver)}. Choose from "
+            f"{['auto', *profile.costs]}."
+        )
+    bands = Bands(arrangement, parameters)
+    with arrangement.algebra.active():
+        return {name: SOLVERS[name](bands, profile.costs[name], profile.tile) for name in names}
+
+
+def _most_weights(problem: Problem, parameters: SlimParameters) -> int:
+    limits = (problem.n_items, parameters.top_k, parameters.max_neighbors)
+    most = int(np.minimum(problem.candidate_bounds, min(filter(None, limits))).sum())
+    if parameters.row_top_k is None:
+        return most
+    return min(most, most_weights_held(problem.n_items, parameters.row_top_k))
+
+
+def _spend(
+    spare: int, footprint: Footprint, smallest_batch: int, largest_batch: int, profile: Profile
+) -> tuple[int, int, int]:
+    """Share spare bytes between more workers and larger batches. Returns both, and the bytes."""
+    shared = profile.shares_batches
+    per_worker = footprint.per_worker + (0 if shared else BYTES_PER_BATCH_ENTRY * smallest_batch)
+    for_workers = spare - spare // 4 if shared else spare
+    n_workers = min(footprint.max_workers, 1 + for_workers // max(per_worker, 1))
+    spent = (n_workers - 1) * per_worker
+    per_entry = BYTES_PER_BATCH_ENTRY * (1 if shared else n_workers)
+    # Larger batches take their memory from the weights, so they get only a part of what is left.
+    for_batches = (spare - spent) // (3 if shared else 4)
+    growth = max(0, min(largest_batch - smallest_batch, for_batches // per_entry))
+    return n_workers, smallest_batch + growth, spent + growth * per_entry
+
+
+def _remedy(backend: Backend, estimate: Estimate, parameters: SlimParameters) -> str:
+    if backend.name == "numpy":
+        return "The numpy backend always holds a dense Gram matrix: use the cpu or cuda backend."
+    if parameters.solver != "auto" and estimate.holds_gram:
+        return "Use the solver 'residual' or 'auto', which needs no Gram matrix."
+    more = "Free some memory" if parameters.memory_limit is None else "Raise the memory limit"
+    elsewhere = "" if backend.name == "cpu" else ", use the cpu backend"
+    return f"{more}{elsewhere}, or {LESS_DATA}."

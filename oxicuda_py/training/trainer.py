@@ -18,11 +18,13 @@ from oxicuda_py.parameters import SlimParameters
 from oxicuda_py.sparse.rows import Floats, Indices, Offsets, Rows
 from oxicuda_py.training.arrangement import Arrangement
 from oxicuda_py.training.batching import (
+    Start,
     batch_share,
     column_order,
     column_shares,
     cut_batches,
     sample_of_columns,
+    start_rows,
 )
 from oxicuda_py.training.checkpoint import Checkpoint
 from oxicuda_py.training.columns import ColumnStore
@@ -32,7 +34,6 @@ from oxicuda_py.training.neighbors import term_floor, with_linear_term
 from oxicuda_py.training.penalties import with_penalties
 from oxicuda_py.training.plan import Claim, Plan
 from oxicuda_py.training.runner import LocalRunner
-from oxicuda_py.training.starts import Start, start_rows
 
 Made = TypeVar("Made")
 

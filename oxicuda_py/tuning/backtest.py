@@ -8,7 +8,7 @@ from sklearn.base import clone
 
 from oxicuda_py import checks
 from oxicuda_py.choices import Choice
-from oxicuda_py.data.pruning import uncounted
+from oxicuda_py.data.interactions import uncounted
 from oxicuda_py.errors import InvalidConfig, argument
 from oxicuda_py.evaluation.evaluate import checked_lengths, evaluate, longest
 from oxicuda_py.evaluation.held_out import protocol_of
@@ -16,9 +16,9 @@ from oxicuda_py.evaluation.queries import NEXT_ITEM, TOGETHER
 from oxicuda_py.evaluation.results import Evaluation
 from oxicuda_py.evaluation.splits import split_parts
 from oxicuda_py.io.convert import as_interactions, with_ids
-from oxicuda_py.models.features import with_item_table
-from oxicuda_py.models.kinds import fitter_class
+from oxicuda_py.models.loading import fitter_class
 from oxicuda_py.models.recommender import Recommender, chosen_by_user, tuning_of
+from oxicuda_py.models.training_data import with_item_table
 from oxicuda_py.serving.ranking import Progress, part_of
 from oxicuda_py.training.penalties import penalties_of
 from oxicuda_py.tuning.tune import tune as search

@@ -13,7 +13,7 @@ from oxicuda_py.evaluation.metrics import METRICS, measure
 from oxicuda_py.evaluation.results import Evaluation
 from oxicuda_py.host.lazy import cached_property
 from oxicuda_py.models.fitter import Solved
-from oxicuda_py.models.kinds import fitter_class
+from oxicuda_py.models.loading import fitter_class
 from oxicuda_py.models.recommender import Recommender, chosen_by_user
 from oxicuda_py.parameters import Need
 from oxicuda_py.serving.item_model import ItemModel

@@ -12,8 +12,7 @@ from sklearn.base import clone
 from oxicuda_py import checks
 from oxicuda_py.choices import Choice, Choices
 from oxicuda_py.data.ids import IdIndex
-from oxicuda_py.data.interactions import Interactions, reading_of, under_rule
-from oxicuda_py.data.pruning import uncounted
+from oxicuda_py.data.interactions import Interactions, reading_of, uncounted, under_rule
 from oxicuda_py.data.rule import ValueRule
 from oxicuda_py.errors import (
     InsufficientMemory,
@@ -28,14 +27,14 @@ from oxicuda_py.evaluation.metrics import METRICS
 from oxicuda_py.evaluation.results import Evaluation
 from oxicuda_py.host.lazy import cached_property
 from oxicuda_py.io.convert import as_interactions
-from oxicuda_py.models.features import with_item_table
-from oxicuda_py.models.kinds import fitter_class
+from oxicuda_py.models.loading import fitter_class
 from oxicuda_py.models.recommender import (
     Recommender,
     chosen_by_user,
     untuned,
     with_tuning,
 )
+from oxicuda_py.models.training_data import with_item_table
 from oxicuda_py.parameters import Need, Stage, checked, declarations
 from oxicuda_py.serving.ranking import NO_SIGNAL, Progress, part_of
 from oxicuda_py.tuning import plot

@@ -21,8 +21,7 @@ from oxicuda_py.evaluation.splits import (
     split_parts,
 )
 from oxicuda_py.io.convert import require_same_kinds, with_ids
-from oxicuda_py.io.joining import join
-from oxicuda_py.models.features import training_data
+from oxicuda_py.models.training_data import join, training_data
 from oxicuda_py.parameters import Need
 
 # This many lists tell two trials apart well enough.
@@ -88,7 +87,10 @@ def hold_out(
     reason = ""
     if allow_seen is None:
         share = held_out.share_of_repeats if may_repeat else 0
-        allow_seen, reason = share >= MANY_REPEATS, f"as they are {share:.0%} of the held-out items"
+        allow_seen, reason = (
+            share >= MANY_REPEATS,
+            f"as they are {share:.0%} of the validation items",
+        )
         if share and not allow_seen:
             again = hold_out(data, validation, fraction, at, seed, False, protocol)
             return again._replace(

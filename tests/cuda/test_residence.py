@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 import oxicuda_py as ox
 from oxicuda_py.backends.cuda import open_backend
 from oxicuda_py.backends.row_algebra import HostRows
-from oxicuda_py.training import arrangement, batching, columns, planner, runner
+from oxicuda_py.training import arrangement, batching, columns, runner
 from tests.cuda.cases import SparseOnDevice, interactions, untidy
 from tests.emulator import standin
 from tests.emulator.array import memory, meter
@@ -43,7 +43,7 @@ def in_small_batches(monkeypatch):
 
 def with_room_for(monkeypatch, n_weights):
     def plan_fit(*arguments):
-        plan, solver = planner.plan_fit(*arguments)
+        plan, solver = runner.plan_fit(*arguments)
         room = columns.DEVICE_BYTES_PER_WEIGHT * n_weights
         return replace(plan, device_weights_budget=room), solver
 

@@ -12,7 +12,7 @@ import pytest
 import oxicuda_py as ox
 from oxicuda_py.data.interactions import events_of
 from oxicuda_py.io import files
-from oxicuda_py.io.joining import join
+from oxicuda_py.models.training_data import join
 from tests.data.views import entries, seen, times
 
 IDS = ["007", "7", "a,b", 'say "hi"', "é", "x y", "2024-01-31", "10", "9"]

@@ -10,7 +10,7 @@ import pytest
 import oxicuda_py as ox
 from oxicuda_py.data.interactions import reading_of, under_rule
 from oxicuda_py.io import read_for_model
-from oxicuda_py.io.joining import join
+from oxicuda_py.models.training_data import join
 from tests.data.samples import BODY, CLEAN, EXPECTED
 from tests.data.views import entries, seen, times
 

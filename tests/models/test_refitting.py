@@ -8,7 +8,7 @@ import scipy.sparse as sp
 import oxicuda_py as ox
 from oxicuda_py.models.damage import signs_of_damage
 from oxicuda_py.models.fitter import Solved
-from oxicuda_py.models.kinds import fitter_class
+from oxicuda_py.models.loading import fitter_class
 from oxicuda_py.models.recommender import with_tuning
 from oxicuda_py.serving.popularity import item_popularity
 from tests.logs import DAY, catalogue, shop

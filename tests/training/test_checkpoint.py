@@ -8,7 +8,7 @@ import pytest
 
 import oxicuda_py as ox
 from oxicuda_py.data.synthetic import catalogue
-from oxicuda_py.training import batching, checkpoint, planner, runner
+from oxicuda_py.training import batching, checkpoint, runner
 from tests.cuda.cases import interactions
 from tests.slim_checks import assert_same_bits, each_solver, force_best_sellers, scrambled
 
@@ -180,7 +180,7 @@ def test_of_two_fits_that_both_found_the_folder_new_the_later_is_refused(folder)
             patch.undo()
             ox.SLIM(lambda_l2=500).fit(X, checkpoint=folder)
             self.left = contents(folder)
-            return planner.plan_fit(*arguments)
+            return runner.plan_fit(*arguments)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(runner, "plan_fit", rival := Rival())

@@ -13,12 +13,12 @@ from oxicuda_py.host.memory import host_budget, host_memory_at_most
 from oxicuda_py.parameters import SlimParameters
 from oxicuda_py.sparse.rows import Indices, Rows
 from oxicuda_py.training.arrangement import Arrangement
+from oxicuda_py.training.batching import StartRows
 from oxicuda_py.training.columns import Results, SolvedColumns
 from oxicuda_py.training.dask.workers import Workers
 from oxicuda_py.training.plan import Plan
 from oxicuda_py.training.runner import LocalRunner
 from oxicuda_py.training.solvers import Estimate
-from oxicuda_py.training.starts import StartRows
 
 CONNECT_SECONDS = 10
 

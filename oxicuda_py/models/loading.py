@@ -1,4 +1,4 @@
-"""The kinds of model: which there are, and opening a saved one."""
+"""Which models there are, and opening a saved one."""
 
 import os
 from pathlib import Path
