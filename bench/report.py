@@ -4,6 +4,7 @@ import json
 import re
 from collections import defaultdict
 from itertools import pairwise
+from operator import itemgetter
 from pathlib import Path
 
 from oxicuda_py.host.memory import format_bytes
@@ -220,6 +221,24 @@ TABLES = {
         {"Lists": field("name"), "Hit rate@10": field("hit_rate", ".4f")}
         | {"NDCG@10": field("ndcg", ".4f")},
     ),
+    "job": (
+        "job",
+        {name.title(): field(name, ",") for name in ("items", "events")}
+        | {"Reading": seconds("reading"), "`tune`": seconds("seconds")}
+        | {"In plain fits": lambda row: f"{row['seconds'] / row['plain']:.1f}", "Peak": peak}
+        | {"Weights": field("weights", ","), "Top 10 of all": seconds("ranking")}
+        | {"NDCG@20": field("ndcg", ".4f")},
+    ),
+    "searches": ("searches", {"Data": field("data"), "In exact fits of LensKit": field("fits")}),
+    "serial": (
+        "serial",
+        {"Share of the search": lambda row: f"{row['serial'] / row['seconds']:.1%}"},
+    ),
+    "shortcuts": (
+        "neighbors",
+        {"Data": field("data"), "Library": field("library"), "Settings": field("settings")}
+        | {"Fit": seconds("seconds"), "NDCG@20": field("ndcg", ".4f")},
+    ),
     "carts": ("carts", {"Lists": field("name"), "NDCG@10": field("ndcg", ".4f")}),
     "pruning": (
         "pruning",
@@ -294,6 +313,13 @@ TABLES = {
 }
 
 
+def is_headline(row, rows):
+    """Our usual setting, and LensKit's fastest and most accurate ones."""
+    theirs = [each for each in rows if (each["data"], each["library"]) == (row["data"], "LensKit")]
+    extremes = min(theirs, key=itemgetter("seconds")), max(theirs, key=itemgetter("ndcg"))
+    return row["settings"] == "`row_neighbors=100`" or row in extremes
+
+
 def table(name, results):
     if name == "machine":
         sections = defaultdict(list)
@@ -303,8 +329,10 @@ def table(name, results):
         return "".join(f"- {machine}: {', '.join(names)}.\n" for machine, names in sections.items())
     section, columns = TABLES[name]
     if section not in results:
-        return "" if name in ("kinds", "carts") else "Not measured.\n"
+        return "Not measured.\n"
     rows = results[section]
+    if name == "shortcuts":
+        rows = [row for row in rows if is_headline(row, rows)]
     if name == "growth":
         rows = [(a, b) for a, b in pairwise(rows) if a["catalogue"] == b["catalogue"]]
     cells = ([show(row) for show in columns.values()] for row in rows)

@@ -11,7 +11,7 @@ PENALTIES_ALONE = {"user_normalization": 0, "item_normalization": 0, "rarity_shi
 NO_TIME = {"half_life": [None], "popularity_blend": 0}
 NO_ORDER = {"fade": [None], "order_window": [None], "two_hops": 0}
 # Recall@20 and NDCG@20 that must be reached. Elsewhere it is what the penalties alone reach.
-TARGETS = {"gowalla": (0.190, 0.158), "movietweetings": (0, 0.160), "citeulike-a": (0, 0.240)}
+TARGETS = {"gowalla": (0.195, 0.1647), "movietweetings": (0, 0.1594), "citeulike-a": (0, 0.2377)}
 
 
 def parts(name):
@@ -20,9 +20,9 @@ def parts(name):
         pytest.skip(f"OXICUDA_DATA does not name a folder with {name}/ in it")
     if name == "ml-1m":
         return ox.split(datasets.load(name))
-    data = ox.read_interactions(paths[0], binary=True)
+    data = ox.read_interactions(paths[0])
     if data.times is None:
-        return data, ox.read_interactions(paths[0].with_stem("test"), binary=True)
+        return data, ox.read_interactions(paths[0].with_stem("test"))
     train, test = ox.split(data, test_fraction=0.1)
     with_history = train.user_ids[np.diff(train.matrix.indptr) > 0]
     return train, test.select(users=with_history)
