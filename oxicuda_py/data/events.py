@@ -17,7 +17,7 @@ Times = NDArray[np.datetime64]
 _DETAILS = ("ratings", "times", "lines", "baskets", "kinds")
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)  # It never changes, but a frozen one is slower for a request to make.
 class Events:
     """CSR arrays in which a pair may repeat, ordered by user, item, time and then line.
 
@@ -183,6 +183,8 @@ class Events:
         A step is all of a user's events at one time. The events must have an order.
         """
         events = self.read_by(rule)
+        if events.ratings is None and rule.duplicates != "sum":  # Every event then counts 1.
+            return events.merged(rule.duplicates, events.opens_pair | changes(events.order))
         if events.opens_pair.all():
             steps = events.merged(rule.duplicates)
         else:

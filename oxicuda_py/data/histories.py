@@ -11,11 +11,11 @@ from oxicuda_py.data.ids import IdIndex, Ids, listed
 from oxicuda_py.data.rule import ValueRule
 from oxicuda_py.errors import UnknownId, argument, warn
 from oxicuda_py.host.lazy import cached_property
-from oxicuda_py.sparse.keys import changes, kept_entries
+from oxicuda_py.sparse.keys import changes, distinct, kept_entries
 from oxicuda_py.sparse.rows import Offsets, Rows
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)  # It never changes, but a frozen one is slower for a request to make.
 class Histories:
     """The events keep their times and order, whichever way they came in."""
 
@@ -52,7 +52,8 @@ class Histories:
         values = (np.arange(1.0, ages.max(initial=0) + 2) ** -fade)[ages]
         if steps.ratings is not None:
             values *= steps.ratings
-        sums = replace(steps, ratings=values.astype(np.float32)).merged("sum").to_rows()
+        terms = Events(steps.indptr, steps.items, steps.n_items, values.astype(np.float32))
+        sums = terms.merged("sum", steps.opens_pair).to_rows()
         return kept_entries(sums, sums.values != 0)
 
     @cached_property
@@ -115,6 +116,9 @@ class Histories:
 
 
 def _ages(events: Events) -> Offsets:
+    if len(events.indptr) == 2:  # One user's steps need no sorting by user.
+        moments = distinct(order := np.asarray(events.order))
+        return len(moments) - 1 - moments.searchsorted(order)
     places, numbers = events.in_sequence()
     ages = np.empty(len(events), np.int64)
     ages[places] = numbers[events.indptr[1:].repeat(np.diff(events.indptr)) - 1] - numbers

@@ -28,6 +28,8 @@ _INT64 = np.iinfo(np.int64)
 _PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
 _WHOLE_NUMBER = re.compile(r"(\d+)(\.0+)?")
 _IDS_SHOWN = 5
+_MANY_IDS, _LONGEST_HASHED = 256, 63
+_MULTIPLIERS = np.full(8, 0x9E3779B97F4A7C15, np.uint64).cumprod()
 
 
 def as_ids(ids: Any, what: str = "ids") -> Ids:
@@ -173,9 +175,16 @@ class IdIndex:
         if type(ids) is not list or len(ids) < 2 or self.ids.dtype != object:
             return None
         try:
-            return np.fromiter(itemgetter(*ids)(self._positions), np.int32, len(ids))
-        except (KeyError, TypeError):
+            if len(ids) < _MANY_IDS or self._hashed is None:
+                return np.fromiter(itemgetter(*ids)(self._positions), np.int32, len(ids))
+            # A large dict waits for memory at each id, whereas NumPy overlaps those waits.
+            words, table = self._hashed
+            wanted, slots = _hash(ids, words.shape[1], len(table))
+            missed = (words.take(found := table[slots], axis=0) != wanted).nonzero()[0]
+            found[missed] = [self._positions[ids[place]] for place in missed.tolist()]
+        except (KeyError, TypeError, ValueError):
             return None
+        return found
 
     def require(self, ids: Any, what: str, remedy: str = "") -> NDArray[np.int64]:
         """The position of each id. `what`, such as "item", names them if any is unknown."""
@@ -213,9 +222,29 @@ class IdIndex:
         return dict(zip(self.ids.tolist(), range(len(self)), strict=True))
 
     @cached_property
+    def _hashed(self) -> tuple[NDArray[np.uint64], NDArray[np.int32]] | None:
+        """The ids as words, with room to tell a longer one apart, and a position for each hash."""
+        with suppress(ValueError):
+            if (longest := max(map(len, ids := self.ids.tolist()))) <= _LONGEST_HASHED:
+                table = np.zeros(16 << len(ids).bit_length(), np.int32)
+                words, slots = _hash(ids, longest // 8 + 1, len(table))
+                table[slots] = np.arange(len(ids))
+                return words, table
+        return None
+
+    @cached_property
     def _sorted(self) -> tuple[Ids, NDArray[np.int64]]:
         order = np.argsort(self.ids, kind="stable")
         return self.ids[order], order
+
+
+def _hash(texts: list[str], n_words: int, n_slots: int) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Each text as a row of 8-byte words, and its slot. All but ASCII raises a ValueError."""
+    if "\0" in "".join(texts):
+        raise ValueError("A NUL would be taken for padding.")
+    words = np.fromiter(texts, f"S{8 * n_words}", len(texts)).view(np.uint64).reshape(-1, n_words)
+    hashes: Any = sum(map(np.multiply, words.T, _MULTIPLIERS))
+    return words, (hashes ^ hashes >> 32) * _MULTIPLIERS[0] >> 65 - n_slots.bit_length()
 
 
 def _without_point(text: str) -> str:

@@ -155,7 +155,7 @@ class Eligible(NamedTuple):
 
     @classmethod
     def of(cls, model: Contents, asking: Histories, filters: ItemFilters) -> "Eligible":
-        if all(each is None for each in filters):
+        if not [each for each in filters if each is not None]:
             return _EVERY_ITEM
         items, reading = model.items, model.reading or {}
         excluded, own_excluded = _read("exclude", filters.exclude, items, asking, reading)

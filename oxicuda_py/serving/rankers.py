@@ -33,7 +33,7 @@ class SingleRanker:
         items, scores = self._candidates(history, pool, k + len(hidden.indices))
         if items is None:
             scores.put(hidden.indices, -np.inf)
-        else:
+        elif len(hidden.indices):
             places = items[:-1].searchsorted(hidden.indices)
             scores[places[items[places] == hidden.indices]] = -np.inf
         best = best_places(scores, k)
@@ -55,7 +55,7 @@ class SingleRanker:
                 scores += value * scoring.dense_row(item)
         else:
             lengths, reached, products = scoring.sparse_rows(history.indices)
-            if np.count_nonzero(history.values != 1):
+            if history.values.tolist().count(1.0) < len(lengths):
                 products = products * history.values.repeat(lengths)
             reaches_few = _SCORES_PER_SEARCH * (len(products) + (n_wanted or n_items)) < n_items
             if reaches_few and n_wanted and factors is None and own is None:

@@ -230,8 +230,7 @@ class Ranking:
         if k < width:
             indices[:, k:], scores[:, k:] = -1, -np.inf
         if k > 0:
-            best = self.ranker.top_k(histories, hidden, pool, k)
-            indices[:, :k], scores[:, :k] = best
+            indices[:, :k], scores[:, :k] = self.ranker.top_k(histories, hidden, pool, k)
 
     def _with_negatives(self, hidden: Rows, histories: HistoryValues, has_zeros: Any) -> Rows:
         """And the items that score below 0, which must not take a place that ties at 0."""

@@ -5,6 +5,7 @@ rows of W that it needs. Both round every product and add in the same order, so 
 """
 
 import math
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -200,8 +201,9 @@ class Scoring:
         """
         indptr, indices, values = self.fitted.stored
         starts, stops = indptr.take(items), indptr[1:].take(items)
-        spans, lengths = list(map(slice, starts.tolist(), stops.tolist())), stops - starts
-        indices, values = _joined(indices, spans).astype(np.intp), _joined(values, spans)
+        spans, lengths = map(slice, starts.tolist(), stops.tolist()), stops - starts
+        pick = itemgetter(slice(0), slice(0), *spans)  # With two or more, it gives a tuple.
+        indices, values = _joined(indices, pick).astype(np.intp), _joined(values, pick)
         if self._scales is not None:
             values = values * self._scales[0].take(items).repeat(lengths)
             values *= self._scales[1].take(indices)
@@ -223,6 +225,6 @@ def history_sizes(rows: Rows) -> Doubles:
     return np.maximum(np.bincount(owners(rows.lengths), np.abs(rows.values), rows.n_rows), 1.0)
 
 
-def _joined(array: NDArray[Any], spans: list[slice]) -> NDArray[Any]:
+def _joined(array: NDArray[Any], pick: Any) -> NDArray[Any]:
     """For many short spans, this takes half as long as np.concatenate."""
-    return np.frombuffer(b"".join(map(array.data.__getitem__, spans)), array.dtype)
+    return np.frombuffer(b"".join(pick(array.data)), array.dtype)

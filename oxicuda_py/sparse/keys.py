@@ -10,7 +10,7 @@ from oxicuda_py.sparse.rows import Offsets, Rows, offsets_of
 
 def owners(lengths: NDArray[np.integer]) -> Offsets:
     """For rows of these lengths laid end to end, the row of each entry."""
-    return np.repeat(np.arange(len(lengths), dtype=np.int64), lengths)
+    return np.arange(len(lengths), dtype=np.int64).repeat(lengths)
 
 
 def places_in_rows(lengths: NDArray[np.integer]) -> Offsets:
@@ -86,7 +86,7 @@ def distinct(values: NDArray[Any]) -> NDArray[Any]:
     return ascending[changes(ascending)]
 
 
-def changes(values: NDArray[Any]) -> NDArray[np.bool_]:
+def changes(values: Any) -> NDArray[np.bool_]:
     """Whether each value differs from the one before it. The first does."""
     differs = np.empty(len(values), bool)
     differs[:1] = True

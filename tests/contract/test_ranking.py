@@ -98,6 +98,19 @@ def test_exactly_the_candidates_are_ranked(make):
     assert recs.indices.tolist() == [[79, 12, 0, -1], [0, 79, -1, -1]]
 
 
+@pytest.mark.parametrize("form", ["{}", "{:08}", "item-{:036}", "{:070}", "é{}", "{}\0"])
+def test_many_text_candidates_are_each_told_from_a_near_miss(form):
+    ids = [form.format(item) for item in range(3000)]
+    model = model_with(
+        sp.csr_array((3000, 3000)), data=ox.Interactions(np.ones((1, 3000)), item_ids=ids)
+    )
+    assert model.recommend(items=[], k=3000, candidates=ids[::-2]).items == ids[1::2]
+    for near_miss in (ids[0] + "x" * 80, ids[0] + "\0", ids[0] + "é", ids[0][:-1] + "x"):
+        with pytest.warns(ox.RecsysWarning, match="Skipped candidates"):
+            listed = model.recommend(items=[], k=3000, candidates=[near_miss, *ids[1:]])
+        assert listed.items == ids[1:]
+
+
 def test_histories_are_matched_by_id_and_unknown_items_counted(make):
     model = make(WEIGHTS, data=TRAINING)
     given = ox.Interactions([[7, 1, 7, 2], [0, 0, 7, 0]], ["u", "v"], ["new", "b", "newer", "a"])
