@@ -1,17 +1,25 @@
-"""`oxicuda compile`, which runs tiny jobs that together reach all compiled code."""
+"""Tiny jobs that reach compiled code: for `oxicuda compile`, and beside the first search."""
 
 import logging
 import os
+import sys
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from itertools import product
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, Popen
 from typing import Any
 
 import oxicuda_py as ox
 from oxicuda_py.errors import RecsysError, RecsysWarning
+
+# The helper's input closes when the command ends, even by a kill, and that ends the helper too.
+_HELPER = """import gc, os, threading; gc.disable()
+threading.Thread(target=lambda: (os.read(0, 1), os._exit(0)), daemon=True).start()
+from oxicuda_py.native.residual import solver; solver.solve_nothing(); os._exit(0)"""
 
 
 def compile() -> None:
@@ -49,6 +57,37 @@ def _run(what: str, job: Callable[[], None]) -> None:
     finally:
         logger.disabled = was_disabled
     print(f"  {what}: {time.perf_counter() - began:.1f} s", flush=True)
+
+
+@contextmanager
+def solver_compiled_alongside(n_threads: int | None) -> Iterator[None]:
+    """In the first search, a helper process compiles the usual solver, and this one the rest."""
+    from oxicuda_py.host.threads import default_thread_count
+    from oxicuda_py.native import jit
+    from oxicuda_py.native.ranking.ranker import CpuRanker
+    from oxicuda_py.native.residual import solver
+    from oxicuda_py.sparse.rows import Rows
+
+    @jit.global_compiler_lock  # Every thread of the fit arrives here.
+    def after_helper(signature: Any) -> Any:
+        CpuRanker(Rows.empty(1).to_csr(1)).top_k(Rows.empty(0), Rows.empty(0), None, 1)
+        if helper.poll() is None:
+            jit.announce(solver.__name__)
+        helper.wait()
+        return type(solve).compile(solve, signature)  # It loads, or compiles if the helper failed.
+
+    solve: Any = solver.solve_tiles
+    helper: Any = None
+    folder = solve.stats.cache_path
+    has_run = Path(folder or os.devnull, f"{jit.digest_of_compiled_sources()}.searched")
+    if folder and not has_run.exists() and n_threads != 1 and default_thread_count() > 1:
+        with suppress(OSError):
+            helper = Popen([sys.executable, "-Pc", _HELPER], stdin=PIPE, stderr=DEVNULL)
+            solve.compile = after_helper
+    with helper or nullcontext():
+        yield
+    with suppress(OSError):
+        has_run.touch()
 
 
 def _fit_every_way() -> None:

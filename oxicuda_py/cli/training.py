@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from typer import Option
 
 import oxicuda_py as ox
+from oxicuda_py.cli.compiling import solver_compiled_alongside
 from oxicuda_py.cli.console import (
     counted,
     note,
@@ -97,12 +98,13 @@ def tune(
     if plot:
         check_output(plot, file, held_out, items, output)
         check_plot_path(plot)
-    model, data = configured(None, settings, machine), read_log(file, layout | values)
-    if held_out:
-        search["validation"] = read_held_out(held_out, layout | values)
-    started, options = time.perf_counter(), judging | search | listed
-    with progress_bar("Tuning") as progress:
-        result = ox.tune(model, data, item_features=items, k=k, progress=progress, **options)
+    with solver_compiled_alongside(machine.get("n_threads")):
+        model, data = configured(None, settings, machine), read_log(file, layout | values)
+        if held_out:
+            search["validation"] = read_held_out(held_out, layout | values)
+        started, options = time.perf_counter(), judging | search | listed
+        with progress_bar("Tuning") as progress:
+            result = ox.tune(model, data, item_features=items, k=k, progress=progress, **options)
     show_choices(result.choices, data.choices)
     note(
         f"Ran {counted(len(result.trials), 'trial')} on {result.model.backend_} in "

@@ -10,25 +10,46 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 from numba import njit
 from numba.core import event
 from numba.core.caching import FunctionCache
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+
+class _Part(JITCodeLibrary):
+    """A routine's code. Numba would optimize and assemble it alone, and again in every caller."""
+
+    codegen = SimpleNamespace(set_env=lambda *_: None)
+    _optimize_functions = _optimize_final_module = lambda *_: None  # Its entry point does this.
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+class _RoutineCompiler(Compiler):
+    def define_pipelines(self) -> Any:
+        self.state.library = _Part(self.state.targetctx.codegen(), self.state.func_id.func_qualname)
+        return super().define_pipelines()
+
+
 # A routine is called from compiled code only. It cannot allocate, so it pays for no reference
 # counts. It must not return an array to an entry point, which would release it once too often.
 ROUTINE_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+ROUTINE_OPTIONS["pipeline_class"] = _RoutineCompiler
 routine = njit(no_cpython_wrapper=True, **ROUTINE_OPTIONS)
 inlined = njit(no_cpython_wrapper=True, forceinline=True, **ROUTINE_OPTIONS)
 
 
 def entry_point(function: Function) -> Function:
     """Called from Python. Releases the GIL, and is cached together with all that it calls."""
-    compiled = njit(nogil=True, error_model="numpy")(function)
+    compiled = njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
     with suppress(RuntimeError, OSError):  # no folder can be written, so each process compiles
         compiled._cache = _OptionalCache(function)
     return compiled
@@ -51,7 +72,7 @@ class _OptionalCache(FunctionCache):
 
     def _index_key(self, signature: Any, codegen: Any) -> Any:
         # Numba's own key misses a change in another file, whose functions are compiled into this.
-        return super()._index_key(signature, codegen), _digest_of_compiled_sources()
+        return super()._index_key(signature, codegen), digest_of_compiled_sources()
 
 
 def cache_folder() -> Path | None:
@@ -60,19 +81,24 @@ def cache_folder() -> Path | None:
     return kept_in and Path(kept_in).parent
 
 
-class _CompileNotice(event.Listener):
-    """Says once why a call is slow. Code that comes from the cache causes no event."""
+_say_once = cache(logging.getLogger("oxicuda_py").warning)
 
-    _was_given = False
+
+def announce(module: str) -> None:
+    _say_once(
+        "Compiling for this machine, which can take a minute. Later runs reuse the result, and "
+        "`oxicuda compile` makes it ahead."
+    )
+    if (part := module.rpartition(".")[2]) in ("solver", "ranker"):  # The others take little time.
+        _say_once(f"Compiling the {part}.")
+
+
+class _CompileNotice(event.Listener):
+    """Says why a call is slow. Code that comes from the cache causes no event."""
 
     def on_start(self, started: Any) -> None:
-        is_ours = started.data["dispatcher"].py_func.__module__.startswith(__package__)
-        if is_ours and not self._was_given:
-            self._was_given = True
-            logging.getLogger("oxicuda_py").warning(
-                "Compiling for this machine, which can take a minute. Later runs reuse the result, "
-                "and `oxicuda compile` makes it ahead."
-            )
+        if (module := started.data["dispatcher"].py_func.__module__).startswith(__package__):
+            announce(module)
 
     def on_end(self, ended: Any) -> None:
         pass
@@ -82,7 +108,7 @@ event.register("numba:compile", _CompileNotice())
 
 
 @cache
-def _digest_of_compiled_sources() -> str:
+def digest_of_compiled_sources() -> str:
     folder = Path(__file__).parent
     paths = [*sorted(folder.rglob("*.py")), folder.parent / "sparse" / "rows.py"]
     return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()

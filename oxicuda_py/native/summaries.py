@@ -7,15 +7,8 @@ from oxicuda_py.native.jit import entry_point
 from oxicuda_py.sparse.rows import Doubles, Floats, Indices, Offsets, Rows
 
 
-@entry_point
 def squared_norms(rows: Rows) -> Doubles:
-    norms = np.empty(len(rows.indptr) - 1)
-    for row in range(len(norms)):
-        norm = 0.0
-        for entry in span(rows, row):
-            norm += np.float64(rows.values[entry]) ** 2
-        norms[row] = norm
-    return norms
+    return weighted_squares(rows, None)
 
 
 @entry_point
@@ -37,12 +30,13 @@ def largest_values(rows: Rows) -> Floats:
 
 
 @entry_point
-def weighted_squares(rows: Rows, factors: Doubles) -> Doubles:
-    """Σ factors[index] × value²."""
-    sums = np.zeros(len(rows.indptr) - 1)
+def weighted_squares(rows: Rows, factors: Doubles | None) -> Doubles:
+    """Σ factors[index] × value². None stands for ones."""
+    sums = np.empty(len(rows.indptr) - 1)
     for row in range(len(sums)):
+        total = 0.0
         for entry in span(rows, row):
-            sums[row] += (
-                factors[index_at(rows.indices, entry)] * np.float64(rows.values[entry]) ** 2
-            )
+            square = np.float64(rows.values[entry]) ** 2
+            total += square if factors is None else factors[index_at(rows.indices, entry)] * square
+        sums[row] = total
     return sums

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from functools import cache
 
+import psutil
 import pytest
 
 from oxicuda_py.backends import cuda
@@ -103,3 +104,52 @@ def test_compiling_says_so_once_and_neither_the_cache_nor_others_code_does(tmp_p
     assert first.stderr.startswith("Ours:\nCompiling") and first.stderr.count("\n") == 2
     assert second.stderr == "Ours:\n"
     assert first.stdout == f"{tmp_path}\n"
+
+
+# It has two cores wherever it runs, and reports the helpers that it has while it reads the log.
+TUNES = """
+import os, sys, psutil
+from oxicuda_py.cli import main, training
+from oxicuda_py.host import threads
+from oxicuda_py.native.residual.solver import solve_tiles
+
+def read_log(*arguments, read=training.read_log):
+    print(*[child.pid for child in psutil.Process().children()], flush=True)
+    exec(os.environ.get("WHILE_READING", ""))
+    return read(*arguments)
+
+training.read_log, threads.default_thread_count = read_log, lambda: 2
+exec(os.environ.get("FIRST", ""))
+assert main(os.environ["COMMAND"].split()) == 0
+print(len(solve_tiles.stats.cache_hits), len(solve_tiles.stats.cache_misses))
+"""
+TUNE = "tune ratings.csv --solver residual --backend cpu"
+
+
+def test_the_first_search_alone_gets_its_solver_from_a_helper(tmp_path):
+    first, second = (python(TUNES, NUMBA_CACHE_DIR=str(tmp_path), COMMAND=TUNE) for _ in range(2))
+    helper, *_, loaded_and_compiled = first.stdout.splitlines()
+    assert not psutil.pid_exists(int(helper)) and loaded_and_compiled == "1 0"
+    assert first.stderr.count("Compiling the ranker.") == 1
+    assert second.stdout.splitlines()[0] == "" and "Compiling" not in second.stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "first"),
+    [
+        ("--threads 1", ""),
+        ("", "threads.default_thread_count = lambda: 1"),
+        ("", "import numba; solve_tiles._cache = numba.core.caching.NullCache()"),
+        ("", "sys.executable = 'absent'"),
+    ],
+)
+def test_no_helper_starts_without_a_second_core_a_cache_or_a_python(tmp_path, flags, first):
+    given = {"COMMAND": f"{TUNE} {flags}", "FIRST": first, "WHILE_READING": "sys.exit()"}
+    assert python(TUNES, NUMBA_CACHE_DIR=str(tmp_path), **given).stdout == "\n"
+
+
+def test_the_helper_ends_with_a_command_that_is_killed(tmp_path):
+    given = {"COMMAND": TUNE, "WHILE_READING": "os._exit(0)"}
+    # This returns once the helper has ended too, since it shares the command's output.
+    assert python(TUNES, NUMBA_CACHE_DIR=str(tmp_path), **given).stdout.strip().isdigit()
+    assert not list(tmp_path.rglob("*.nbc"))

@@ -16,7 +16,7 @@ from oxicuda_py.native.residual.sweeps import solve_tile
 from oxicuda_py.native.residual.tail import TailScratch
 from oxicuda_py.native.residual.tile import EXCLUDED, INVERSE, Tile
 from oxicuda_py.native.simd import LANES, lane
-from oxicuda_py.native.structures import Batch, HeadRows, ProblemArrays
+from oxicuda_py.native.structures import Batch, HeadRows, ProblemArrays, Settings, Solution
 from oxicuda_py.sparse.rows import Rows
 
 
@@ -69,6 +69,16 @@ def solve_tiles(problem: ProblemArrays, scratch: ResidualScratch, batch: Batch) 
                 solution.max_step[row] = lane(steps, row - first)
                 _append_lane(solution.weights, row, tile, count, row - first)
         tiles.release(tile, count)
+
+
+def solve_nothing() -> None:
+    """Compile the solver, and nothing that a fit needs before it."""
+    offsets, columns, floats = rows = Rows.empty(1)
+    doubles, flags = np.empty(0), (False, False, False)
+    problem = ProblemArrays(rows, rows, doubles, offsets, doubles, *flags)
+    scratch = ResidualScratch.allocate(problem, HeadRows(floats.reshape(0, 0), rows), None)
+    settings, solution = Settings(0.0, 0.0, 0.0, 0), Solution(rows, offsets, floats)
+    solve_tiles(problem, scratch, Batch(columns, settings, rows, rows, *flags, solution))
 
 
 @routine
