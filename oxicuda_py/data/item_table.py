@@ -148,7 +148,7 @@ class ItemTable:
         prices = amounts(keys) if re.search("price|cost", plain_name(column)) else {}
         for text, own in keys.items():
             if text in prices:  # The comma of 4,50 parts no categories.
-                keys[text] = {text.casefold(), prices[text]}
+                keys[text] = {_category(text), prices[text]}
             else:
                 own |= lookup_keys(text)
             if re.fullmatch(f"{_YES}|{_NO}", plain_name(text)) or text in ("0", "1"):
@@ -196,11 +196,15 @@ def name_column(columns: Sequence[str]) -> str | None:
 def lookup_keys(text: str) -> set[str | float]:
     """5 equals 5.00. A code such as 007, or one that is too long for a float, is only text."""
     is_number = re.fullmatch(r"-?(0|[1-9]\d{0,14})(\.\d+|,\d\d?)?", text)
-    return {text.casefold(), float(text.replace(",", "."))} if is_number else {text.casefold()}
+    return {_category(text), float(text.replace(",", "."))} if is_number else {_category(text)}
+
+
+def _category(text: str) -> str:
+    return _folded(text).rstrip(".")
 
 
 def _members(cells: Cells, column: str) -> dict[str, set[str]]:
-    texts = {text: text.casefold() for text in set().union(*cells)}
+    texts = {text: _category(text) for text in set().union(*cells)}
     whole, is_plural = set(texts.values()), plain_name(column).endswith("s")
     return {text: _categories(each, whole, is_plural) for text, each in texts.items()}
 

@@ -1,5 +1,6 @@
 """Whether a model, or the histories that it is given, have seen the test data."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -61,18 +62,19 @@ def _refuse(cause: str) -> None:
 
 def _counts_the_test(model: ItemModel, train: Any, test: Any) -> bool:
     """Whether each item's users in the model are those of both parts, or of the whole log."""
-    fitted, items, rule = model.item_popularity, model.contents.items, model.rule
+    fitted, items = model.item_popularity, model.contents.items
+    rule = replace(model.rule, target_event=None, event_values=None)
     past, future = (as_histories(part, items, rule) for part in (train, test))
     own, held = (kept_entries(each.values, each.values.values > 0) for each in (past, future))
     in_train = np.bincount(own.indices, minlength=len(items))
-    if np.array_equal(fitted, in_train):
+    n_events = model.contents.n_events
+    is_of_whole = n_events == len(past.events) + len(future.events) != len(past.events)
+    is_of_whole |= isinstance(test, Interactions) and may_be_split_from(test, n_events)
+    if not is_of_whole and np.array_equal(fitted, in_train):
         return False
     own = rows_or_empty(own, IdIndex(past.user_ids).find(future.user_ids))
     is_new = ~among(pair_keys(held, len(items)), pair_keys(own, len(items)))
     in_both = in_train + np.bincount(held.indices[is_new], minlength=len(items))
-    is_of_whole = isinstance(test, Interactions) and may_be_split_from(
-        test, model.contents.n_events
-    )
     return bool((fitted >= in_both).all() if is_of_whole else (fitted == in_both).all())
 
 

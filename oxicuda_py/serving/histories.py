@@ -130,11 +130,13 @@ def _history_of_items(model: Contents, items: Any, has_order: bool) -> Histories
 
 
 def _kinds(given: list[Any], names: tuple[str, ...], rule: ValueRule) -> NDArray[np.int16]:
-    """Where kinds have values, a number stands for an event of the target with that value."""
-    is_named = [isinstance(each, str) or rule.event_values is None for each in given]
+    """Where kinds have values, a number stands for the kind with that value, or the target."""
+    by_value = {value: name for name, value in (rule.event_values or {}).items()}
     kinds = [
-        kind_name(k) if named else rule.target_event
-        for k, named in zip(given, is_named, strict=True)
+        by_value.get(each, rule.target_event)
+        if by_value and not isinstance(each, str)
+        else kind_name(each)
+        for each in given
     ]
     if unknown := [kind for kind in kinds if kind not in names]:
         raise InvalidData(

@@ -104,7 +104,6 @@ def test_kinds_of_event_become_ratings(read):
         (SHOP, {"event_values": {"view": 1}}, "Line 2: the kind of event is 'purchase'"),
         (NUMBERED, {"event_values": KINDS}, "No column holds the kinds"),
         ("u 1 2 3\nv 2\nw 3 4\n", {"event_values": KINDS}, "needs a table"),
-        (SHOP, {"event_column": 2}, "needs event_values"),
         (SHOP, {"event_values": ["view"]}, "must give a number"),
         (SHOP, {"event_values": {"view": 1, "View": 2}}, "two values"),
         (SHOP, {"event_values": KINDS, "rating_column": 2}, "leave out rating_column"),

@@ -120,6 +120,15 @@ def test_without_times_only_targets_are_held_out(log):
     assert pd.concat([before, after]).value_counts().equals(log["event"].value_counts())
 
 
+def test_a_model_that_has_seen_the_held_out_purchases_is_refused(log):
+    """They add no pair to X, since each was viewed before."""
+    train, test = ox.split(timeless := log.drop(columns="timestamp"))
+    for parts in ((train, test), (train.to_frame(events=True), test.to_frame(events=True))):
+        assert ox.evaluate(ox.SLIM().fit(parts[0]), *parts)["ndcg"] > 0
+        with pytest.raises(ox.InvalidData, match="fitted on the test data"):
+            ox.evaluate(ox.SLIM().fit(timeless), *parts)
+
+
 def test_only_targets_are_hits_whether_or_not_the_test_has_kinds(log):
     cut = log["timestamp"].quantile(0.8)
     train, test = log[log["timestamp"] < cut], log[log["timestamp"] >= cut]
