@@ -119,9 +119,8 @@ def test_a_model_keeps_its_kinds_of_event(read, tmp_path):
     ox.SLIM().fit(data).save(tmp_path / "model.npz")
     model, rows = ox.load(tmp_path / "model.npz"), [line.split(",") for line in SHOP.splitlines()]
     assert model.predict(rows).tolist() == model.predict(data).tolist()
-    assert (
-        model.predict(items={"a": "Purchase", "b": 1}).tolist() == model.predict(data)[0].tolist()
-    )
+    steps = [{"a": "Purchase"}, {"a": "view", "b": 1}]
+    assert model.predict(items=steps).tolist() == model.predict(data)[0].tolist()
     assert ox.evaluate(model, rows, [("v", "b")], allow_seen=True)["recall"] == 1
     with pytest.raises(ox.InvalidData, match="was not read so"):
         model.predict(read(SHOP))
