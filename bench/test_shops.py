@@ -120,7 +120,7 @@ def test_completing_a_cart(record, target, n_threads):
     model = ox.SLIM(backend="cpu", n_threads=n_threads)
     recent = invoices.select(start=cut - pd.Timedelta(days=14), end=cut)
     models = {
-        "Recent best-sellers": ox.SLIM(lambda_l1=100, backend="cpu").fit(recent),
+        "Recent best-sellers": ox.SLIM(backend="cpu").fit(recent),
         "Tuned for the next orders": ox.tune(model, past).model,
         "Tuned with `together=True`": ox.tune(model, past, together=True).model,
     }

@@ -12,7 +12,7 @@ def floors():
     extras = (each for name in RUNTIME_EXTRAS for each in project["optional-dependencies"][name])
     pairs = (requirement.split(">=") for requirement in (*project["dependencies"], *extras))
     # A constraint may name no extra, as in dask[distributed].
-    return [f"{name.partition('[')[0]}=={floor}" for name, floor in pairs]
+    return [f"{name.partition('[')[0]}=={floor.partition(',')[0]}" for name, floor in pairs]
 
 
 if __name__ == "__main__":

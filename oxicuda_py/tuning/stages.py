@@ -35,7 +35,8 @@ class Stages:
         self._is_rough = trials.start_rough_trials()
         searched = [n for n in self._places.values() if self._declared[n].stage in _OF_FIT]
         self._of_kinds = self._dimensions([Stage.SCORES], [Need.KINDS])
-        self._sticky = self._of_kinds + (searched if self._is_rough else [])
+        shift = self._dimensions([Stage.SCORES], [None]) if trials.is_sampled else []
+        self._sticky = self._of_kinds + shift + (searched if self._is_rough else [])
         self._climb = Climb(axes, self._run, self._is_clear)
 
     def best(self) -> Point:
@@ -62,7 +63,7 @@ class Stages:
         ranked, settled = climb.across(others, patience=1 if self._is_rough else 2), climb.best
         climb.along(dear)
         if climb.best != settled:
-            ranked = climb.across(others, patience=1)
+            ranked = climb.across(others, patience=0)
         climb.along(order)
 
         # Rough trials only order the points, so the best one is fitted again exactly.

@@ -10,6 +10,7 @@ import numpy as np
 from oxicuda_py.errors import InsufficientMemory, InvalidLambda
 from oxicuda_py.evaluation.held_out import HeldOut
 from oxicuda_py.evaluation.metrics import METRICS, measure
+from oxicuda_py.evaluation.queries import BY_USER
 from oxicuda_py.evaluation.results import Evaluation
 from oxicuda_py.host.lazy import cached_property
 from oxicuda_py.models.fitter import Solved
@@ -25,7 +26,7 @@ from oxicuda_py.tuning.validation import MOST_QUERIES, Validation, has_short_his
 
 # A sample orders the settings as the whole does if it has this many held-out pairs and items.
 SAMPLED_PAIRS, SAMPLED_ITEMS = 20_000, 4_000
-SAMPLED_SHARES = (1 / 50, 1 / 3)  # a larger one saves too little
+SAMPLED_SHARES = (1 / 50, 0.55)  # a larger one saves too little
 ROUGH_TOLS = (1e-4, 1e-2)
 
 
@@ -79,7 +80,8 @@ class Trials:
         share = max(SAMPLED_PAIRS / n_pairs, SAMPLED_ITEMS / n_items, SAMPLED_SHARES[0])
         if (columns := self._fitter.sample(min(share, SAMPLED_SHARES[1]))) is None:
             return False
-        if share <= SAMPLED_SHARES[1]:
+        # A test of each event is cut to few pairs already, which a sample would thin out further.
+        if share <= SAMPLED_SHARES[1] and held_out.protocol == BY_USER:
             self._sample = Sample(
                 columns, share, held_out.among(np.sort(columns)).at_most(MOST_QUERIES)
             )
