@@ -132,6 +132,11 @@ TABLES = {
         {"Solver": field("solver"), "After an install": seconds("compiling")}
         | {"From then on": seconds("cached")},
     ),
+    "first_run": (
+        "first_run",
+        {"Data": field("data"), "After an install": seconds("first")}
+        | {"From then on": seconds("second")},
+    ),
     "scaling": (
         "scaling",
         {"Generated catalogue": field("catalogue"), "λ₁": field("l1", "g")}

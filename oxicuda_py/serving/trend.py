@@ -115,7 +115,12 @@ def day_numbers(times: Times) -> Offsets:
 def is_stray(times: Times) -> Mask:
     """Marks a few times that lie long after all the others, as a mistyped year does."""
     ticks, n_most = times.view(np.int64), int(_STRAY_SHARE * len(times))
-    if not n_most or np.count_nonzero(times >= times.max() - _DAY) > n_most:
+    if not n_most:
+        return np.zeros(len(times), bool)
+    # Most logs are busy up to their end, which a sample and one comparison can show.
+    sample = np.sort(times[:: 1 + len(times) // 1000])
+    middle = sample[3 * len(sample) // 4] - sample[len(sample) // 4]
+    if np.count_nonzero(times >= times.max() - max(min(LONGEST_HOLIDAY, middle), _DAY)) > n_most:
         return np.zeros(len(times), bool)
     ticks = np.partition(ticks, [n_most, len(ticks) - n_most - 1])
     last = np.sort(ticks[-n_most - 1 :]).view(times.dtype)

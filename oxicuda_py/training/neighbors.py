@@ -30,9 +30,16 @@ def term_floor(arrangement: Arrangement, parameters: SlimParameters) -> float:
 
 
 def with_linear_term(
-    arrangement: Arrangement, given: Rows | None, parameters: SlimParameters, backend: Backend
+    arrangement: Arrangement,
+    given: Rows | None,
+    parameters: SlimParameters,
+    backend: Backend,
+    columns: Indices | None = None,
 ) -> Arrangement:
-    """With the given term, or else G, cut to the `row_neighbors` largest entries of each row."""
+    """With the given term, or else G, cut to the `row_neighbors` largest entries of each row.
+
+    Of G's entries, only those in `columns` are kept if these are given.
+    """
     problem, k = arrangement.problem, parameters.row_neighbors
     if given is None and k is None:
         return arrangement
@@ -55,6 +62,12 @@ def with_linear_term(
     _require_room(arrangement, parameters, backend)
     with (algebra := backend.row_algebra).active():
         rows = backend.strongest_gram_rows(problem, k, term_floor(arrangement, parameters))
+        if columns is not None:
+            is_wanted = np.zeros(n_items, bool)
+            is_wanted[columns] = True
+            kept = algebra.xp.flatnonzero(algebra.to_device(is_wanted)[rows.indices])
+            indptr = algebra.xp.searchsorted(kept, rows.indptr)
+            rows = Rows(indptr, rows.indices[kept], rows.values[kept])
         has_room = can_sort(backend, (n_items, n_items), len(rows.indices), parameters)
         if not (has_room and arrangement.is_on(backend)):
             rows, algebra = algebra.download(rows), host

@@ -36,6 +36,7 @@ from oxicuda_py.training.plan import Claim, Plan
 from oxicuda_py.training.runner import LocalRunner
 
 Made = TypeVar("Made")
+_FLOOR_MARGIN = 4  # so that the next steps down in λ₁ find their entries kept
 
 
 class _Step(IntEnum):
@@ -70,6 +71,8 @@ class Trainer:
         self._steps: list[tuple[object, Any]] = []  # what each was made for, and what it made
         self._runner: LocalRunner | DaskRunner | None = None
         self._term: Rows | None = None  # held, so that no other object gets its id
+        # For a sample of the columns, by weighting and neighbors: a floor, and G's entries above it
+        self._sampled_terms: dict[object, tuple[float, Rows | None]] = {}
 
     @cached_property
     def popularity(self) -> Offsets:
@@ -121,9 +124,9 @@ class Trainer:
             folder = Checkpoint(checkpoint, self._data, parameters, start, linear_term)
             parameters = folder.resumed(parameters)
             if parameters.backend != self._parameters.backend:
-                self._parameters, self._steps = parameters, []
+                self._parameters, self._steps, self._sampled_terms = parameters, [], {}
                 vars(self).pop("_backend", None)
-        runner = self._runner_for(parameters, linear_term, claims)
+        runner = self._runner_for(parameters, linear_term, claims, only)
         # A checkpoint brings each batch to the host, so W is then put together there.
         device = runner.device if folder is None else None
         store = ColumnStore(runner.plan, parameters.row_top_k, self._backend.n_threads, device)
@@ -180,14 +183,23 @@ class Trainer:
         return self._step(_Step.ARRANGE, bool(k), arrange)
 
     def _runner_for(
-        self, parameters: SlimParameters, term: Rows | None, claims: tuple[Claim, ...]
+        self,
+        parameters: SlimParameters,
+        term: Rows | None,
+        claims: tuple[Claim, ...],
+        only: Indices | None = None,
     ) -> LocalRunner | DaskRunner:
         beta, gamma = parameters.user_normalization, parameters.item_normalization
         plain, backend = self._arranged(parameters), self._backend
         weighted = self._step(_Step.WEIGHT_USERS, beta, lambda: plain.normalized(beta, 0))
-        floor = term_floor(weighted, parameters) if term is None else 0
-        key, self._term = (id(term), parameters.row_neighbors, floor), term
-        cut_term = partial(with_linear_term, weighted, term, parameters, backend)
+        sampled = None if only is None or term else self._sampled(weighted, parameters, only)
+        if sampled is not None:
+            key, self._term = (id(sampled), parameters.row_neighbors, 0.0), sampled
+            cut_term = partial(weighted.with_term, sampled, True)
+        else:
+            floor = term_floor(weighted, parameters) if term is None else 0
+            key, self._term = (id(term), parameters.row_neighbors, floor), term
+            cut_term = partial(with_linear_term, weighted, term, parameters, backend)
         cut = self._step(_Step.CUT_TERM, key, cut_term)
 
         def plan() -> LocalRunner | DaskRunner:
@@ -201,3 +213,15 @@ class Trainer:
         with runner.arrangement.algebra.active():
             runner.arrangement.problem.require_penalty_in_range(parameters.lambda_l2)
         return runner
+
+    def _sampled(
+        self, weighted: Arrangement, parameters: SlimParameters, only: Indices
+    ) -> Rows | None:
+        """G's strongest entries in these columns. They take a pass over all of X, and are few."""
+        key = parameters.user_normalization, parameters.row_neighbors, only.tobytes()
+        floor = term_floor(weighted, parameters)
+        if key not in self._sampled_terms or self._sampled_terms[key][0] > floor:
+            lower = replace(parameters, lambda_l1=floor / _FLOOR_MARGIN)
+            cut = with_linear_term(weighted, None, lower, self._backend, weighted.rank[only])
+            self._sampled_terms[key] = lower.lambda_l1, cut.problem.linear_term
+        return self._sampled_terms[key][1]

@@ -143,6 +143,28 @@ def test_a_search_finds_the_strongest_entries_once_for_each_weighting_of_users(s
     assert len(calls) == 2
 
 
+@pytest.mark.parametrize("shared", [0, 2**25])
+def test_a_sample_of_columns_has_the_whole_fits_weights_and_keeps_its_entries(
+    parameters, monkeypatch, shared
+):
+    monkeypatch.setattr(neighbors, "MOST_ENTRIES_SHARED", shared)
+    first, only = (
+        replace(parameters, row_neighbors=6, tol=1e-7),
+        np.arange(1, 33, 3, dtype=np.int32),
+    )
+    settings = [{}, WEIGHTED, {"lambda_l1": 0.1}, WEIGHTED, {"row_neighbors": 40}]
+    settings = [replace(first, **changes) for changes in settings]
+    wholes = [Trainer(X, each).fit(each).weights.toarray() for each in settings]
+    kind, calls = type(backend_for(first)), []
+    find = kind.strongest_gram_rows
+    monkeypatch.setattr(kind, "strongest_gram_rows", lambda *a: calls.append(1) or find(*a))
+    trainer = Trainer(X, first)
+    for each, whole in zip(settings, wholes, strict=True):
+        found = trainer.fit(each, only=only).weights.toarray()
+        assert_allclose(found, whole * np.isin(np.arange(33), only), atol=1e-5)
+    assert len(calls) == 2
+
+
 def test_tied_neighbors_depend_on_neither_names_nor_threads_nor_the_backend(slim):
     x = interactions("binary", 90, 30, 0.3)
     model = slim(row_neighbors=4, lambda_l2=20, n_threads=1).fit(x)
