@@ -1,7 +1,6 @@
 """A log of users and items with its ids, and the parts of it that minimum counts keep."""
 
 from collections.abc import Mapping
-from copy import copy
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -19,7 +18,7 @@ from oxicuda_py.data.rule import ValueRule
 from oxicuda_py.errors import InvalidConfig, InvalidData, InvalidNumUsers, argument
 from oxicuda_py.host.lazy import cached_property
 from oxicuda_py.sparse.keys import entries_of
-from oxicuda_py.sparse.rows import Rows
+from oxicuda_py.sparse.rows import Rows, read_only
 
 
 class Reading(NamedTuple):
@@ -84,7 +83,7 @@ class Interactions:
 
     @property
     def matrix(self) -> sp.csr_array:
-        return _read_only(self._entries[0])
+        return read_only(self._entries[0])
 
     @property
     def user_ids(self) -> Ids:
@@ -96,7 +95,7 @@ class Interactions:
 
     @property
     def times(self) -> Times | None:
-        return None if self._events.times is None else _locked(self._entries[1])
+        return None if self._events.times is None else read_only(self._entries[1])
 
     @property
     def rule(self) -> ValueRule:
@@ -116,7 +115,7 @@ class Interactions:
 
     @cached_property
     def seen(self) -> sp.csr_array:
-        return _read_only(_as_matrix(self._events.pattern(), self.shape[1]))
+        return read_only(_as_matrix(self._events.pattern(), self.shape[1]))
 
     @cached_property
     def _user_index(self) -> IdIndex:
@@ -176,19 +175,6 @@ def _as_matrix(rows: Rows, n_items: int) -> sp.csr_array:
     matrix = rows.to_csr(n_items)
     matrix.has_canonical_format = True
     return matrix
-
-
-def _locked(array: Any) -> Any:
-    view = array.view()
-    view.flags.writeable = False
-    return view
-
-
-def _read_only(matrix: sp.csr_array) -> sp.csr_array:
-    """A new view, since an edit of the matrix would part it from the events."""
-    view = copy(matrix)
-    view.data, view.indices, view.indptr = map(_locked, (view.data, view.indices, view.indptr))
-    return view
 
 
 def from_events(

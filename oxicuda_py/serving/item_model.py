@@ -28,9 +28,9 @@ from oxicuda_py.serving.ranking import Progress, Ranking, lowest_score
 from oxicuda_py.serving.recommendations import Recommendations, as_table, names_at
 from oxicuda_py.serving.scoring import HistoryValues, Scoring
 from oxicuda_py.serving.storage import check_model_path, read_model, write_model
-from oxicuda_py.serving.weights import Weights, locked
+from oxicuda_py.serving.weights import Weights
 from oxicuda_py.sparse.keys import owners
-from oxicuda_py.sparse.rows import Floats, Offsets, Rows
+from oxicuda_py.sparse.rows import Floats, Offsets, Rows, read_only
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -73,17 +73,17 @@ class ItemModel:
     @property
     def item_ids(self) -> Ids:
         """The id of each row and column of `weights`."""
-        return locked(self.contents.items.ids)
+        return read_only(self.contents.items.ids)
 
     @property
     def item_popularity(self) -> Offsets:
         """The training users who gave each item a positive value."""
-        return locked(self.contents.popularity)
+        return read_only(self.contents.popularity)
 
     @property
     def current_popularity(self) -> NDArray[np.number]:
         """Each item's recent events given a `half_life`, and otherwise its `item_popularity`."""
-        return locked(self._scoring.popularity)
+        return read_only(self._scoring.popularity)
 
     @property
     def weights(self) -> Any:

@@ -3,12 +3,11 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from oxicuda_py.errors import DimensionMismatch, InvalidData
 from oxicuda_py.host.lazy import cached_property
 from oxicuda_py.host.memory import require_memory
-from oxicuda_py.sparse.rows import Floats, Rows
+from oxicuda_py.sparse.rows import Floats, Rows, read_only
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 _SCORES_AT_ONCE = 1 << 22
@@ -63,13 +62,10 @@ class Weights:
         return self.matrix
 
     def read_only(self) -> Any:
-        """A view for users. An edit in place would pass by the checks and the device's copy."""
-        view = self.matrix
-        if not self.is_sparse:
-            return locked(view)
-        view.has_canonical_format = True
-        view.data, view.indices, view.indptr = map(locked, (view.data, view.indices, view.indptr))
-        return view
+        matrix = self.matrix
+        if self.is_sparse:
+            matrix.has_canonical_format = True
+        return read_only(matrix)
 
     @cached_property
     def largest(self) -> float:
@@ -192,12 +188,6 @@ class DeviceWeights(Weights):
         with (algebra := self._algebra).active():
             parts = zip(self._rows, algebra.upload(last), strict=True)
             return DeviceWeights(algebra, Rows(*(algebra.xp.concatenate(each) for each in parts)))
-
-
-def locked(array: NDArray[Any]) -> NDArray[Any]:
-    view = array.view()
-    view.flags.writeable = False
-    return view
 
 
 def largest_magnitude(values: Floats) -> float:

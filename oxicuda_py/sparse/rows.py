@@ -1,6 +1,7 @@
 """Sparse rows in the one form that compiled code takes."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from copy import copy
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -71,6 +72,19 @@ class Rows(NamedTuple):
         fits_int32 = len(self.indices) <= np.iinfo(np.int32).max
         indptr = self.indptr.astype(np.int32) if fits_int32 else self.indptr
         return sp.csr_array((self.values, self.indices, indptr), shape=(self.n_rows, width))
+
+
+def read_only(data: Any) -> Any:
+    """A view of an array or a CSR matrix for users, whose edits would pass by every check."""
+    if isinstance(data, np.ndarray):
+        view: Any = data.view()
+        view.flags.writeable = False
+    else:
+        view = copy(data)
+        view.data, view.indices, view.indptr = map(
+            read_only, (data.data, data.indices, data.indptr)
+        )
+    return view
 
 
 def offsets_of(lengths: NDArray[np.integer | np.bool_]) -> Offsets:

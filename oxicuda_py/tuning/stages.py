@@ -104,10 +104,8 @@ class Stages:
         moved = [n for n in self._sticky if point[n] != best[n]]
         if any(n in self._of_kinds and self._axes[n].values[point[n]] < 0 for n in moved):
             return self._trials.beats(point, best)  # To call a kind a dislike takes more proof.
-        trials = self._trials
-        is_larger = trials.is_sampled and trials.n_weights[
-            point
-        ] > _MUCH_LARGER * trials.n_weights.get(best, math.inf)
+        trials, sizes = self._trials, self._trials.n_weights
+        is_larger = trials.is_sampled and sizes[point] > _MUCH_LARGER * sizes.get(best, math.inf)
         if is_larger and trials.scores[point] < (1 + MOST_LOSS) * trials.scores[best]:
             return False  # Every later fit and request would pay for it.
         return not moved or trials.beats(point, best, _ONE_STANDARD_ERROR)

@@ -160,9 +160,8 @@ class Trials:
         starts = {at: kept.start for at, kept in self._kept.items() if kept.start is not None}
         start = starts[min(starts, key=lambda at: math.dist(at, fit_point))] if starts else None
         # A dense W is too large to keep beside the next.
-        best = (self.best or max(self.scores, key=self.scores.__getitem__, default=()))[
-            : self._n_fitted
-        ]
+        leader = self.best or max(self.scores, key=self.scores.__getitem__, default=())
+        best = leader[: self._n_fitted]
         self._kept = {at: kept for at, kept in self._kept.items() if at == best and at in starts}
         options = {"start": start}
         if self._is_rough:  # It starts from zero, since a loose fit stays close to its start.

@@ -14,12 +14,7 @@ from oxicuda_py.choices import Choice, Choices
 from oxicuda_py.data.ids import IdIndex
 from oxicuda_py.data.interactions import Interactions, reading_of, uncounted, under_rule
 from oxicuda_py.data.rule import ValueRule
-from oxicuda_py.errors import (
-    InsufficientMemory,
-    InvalidConfig,
-    argument,
-    warn,
-)
+from oxicuda_py.errors import InsufficientMemory, InvalidConfig, argument, warn
 from oxicuda_py.evaluation.baselines import Baselines
 from oxicuda_py.evaluation.held_out import protocol_of
 from oxicuda_py.evaluation.leaks import end_of
@@ -28,12 +23,7 @@ from oxicuda_py.evaluation.results import Evaluation
 from oxicuda_py.host.lazy import cached_property
 from oxicuda_py.io.convert import as_interactions
 from oxicuda_py.models.loading import fitter_class
-from oxicuda_py.models.recommender import (
-    Recommender,
-    chosen_by_user,
-    untuned,
-    with_tuning,
-)
+from oxicuda_py.models.recommender import Recommender, chosen_by_user, untuned, with_tuning
 from oxicuda_py.models.training_data import with_item_table
 from oxicuda_py.parameters import Need, Stage, checked, declarations
 from oxicuda_py.serving.ranking import NO_SIGNAL, Progress, part_of
