@@ -63,7 +63,9 @@ class Stages:
         ranked, settled = climb.across(others, patience=1 if self._is_rough else 2), climb.best
         climb.along(dear)
         if climb.best != settled:
-            ranked = climb.across(others, patience=0)
+            ranked = climb.across(others, patience=1)
+        if is_sampled:  # The surface through the scores evens out a sample's noise.
+            climb.restart(next(p for p in ranked if not self._is_too_large(p, climb.best)))
         climb.along(order)
 
         # Rough trials only order the points, so the best one is fitted again exactly.
@@ -104,11 +106,15 @@ class Stages:
         moved = [n for n in self._sticky if point[n] != best[n]]
         if any(n in self._of_kinds and self._axes[n].values[point[n]] < 0 for n in moved):
             return self._trials.beats(point, best)  # To call a kind a dislike takes more proof.
-        trials, sizes = self._trials, self._trials.n_weights
-        is_larger = trials.is_sampled and sizes[point] > _MUCH_LARGER * sizes.get(best, math.inf)
-        if is_larger and trials.scores[point] < (1 + MOST_LOSS) * trials.scores[best]:
-            return False  # Every later fit and request would pay for it.
-        return not moved or trials.beats(point, best, _ONE_STANDARD_ERROR)
+        if self._trials.is_sampled and self._is_too_large(point, best):
+            return False
+        return not moved or self._trials.beats(point, best, _ONE_STANDARD_ERROR)
+
+    def _is_too_large(self, point: Point, best: Point) -> bool:
+        """For its gain, since every later fit and request would pay for the further weights."""
+        sizes, scores = self._trials.n_weights, self._trials.scores
+        is_larger = sizes[point] > _MUCH_LARGER * sizes.get(best, math.inf)
+        return is_larger and scores[point] < (1 + MOST_LOSS) * scores[best]
 
     @property
     def _is_faded(self) -> bool:
