@@ -61,7 +61,8 @@ def test_an_installed_copy_has_its_kernels_and_a_working_command(package, tmp_pa
     command = site / "bin" / "oxicuda"
     run(command, "fit", "pairs.csv", "-o", "m.npz", "--backend", "numpy", **there)
     listed = run(command, "recommend", "m.npz", "pairs.csv", "--backend", "numpy", **there)
-    assert listed.splitlines()[1].startswith("bob,1,tea,0.33")
+    # The weight is (1 − λ₁) / (2 + λ₂), at this data's default penalties of 0.01 and 3.2.
+    assert listed.splitlines()[1].startswith("bob,1,tea,0.1903")
 
 
 @pytest.mark.parametrize(

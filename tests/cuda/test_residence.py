@@ -42,8 +42,10 @@ def in_small_batches(monkeypatch):
 
 
 def with_room_for(monkeypatch, n_weights):
+    planned = runner.plan_fit
+
     def plan_fit(*arguments):
-        plan, solver = runner.plan_fit(*arguments)
+        plan, solver = planned(*arguments)
         room = columns.DEVICE_BYTES_PER_WEIGHT * n_weights
         return replace(plan, device_weights_budget=room), solver
 

@@ -1,5 +1,6 @@
 """SLIM's settings are checked once, above the backends."""
 
+import inspect
 import re
 
 import numpy as np
@@ -120,7 +121,8 @@ def test_a_solver_that_a_backend_lacks_is_no_choice_of_auto(monkeypatch, has, la
 
 @pytest.mark.parametrize("kind", [ox.SLIM, ox.EASE])
 def test_every_parameter_is_documented_and_what_is_returned_is_exported(kind):
-    documented = re.findall(r"\w+", " ".join(re.findall(r"^ *(.*) : ", kind.__doc__, re.MULTILINE)))
+    entries = re.findall(r"^(\w+(?:, \w+)*)(?: : |$)", inspect.getdoc(kind), re.MULTILINE)
+    documented = ", ".join(entries).split(", ")
     assert set(kind().get_params()) <= set(documented)
     assert type(kind().plan(X)) is ox.Plan and type(kind().fit(X).rule_) is ox.ValueRule
     with pytest.raises(ox.NotFitted):
