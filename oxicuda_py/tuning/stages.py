@@ -41,7 +41,7 @@ class Stages:
 
     def best(self) -> Point:
         climb, neighbors = self._climb, self._places.get("row_neighbors")
-        is_sampled = self._trials.is_sampled
+        is_sampled, is_large = self._trials.is_sampled, self._trials.is_large
         if neighbors is not None and not is_sampled:
             climb.best = moved_to(climb.best, neighbors, 1)  # A small catalogue can afford more.
         climb.begin()
@@ -71,10 +71,10 @@ class Stages:
         # Rough trials only order the points, so the best one is fitted again exactly.
         if self._is_rough:
             climb.along(scoring)
-            if neighbors is not None and is_sampled:
+            if neighbors is not None and is_large:
                 self._add_neighbors(neighbors)
             self._trials.stop_rough_trials()
-            chosen = climb.best if neighbors is None or is_sampled else self._choose(neighbors)
+            chosen = climb.best if neighbors is None or is_large else self._choose(neighbors)
             self._fit_in_whole([chosen, *ranked])
 
         # Two hops and features are added to that W, and may move the best of the scoring.

@@ -27,6 +27,7 @@ from oxicuda_py.tuning.validation import MOST_QUERIES, Validation, has_short_his
 # A sample orders the settings as the whole does if it has this many held-out pairs and items.
 SAMPLED_PAIRS, SAMPLED_ITEMS = 20_000, 4_000
 SAMPLED_SHARES = (1 / 50, 0.55)  # a larger one saves too little
+_LARGE_BELOW_SHARE = 1 / 3
 ROUGH_TOLS = (1e-4, 1e-2)
 
 
@@ -104,6 +105,11 @@ class Trials:
     @property
     def is_sampled(self) -> bool:
         return self._sample is not None
+
+    @property
+    def is_large(self) -> bool:
+        """Whether an exact fit would cost as much as many trials on the sample."""
+        return self._sample is not None and self._sample.share <= _LARGE_BELOW_SHARE
 
     @property
     def has_short_histories(self) -> bool:
