@@ -15,8 +15,8 @@ MOST_LOSS = 0.005
 FEW_WEIGHTS = 10_000_000
 
 _ONE_STANDARD_ERROR = 0.68  # as the confidence of an interval
-# A sample overstates this gain: on Gowalla's validation data it showed 1% for 0.2%.
-_LEAST_GAIN_OF_DOUBLING = 0.015
+# A sample overstates this gain about fivefold: on Gowalla's validation data it showed 1% for 0.2%.
+_LEAST_GAIN_OF_DOUBLING = 0.03
 _MUCH_LARGER = 1.25
 _MOST_STEPS_DOWN = 2
 _OF_FIT = (Stage.PROBLEM, Stage.WEIGHTS)
@@ -35,13 +35,14 @@ class Stages:
         self._is_rough = trials.start_rough_trials()
         searched = [n for n in self._places.values() if self._declared[n].stage in _OF_FIT]
         self._of_kinds = self._dimensions([Stage.SCORES], [Need.KINDS])
-        shift = self._dimensions([Stage.SCORES], [None]) if trials.is_sampled else []
-        self._sticky = self._of_kinds + shift + (searched if self._is_rough else [])
+        self._is_large = trials.is_large
+        scoring = self._dimensions([Stage.SCORES], [None, Need.TIMES]) if trials.is_sampled else []
+        self._sticky = self._of_kinds + scoring + (searched if self._is_rough else [])
         self._climb = Climb(axes, self._run, self._is_clear)
 
     def best(self) -> Point:
         climb, neighbors = self._climb, self._places.get("row_neighbors")
-        is_sampled, is_large = self._trials.is_sampled, self._trials.is_large
+        is_sampled, is_large = self._trials.is_sampled, self._is_large
         if neighbors is not None and not is_sampled:
             climb.best = moved_to(climb.best, neighbors, 1)  # A small catalogue can afford more.
         climb.begin()
@@ -183,7 +184,9 @@ class Stages:
         if lowered is not None:
             point = moved_to(point, lowered, max(point[lowered] - 2, 0))
         climb.visit(point)
-        if climb.best == neutral and lowered is None:
+        # Halfway is worth a second trial only where that is cheap.
+        is_dear = lowered is not None or (self._is_large and not self._trials.is_sampled)
+        if climb.best == neutral and not is_dear:
             climb.visit(tuple((a + b) // 2 for a, b in zip(neutral, point, strict=True)))
         if self._trials.beats(climb.best, neutral):
             return dimensions
