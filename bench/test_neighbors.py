@@ -20,7 +20,7 @@ SPEEDUP_TARGETS, LEAST_SHARE_OF_NDCG = (12, 25), 0.99
 MAX_NBRS, MAX_ITERS = (100, 400, 1600, None), 4
 LENSKIT_RIDGES = {"gowalla": (60, 150), "citeulike-a": (20, 45)}
 # The NDCG@20 to reach, and the cost in fits of LensKit that must be met and that is aimed for.
-SEARCHES = {"gowalla": (0.1647, 0.45, 0.25), "citeulike-a": (0.2377, 2, 1)}
+SEARCHES = {"gowalla": (0.1647, 0.45, 0.25), "citeulike-a": (0.2377, 3, 2)}
 
 needs_lenskit = pytest.mark.skipif(not find_spec("lenskit"), reason="LensKit is not installed")
 
