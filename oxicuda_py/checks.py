@@ -20,10 +20,6 @@ _DAYS_IN = {"s": 1 / 86_400, "m": 1 / 1440, "h": 1 / 24, "d": 1, "w": 7}
 _SIZE = re.compile(r"(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE)
 
 
-class DefaultText(str):
-    """Tells an argument that was left out from the same text given."""
-
-
 def whole_number(name: str, value: Any, minimum: int = 1) -> int:
     if type(value) is int and value >= minimum:  # A request need not wait for the check below.
         return value

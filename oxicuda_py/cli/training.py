@@ -106,10 +106,13 @@ def tune(
         with progress_bar("Tuning") as progress:
             result = ox.tune(model, data, item_features=items, k=k, progress=progress, **options)
     show_choices(result.choices, data.choices)
+    seconds, figure = time.perf_counter() - started, "as judged on a sample of the items"
+    # After a search on a sample alone, figures take another whole fit. Only JSON waits for that.
+    if has_figures := as_json or not result.trials["sampled"].all():
+        figure = f"with a validation {result.metric}@{k} of {result.best_score:.4f}"
     note(
         f"Ran {counted(len(result.trials), 'trial')} on {result.model.backend_} in "
-        f"{time.perf_counter() - started:.1f} s. The best is {name_of(result.model)}, with a "
-        f"validation {result.metric}@{k} of {result.best_score:.4f}."
+        f"{seconds:.1f} s. The best is {name_of(result.model)}, {figure}."
     )
     if held_out and result.fitted_on == "train":
         note(f"It lacks the data of {held_out}. To fit on that too, pass --include-validation.")
@@ -122,6 +125,9 @@ def tune(
             result.plot(plot)
     if trials and not as_json:
         print_trials(result)
+    if not has_figures:
+        note("For its accuracy beside the simple rules, run `oxicuda evaluate FILE --tune`.")
+        return
     names = ("metric", "k", "best_params", "best_score", "fitted_on", "validation")
     details = {name: getattr(result, name) for name in names} | {"trials": rows_of(result.trials)}
     print_comparison(result.model, result.evaluation, as_json, details, title="validation")

@@ -1,6 +1,6 @@
 """Users' events over a model's items, and the one encoder from them to their values."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +25,7 @@ class Histories:
     unknown: Ids  # the distinct items that the model does not know, which were skipped
     single: bool = False  # One history was asked for, so its results have no axis for users.
     log_users: Ids | None = None  # all those of the log from which these were picked
+    _last_faded: tuple[float, Rows] | None = field(default=None, init=False)  # A search asks again.
 
     def __len__(self) -> int:
         return self.events.shape[0]
@@ -48,13 +49,16 @@ class Histories:
 
         An item's value is then the sum over its steps. The events must have an order.
         """
+        if (last := self._last_faded) and last[0] == fade:
+            return last[1]
         steps, ages = self._steps
         values = (np.arange(1.0, ages.max(initial=0) + 2) ** -fade)[ages]
         if steps.ratings is not None:
             values *= steps.ratings
         terms = Events(steps.indptr, steps.items, steps.n_items, values.astype(np.float32))
         sums = terms.merged("sum", steps.opens_pair).to_rows()
-        return kept_entries(sums, sums.values != 0)
+        self._last_faded = last = fade, kept_entries(sums, sums.values != 0)
+        return last[1]
 
     @cached_property
     def _steps(self) -> tuple[Events, Offsets]:

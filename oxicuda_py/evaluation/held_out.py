@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from oxicuda_py import checks
 from oxicuda_py.choices import Choice
@@ -24,6 +25,7 @@ from oxicuda_py.evaluation.queries import (
 )
 from oxicuda_py.host.lazy import cached_property
 from oxicuda_py.io.convert import as_histories, refuse_if_counted_from_one, with_ids
+from oxicuda_py.serving.filters import Eligible
 from oxicuda_py.serving.item_model import ItemModel
 from oxicuda_py.serving.ranking import Progress, part_of
 from oxicuda_py.sparse.keys import among, changes, kept_entries, pair_keys, row_range, rows_or_empty
@@ -121,6 +123,12 @@ class HeldOut:
         """The distinct items in each query's history."""
         return np.concatenate([each.events.pattern().lengths for each in self.queries.blocks()])
 
+    @cached_property
+    def users(self) -> tuple[Offsets, pd.Index]:
+        """The number of each query's user, and the ids of those numbers."""
+        opens_user = changes(self.user_ids)
+        return np.cumsum(opens_user) - 1, pd.Index(self.user_ids[opens_user], name="user")
+
     def items_of_histories(self) -> Mask:
         is_used = np.zeros(self.n_items, bool)
         for histories in self.queries.blocks():
@@ -166,7 +174,7 @@ class HeldOut:
             for batch in model.recommend_batches(
                 histories,
                 k,
-                candidates=None if self.pool is None else model.item_ids[self.pool],
+                candidates=Eligible(self.pool),
                 allow_seen=allow_seen,
                 no_signal=no_signal,
                 progress=part_of(progress, n_done, n_done := n_done + len(histories), n_queries),
@@ -179,7 +187,7 @@ class HeldOut:
         n_untrained = n_pairs - int(is_learned.sum())
         n_hidden = 0 if allow_seen else int((is_learned & self.is_repeat).sum())
         return {
-            "users": int(changes(self.user_ids).sum()),
+            "users": len(self.users[1]),
             "new_users": int((self.queries.sizes == 0).sum()),
             "pairs": n_pairs,
             "repeat_pairs": int(self.is_repeat.sum()),

@@ -1,6 +1,5 @@
 """The metrics of ranked lists. docs/reference/metrics.md has the formulas."""
 
-import math
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
@@ -14,7 +13,8 @@ from oxicuda_py.evaluation.held_out import HeldOut
 from oxicuda_py.evaluation.queries import BY_USER
 from oxicuda_py.evaluation.results import Evaluation
 from oxicuda_py.evaluation.splits import MANY_REPEATS
-from oxicuda_py.sparse.keys import among, changes, owners, pair_keys, places_in_rows, row_range
+from oxicuda_py.native.products import find_listed
+from oxicuda_py.sparse.keys import owners, places_in_rows
 from oxicuda_py.sparse.rows import Indices, Offsets
 
 METRICS = ("recall", "ndcg", "precision", "map", "mrr", "hit_rate", "coverage")
@@ -79,35 +79,32 @@ def measure(
 
 
 def _hits(lists: Indices, held_out: HeldOut, first: int) -> Hits:
-    relevant = pair_keys(row_range(held_out.relevant, first, first + len(lists)), held_out.n_items)
-    pairs = np.arange(len(lists), dtype=np.int64)[:, np.newaxis] * held_out.n_items + lists
-    queries, places = np.nonzero(among(pairs, relevant) & (lists >= 0))
-    entries = held_out.relevant.indptr[first] + relevant.searchsorted(pairs[queries, places])
-    return Hits(first + queries, places + 1, entries)
+    entries = find_listed(np.ascontiguousarray(lists, np.int32), held_out.relevant, first).ravel()
+    queries, places = np.divmod(found := np.flatnonzero(entries >= 0), lists.shape[1])
+    return Hits(first + queries, places + 1, entries[found])
 
 
 def _evaluation(
     hits: Hits, n_relevant: Offsets, held_out: HeldOut, k: Any, suffixes: dict[int, str]
 ) -> Evaluation:
     """Each metric but coverage, over the users who have a relevant item."""
-    opens_user = changes(held_out.user_ids)
-    users = np.cumsum(opens_user) - 1
+    users, ids = held_out.users
     n_pairs = np.bincount(users, n_relevant).astype(np.int64)
-    judged, hits = np.flatnonzero(n_pairs), hits._replace(queries=users[hits.queries])
-    is_by_user = held_out.protocol == BY_USER
-    counts = np.ones(len(judged), np.int64) if is_by_user else n_pairs[judged]
+    judged = slice(None) if n_pairs.all() else np.flatnonzero(n_pairs)
+    hits, is_by_user = hits._replace(queries=users[hits.queries]), held_out.protocol == BY_USER
+    counts = np.ones_like(n_pairs[judged]) if is_by_user else n_pairs[judged]
     metrics, columns = {}, {}
     for each, suffix in suffixes.items():
         sums = (_of_lists if is_by_user else _of_events)(
             hits.where(hits.ranks <= each), np.maximum(n_pairs, 1), each
         )
         for name, values in zip(METRICS, sums, strict=False):
-            # The sum is exact, so the mean does not depend on the order or the names of the users.
-            metrics[name + suffix] = math.fsum(values[values > 0].tolist()) / int(counts.sum())
+            # Sorted, so that the mean does not depend on the order or the names of the users.
+            metrics[name + suffix] = float(np.sort(values[values > 0]).sum() / counts.sum())
             columns[name + suffix] = values[judged] / counts
-    index = pd.Index(held_out.user_ids[opens_user][judged], name="user")
+    per_user = pd.DataFrame(columns, ids[judged], copy=False)
     weights = None if is_by_user else counts
-    return Evaluation(metrics, pd.DataFrame(columns, index), k, held_out.protocol, weights)
+    return Evaluation(metrics, per_user, k, held_out.protocol, weights)
 
 
 def _of_lists(hits: Hits, n_relevant: Offsets, k: int) -> list[Any]:

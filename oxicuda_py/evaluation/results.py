@@ -1,17 +1,18 @@
 """Each user's metrics, and how far their means can be trusted."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from scipy.special import stdtrit
 
 from oxicuda_py import checks
 from oxicuda_py.choices import Choices
 from oxicuda_py.data.ids import IdIndex
 from oxicuda_py.errors import InvalidConfig, InvalidData, argument
+from oxicuda_py.sparse.rows import Doubles, Offsets
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +54,7 @@ class Evaluation:
     per_user: pd.DataFrame = field(repr=False)
     k: int | list[int] | None = None
     protocol: str = "by user"
-    n_events: NDArray[np.int64] | None = field(default=None, repr=False)
+    n_events: Offsets | None = field(default=None, repr=False)
     parts: dict[str, "Evaluation"] = field(default_factory=dict, repr=False)
     counts: dict[str, int] = field(default_factory=dict, repr=False)
     baselines: dict[str, "Evaluation"] = field(default_factory=dict, repr=False)
@@ -150,14 +151,21 @@ class Evaluation:
 
 
 def _intervals(
-    values: pd.DataFrame, weights: NDArray[np.int64] | None, name: str, confidence: float
+    values: pd.DataFrame, weights: Offsets | None, name: str, confidence: float
 ) -> pd.DataFrame:
-    quantile = (1 + checks.share("confidence", confidence)) / 2
-    shares = np.ones(len(values)) if weights is None else weights / weights.mean()
-    mean = values.mul(shares, axis=0).mean()
-    # A user's events are not independent, so the spread is that of the users' whole shares.
-    spread = (values - mean).mul(shares, axis=0).sem()
-    # One user tells nothing of the spread, and no metric is wider than 1.
-    margin = (stdtrit(len(values) - 1, quantile) * spread).fillna(np.float64(2))
-    table = pd.DataFrame({name: mean, "low": mean - margin, "high": mean + margin})
+    confidence = checks.share("confidence", confidence)
+    rows = [interval(column.to_numpy(), weights, confidence) for _, column in values.items()]
+    table = pd.DataFrame(rows, values.columns, [name, "low", "high"])
     return table.clip(-1, 1).rename_axis("metric")
+
+
+def interval(values: Doubles, weights: Offsets | None, confidence: float) -> tuple[float, ...]:
+    """The mean of the users' values, and the low and high ends of Student's interval."""
+    shares = np.ones(len(values)) if weights is None else weights / weights.mean()
+    mean = float((values * shares).mean())
+    if len(values) < 2:  # One user tells nothing of the spread, and no metric is wider than 1.
+        return mean, -1, 1
+    # A user's events are not independent, so the spread is that of the users' whole shares.
+    spread = ((values - mean) * shares).std(ddof=1) / math.sqrt(len(values))
+    margin = float(stdtrit(len(values) - 1, (1 + confidence) / 2) * spread)
+    return mean, mean - margin, mean + margin

@@ -1,10 +1,10 @@
-"""Chosen entries of histories @ W, with the bits that the whole product has, and rescaling."""
+"""Chosen entries of histories @ W, with the bits of the whole product, and work on its lists."""
 
 import numpy as np
 
 from oxicuda_py.native.access import find_entry, index_at, row_length, span
 from oxicuda_py.native.jit import entry_point
-from oxicuda_py.sparse.rows import Floats, Indices, Rows
+from oxicuda_py.sparse.rows import Floats, Indices, Offsets, Rows
 
 # Finding one weight in a row by bisection costs as much as reading this many in order.
 LOOKUP_COST = 24
@@ -57,6 +57,16 @@ def merge_into_lists(scored: Rows, items: Indices, scores: Floats) -> None:
                     scores[user, place + 1] = scores[user, place]
             if place < k:
                 items[user, place], scores[user, place] = item, score
+
+
+@entry_point
+def find_listed(lists: Indices, wanted: Rows, first: int) -> Offsets:
+    """For each item of the lists, its entry in their rows of `wanted` from `first` on, or −1."""
+    entries = np.empty(lists.shape, np.int64)
+    for row in range(len(lists)):
+        for place in range(lists.shape[1]):
+            entries[row, place] = find_entry(wanted, first + row, lists[row, place])
+    return entries
 
 
 @entry_point

@@ -157,6 +157,8 @@ class Eligible(NamedTuple):
     def of(cls, model: Contents, asking: Histories, filters: ItemFilters) -> "Eligible":
         if not [each for each in filters if each is not None]:
             return _EVERY_ITEM
+        if isinstance(filters.candidates, Eligible):  # A search knows the positions of its items.
+            return filters.candidates
         items, reading = model.items, model.reading or {}
         excluded, own_excluded = _read("exclude", filters.exclude, items, asking, reading)
         pool, own_candidates = _read("candidates", filters.candidates, items, asking, reading)

@@ -327,7 +327,7 @@ class ItemModel:
         if not self.allows_seen(allow_seen):
             is_eligible[owners(given.seen.lengths)[given.seen.indices == target]] = False
         users = np.flatnonzero(is_eligible)
-        best = users[best_places(scores[users], min(k, len(users)))] if len(users) else users
+        best = users[best_places(scores[users], k)]
         return as_table({"user": np.asarray(given.user_ids)[best], "score": scores[best]})
 
     def similar_items(

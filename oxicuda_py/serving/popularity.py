@@ -3,8 +3,16 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from oxicuda_py.sparse.keys import among, owners, pair_keys, places_in_rows
+from oxicuda_py.sparse.keys import (
+    among,
+    kept_entries,
+    owners,
+    pair_keys,
+    places_in_rows,
+    rows_or_empty,
+)
 from oxicuda_py.sparse.rows import Indices, Offsets, Rows
 
 
@@ -19,18 +27,22 @@ def fill_in_order(lists: Indices, order: Indices, hidden: Rows, n_items: int) ->
 
     An item may not if it is in the list already, or in that user's row of `hidden`.
     """
-    width, n_listed = lists.shape[1], (lists >= 0).sum(axis=1)
+    width, short = lists.shape[1], np.flatnonzero(lists[:, -1] < 0)
+    filled, hidden = lists[short], rows_or_empty(hidden, short)
     # However its barred items fall, a list is full after this many of the order.
-    n_tried = np.where(n_listed < width, np.minimum(width + hidden.lengths, len(order)), 0)
+    order = order[: width + hidden.lengths.max(initial=0)]
+    hidden = kept_entries(hidden, np.isin(hidden.indices, order))
+    n_tried = np.minimum(width + hidden.lengths, len(order))
     users, items = owners(n_tried), order[places_in_rows(n_tried)]
-    _append(lists, users, items, pair_keys(hidden, n_items), n_items)
+    _append(filled, users, items, pair_keys(hidden, n_items), n_items)
+    lists[short] = filled
 
 
-def fill_from_own(lists: Indices, ranks: Offsets, candidates: Rows) -> None:
-    """The same from each user's own candidates, in the order of the items' `ranks`."""
+def fill_from_own(lists: Indices, popularity: NDArray[Any], candidates: Rows) -> None:
+    """The same from each user's own candidates, the most popular first."""
     users = owners(candidates.lengths)
-    order = np.lexsort((ranks[candidates.indices], users))
-    _append(lists, users, candidates.indices[order], np.empty(0, np.int64), len(ranks))
+    order = np.lexsort((-popularity[candidates.indices], users))
+    _append(lists, users, candidates.indices[order], np.empty(0, np.int64), len(popularity))
 
 
 def _append(lists: Indices, users: Offsets, items: Indices, barred: Offsets, n_items: int) -> None:

@@ -6,6 +6,7 @@ Both have the `top_k` of `backends.protocol.Ranker`, and give the same bits.
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from oxicuda_py.errors import BackendUnavailable
 from oxicuda_py.serving.scoring import HistoryValues, Scoring
@@ -82,8 +83,10 @@ def _scores_of_few(
     return items, scores
 
 
-def best_places(scores: Floats, k: int) -> Offsets:
-    """By descending score and then ascending place."""
+def best_places(scores: NDArray[Any], k: int) -> Offsets:
+    """At most k, by descending score and then ascending place."""
+    if k >= len(scores):
+        return (-scores).argsort(kind="stable")
     # The kth largest of some blocks' maxima is no more than the kth score, and quick to find.
     starts = np.arange(0, len(scores), max(1, len(scores) // (_BLOCKS_PER_RESULT * k)))
     maxima = np.maximum.reduceat(scores, starts)

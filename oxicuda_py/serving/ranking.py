@@ -16,7 +16,7 @@ from oxicuda_py.parameters import memory_bytes
 from oxicuda_py.serving.contents import Contents
 from oxicuda_py.serving.filters import Eligible, Quota
 from oxicuda_py.serving.popularity import fill_from_own, fill_in_order
-from oxicuda_py.serving.rankers import BatchRanker, SingleRanker
+from oxicuda_py.serving.rankers import BatchRanker, SingleRanker, best_places
 from oxicuda_py.serving.recommendations import Recommendations
 from oxicuda_py.serving.scoring import HistoryValues, Scoring
 from oxicuda_py.serving.weights import FLOAT32_MAX
@@ -41,7 +41,7 @@ _HOST_BATCH_BYTES = 32 << 20
 _DEVICE_BATCH_BYTES = 512 << 20
 # Several batches a thread even out users of unequal cost; fewer users do not repay a thread.
 _BATCHES_PER_THREAD = 16
-_FEWEST_USERS_PER_BATCH = 64
+_FEWEST_USERS_PER_BATCH = 256
 _RESULTS_PER_BLOCK = 1 << 20
 _DEEPENING, _RESULTS_PER_DEEP_BATCH = 4, 1 << 18
 _SMALLEST_POSITIVE = float(np.finfo(np.float32).smallest_subnormal)
@@ -194,7 +194,7 @@ class Ranking:
         filled, scoring = np.where(scores > 0, indices, np.int32(-1)), self.scoring
         if shortlists is not None:
             unsigned = kept_entries(shortlists, (shortlists.values >= 0) | (not fills_zeros))
-            fill_from_own(filled, scoring.popular_ranks, unsigned)
+            fill_from_own(filled, scoring.popularity, unsigned)
         else:
             if fills_zeros:
                 hidden = self._with_negatives(hidden, histories, is_open.any(axis=1))
@@ -253,9 +253,7 @@ class Ranking:
         """Of the pool, in order. A request must not sort the whole catalogue."""
         if (pool := self.eligible.pool) is None:
             return self.scoring.popular_first
-        ranks = self.scoring.popular_ranks[pool]
-        ranks = np.partition(ranks, count)[:count] if count < len(ranks) else ranks
-        return self.scoring.popular_first[np.sort(ranks)]
+        return pool[best_places(self.scoring.popularity[pool], count)]
 
 
 def lowest_score(min_score: float | None, no_signal: str) -> float:

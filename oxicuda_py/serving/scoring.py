@@ -121,10 +121,6 @@ class Scoring:
         return np.argsort(-self.popularity, kind="stable").astype(np.int32)
 
     @cached_property
-    def popular_ranks(self) -> Offsets:
-        return np.argsort(self.popular_first)
-
-    @cached_property
     def _largest_weight(self) -> float:
         largest = self.fitted.largest * math.prod(float(s.max()) for s in self._scales or ())
         return largest + (0 if self.diagonal is None else float(self.diagonal.max()))

@@ -44,6 +44,8 @@ def draw(
 
     label = f"{_METRIC_NAMES.get(metric, metric.capitalize())}@{k}"
     title = f"{model_name}: the best validation {label} is {trials[metric].max():.4f}"
+    if trials["sampled"].all():
+        title = f"{model_name}: {label}, judged on a sample of the items"
     if trials["sampled"].any():
         trials, metric, label = trials[trials["sampled"]], "sample_score", "score on a sample"
     searched = list(trials.columns[: trials.columns.get_loc(METRICS[0])])

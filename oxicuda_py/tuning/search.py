@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF
 
+from oxicuda_py.host.threads import blas_threads_at_most
 from oxicuda_py.tuning.ranges import Axis
 
 Point = tuple[int, ...]  # a position along each axis
@@ -17,6 +18,9 @@ LEAST_GAIN = 0.002
 _TRIALS_PER_AXIS = 5
 # While λ₁ is still large, and a fit is cheap.
 _PLACED_FIRST = "lambda_l2"
+# Of the surface through the scores: its length scale is in steps along an axis.
+_LENGTH_SCALE, _SPREAD, _NOISE = 2.5, 0.03, 0.002
+_EXPLORATION = 0.5  # the standard deviations that an upper confidence bound adds
 
 
 def grid(axes: Sequence[Axis]) -> Iterator[Point]:
@@ -83,14 +87,11 @@ class Climb:
                 for point, score in self.scores.items()
                 if score > -math.inf and all(point[n] == origin[n] for n in held)
             }
-            surface = Surface(known, [axis.first_step for axis in self._axes])
             untried = [point for point in self._around(free) if point not in self.scores]
             if n_idle >= patience * (len(free) - 1) or not untried:
-                return sorted(known, key=surface.expected, reverse=True)
-            before = self.scores[self.best]
-            n_idle = (
-                0 if _gains(self.visit(surface.most_promising(untried)), before) else n_idle + 1
-            )
+                return self._likeliest_first(list(known), known, 0)
+            before, point = self.scores[self.best], self._likeliest_first(untried, known)[0]
+            n_idle = 0 if _gains(self.visit(point), before) else n_idle + 1
 
     def restart(self, point: Point) -> None:
         """Go on from this point, whatever the others have scored."""
@@ -104,6 +105,21 @@ class Climb:
             if is_higher and self._is_clear(point, self.best):
                 self.best = point
         return self.scores[point]
+
+    def _likeliest_first(
+        self, points: list[Point], known: dict[Point, float], exploration: float = _EXPLORATION
+    ) -> list[Point]:
+        """By a Gaussian process through the known scores, in units of the best of them."""
+        shares = np.array(list(known.values())) / (max(known.values()) or 1)
+        steps = np.abs([axis.first_step for axis in self._axes])
+        kernel = _SPREAD**2 * RBF(_LENGTH_SCALE * steps)
+        process = GaussianProcessRegressor(kernel, alpha=_NOISE**2, optimizer=None)
+        with blas_threads_at_most(1):  # Its idle threads would spin, and slow the next trial.
+            # A cliff would bend the surface far from where it is.
+            process.fit(list(known), np.maximum(shares - 1 + _SPREAD, -2 * _SPREAD))
+            mean, deviation = process.predict(points, return_std=True)
+        bounds = np.round(mean + exploration * deviation, 9)
+        return [points[place] for place in np.argsort(-bounds, kind="stable")]
 
     def _around(self, dimensions: Sequence[int]) -> Iterator[Point]:
         """The points within a step of the best along each of these axes."""
@@ -135,28 +151,6 @@ class Climb:
     def _moved(self, point: Point, dimension: int, step: int) -> Point:
         position = min(max(point[dimension] + step, 0), len(self._axes[dimension].values) - 1)
         return moved_to(point, dimension, position)
-
-
-class Surface:
-    """A Gaussian process through the scores, in units of the best of them."""
-
-    LENGTH_SCALE = 2.5  # in steps along an axis
-    SPREAD, NOISE = 0.03, 0.002
-    EXPLORATION = 0.5  # the standard deviations that an upper confidence bound adds
-
-    def __init__(self, scores: dict[Point, float], steps: Sequence[int]) -> None:
-        shares = np.array(list(scores.values())) / (max(scores.values()) or 1)
-        kernel = self.SPREAD**2 * RBF(self.LENGTH_SCALE * np.abs(steps))
-        self._process = GaussianProcessRegressor(kernel, alpha=self.NOISE**2, optimizer=None)
-        # A cliff would bend the surface far from where it is.
-        self._process.fit(list(scores), np.maximum(shares - 1 + self.SPREAD, -2 * self.SPREAD))
-
-    def expected(self, point: Point) -> float:
-        return float(self._process.predict([point])[0])
-
-    def most_promising(self, points: list[Point]) -> Point:
-        mean, deviation = self._process.predict(points, return_std=True)
-        return points[int(np.argmax(np.round(mean + self.EXPLORATION * deviation, 9)))]
 
 
 def moved_to(point: Point, dimension: int, position: int) -> Point:

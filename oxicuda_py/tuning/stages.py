@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from oxicuda_py.errors import InsufficientMemory
 from oxicuda_py.parameters import Declaration, Need, Stage
+from oxicuda_py.training.order import HOP_WIDTH
 from oxicuda_py.tuning.ranges import Axis
 from oxicuda_py.tuning.search import Climb, Point, moved_to
 from oxicuda_py.tuning.trials import Trials
@@ -20,7 +21,8 @@ _LEAST_GAIN_OF_DOUBLING = 0.03
 _MUCH_LARGER = 1.25
 _MOST_STEPS_DOWN = 2
 _OF_FIT = (Stage.PROBLEM, Stage.WEIGHTS)
-_NOT_ORDER = [need for need in (None, *Need) if need is not Need.ORDER]
+_ANY = (None, *Need)
+_NOT_ORDER = [need for need in _ANY if need is not Need.ORDER]
 
 
 class Stages:
@@ -41,6 +43,12 @@ class Stages:
         self._climb = Climb(axes, self._run, self._is_clear)
 
     def best(self) -> Point:
+        try:
+            return self._search()
+        finally:
+            del self._climb  # It refers back to this, and would keep the trials' weights alive.
+
+    def _search(self) -> Point:
         climb, neighbors = self._climb, self._places.get("row_neighbors")
         is_sampled, is_large = self._trials.is_sampled, self._is_large
         if neighbors is not None and not is_sampled:
@@ -74,6 +82,8 @@ class Stages:
             climb.along(scoring)
             if neighbors is not None and is_large:
                 self._add_neighbors(neighbors)
+            if self._is_too_dear_to_confirm(climb.best):
+                return self._with_least_blend(climb.best)
             self._trials.stop_rough_trials()
             chosen = climb.best if neighbors is None or is_large else self._choose(neighbors)
             self._fit_in_whole([chosen, *ranked])
@@ -83,9 +93,7 @@ class Stages:
         finish += self._dimensions([Stage.FINISH], _NOT_ORDER)
         if finish or not self._is_rough:
             climb.along(finish + scoring)
-        best = self._with_least_blend(climb.best)
-        del self._climb  # It refers back to this, and would keep the trials' weights alive.
-        return best
+        return self._with_least_blend(climb.best)
 
     def _run(self, point: Point) -> float:
         self._trials.best = self._climb.best
@@ -116,6 +124,17 @@ class Stages:
         sizes, scores = self._trials.n_weights, self._trials.scores
         is_larger = sizes[point] > _MUCH_LARGER * sizes.get(best, math.inf)
         return is_larger and scores[point] < (1 + MOST_LOSS) * scores[best]
+
+    def _is_too_dear_to_confirm(self, point: Point) -> bool:
+        """Whether the sample should decide alone, so that only the final fit is a whole one.
+
+        Two hops need the whole W. They gain much only where its rows are short, and it is cheap.
+        """
+        is_listed = any(self._axes[n].exhaustive for n in self._dimensions([Stage.FINISH], _ANY))
+        if is_listed or not self._is_large:
+            return False
+        n_weights, n_items, most_weights = self._trials.whole_size(point)
+        return max(FEW_WEIGHTS, HOP_WIDTH * n_items) < n_weights < most_weights
 
     @property
     def _is_faded(self) -> bool:

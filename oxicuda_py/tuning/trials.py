@@ -11,7 +11,7 @@ from oxicuda_py.errors import InsufficientMemory, InvalidLambda
 from oxicuda_py.evaluation.held_out import HeldOut
 from oxicuda_py.evaluation.metrics import METRICS, measure
 from oxicuda_py.evaluation.queries import BY_USER
-from oxicuda_py.evaluation.results import Evaluation
+from oxicuda_py.evaluation.results import Evaluation, interval
 from oxicuda_py.host.lazy import cached_property
 from oxicuda_py.models.fitter import Solved
 from oxicuda_py.models.loading import fitter_class
@@ -20,6 +20,7 @@ from oxicuda_py.parameters import Need
 from oxicuda_py.serving.item_model import ItemModel
 from oxicuda_py.sparse.rows import Indices
 from oxicuda_py.training.penalties import GramScales
+from oxicuda_py.training.plan import Workspace
 from oxicuda_py.tuning.ranges import Axis, parameters_at
 from oxicuda_py.tuning.search import Point
 from oxicuda_py.tuning.validation import MOST_QUERIES, Validation, has_short_histories
@@ -29,6 +30,8 @@ SAMPLED_PAIRS, SAMPLED_ITEMS = 20_000, 4_000
 SAMPLED_SHARES = (1 / 50, 0.55)  # a larger one saves too little
 _LARGE_BELOW_SHARE = 1 / 3
 ROUGH_TOLS = (1e-4, 1e-2)
+# A weight and its entry of G are each held twice, and the final fit has more data than a trial.
+_SAFE_BYTES_PER_WEIGHT = 64
 
 
 class Goal(NamedTuple):
@@ -99,8 +102,9 @@ class Trials:
         """Whether it is better beyond noise."""
         if point == other or other not in self.results:
             return point != other
-        lead = self.results[point].compare(self.results[other], confidence)
-        return bool(lead.loc[self._goal.metric, "low"] > 0)
+        ours, theirs = self.results[point], self.results[other]
+        leads = ours.per_user[self._goal.metric] - theirs.per_user[self._goal.metric]
+        return interval(leads.to_numpy(), ours.n_events, confidence)[1] > 0
 
     @property
     def is_sampled(self) -> bool:
@@ -110,6 +114,13 @@ class Trials:
     def is_large(self) -> bool:
         """Whether an exact fit would cost as much as many trials on the sample."""
         return self._sample is not None and self._sample.share <= _LARGE_BELOW_SHARE
+
+    def whole_size(self, point: Point) -> tuple[float, int, int]:
+        """The weights that a sampled point would have in all, the items, and what surely fits."""
+        assert self._sample is not None
+        most_weights = Workspace.of(self._model).budget // _SAFE_BYTES_PER_WEIGHT
+        n_items = self._validation.held_out.n_items
+        return self.n_weights[point] / self._sample.share, n_items, most_weights
 
     @property
     def has_short_histories(self) -> bool:
@@ -194,3 +205,10 @@ class Trials:
 def described(parameters: dict[str, Any]) -> str:
     numbers = {name: value for name, value in parameters.items() if isinstance(value, int | float)}
     return ", ".join(f"{name}={value:g}" for name, value in numbers.items())
+
+
+def whole_trial(model: Recommender, validation: Validation, goal: Goal) -> Evaluation:
+    """One fit with the model's own parameters, judged on the validation data."""
+    trials = Trials(model, validation, [], 0, goal, lambda _: None)
+    trials.run(())
+    return trials.results[()]

@@ -1,8 +1,9 @@
 """Choosing a model's parameters on a validation split."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,7 @@ from oxicuda_py.tuning import plot
 from oxicuda_py.tuning.ranges import Axis, axes_of_kinds
 from oxicuda_py.tuning.search import Point, expected_trials, grid
 from oxicuda_py.tuning.stages import Stages
-from oxicuda_py.tuning.trials import Goal, Trials, described
+from oxicuda_py.tuning.trials import Goal, Trials, described, whole_trial
 from oxicuda_py.tuning.validation import Validation, final_data, has_short_histories, hold_out
 
 OBJECTIVES = tuple(metric for metric in METRICS if metric != "coverage")
@@ -55,8 +56,6 @@ class TuningResult:
         `sampled` too had only some of the items, and has a `sample_score` in place of the metrics.
     best_params : dict
         What the search chose, as arguments of the model's class.
-    best_score : float
-        The validation value of `metric` at `k`.
     metric : str
     k : int
     fitted_on : {"train", "train and validation"}
@@ -71,14 +70,25 @@ class TuningResult:
     model: Recommender
     trials: pd.DataFrame = field(repr=False)
     best_params: dict[str, Any]
-    best_score: float
     metric: str
     k: int
     fitted_on: str
     validation: str
     choices: Choices = field(repr=False)
-    _best: Evaluation = field(repr=False)
     _held: Validation = field(repr=False)
+    _judge: Callable[[], Evaluation] | Evaluation = field(repr=False)
+
+    @cached_property
+    def _best(self) -> Evaluation:
+        return self._judge() if callable(self._judge) else self._judge
+
+    @property
+    def best_score(self) -> float:
+        """The validation value of `metric` at `k`.
+
+        If all `trials` were `sampled`, the first use of this or of `evaluation` takes one more fit.
+        """
+        return self._best.metrics[self.metric]
 
     @cached_property
     def evaluation(self) -> Evaluation:
@@ -202,7 +212,7 @@ def tune(
     axes = _axes(model, given, held, data)
 
     searching = part_of(progress, 0, _SHARE_OF_SEARCH, 1)
-    table, best_params, best_score, best = _search(model, held, axes, goal, searching)
+    table, best_params, best = _search(model, held, axes, goal, searching)
     best_params |= {"repeats": True} if held.allow_seen else {}
     ends = [end for part in (data, held.test) if (end := end_of(part)) is not None]
     tuning = {
@@ -220,8 +230,9 @@ def tune(
         found = f"The search chose {described(best_params)}, but could not fit all the data."
         raise InsufficientMemory(f"{found} {error.template}") from error
     choices = tuned.choices_ = tuned.choices_.then(*held.choices)
-    outcome = table, best_params, best_score, metric, k, fitted_on, held.method, choices
-    return TuningResult(tuned, *outcome, best, held)
+    judge = best or partial(whole_trial, clone(tuned), held, goal)
+    outcome = table, best_params, metric, k, fitted_on, held.method, choices
+    return TuningResult(tuned, *outcome, held, judge)
 
 
 def _has_counts(data: Interactions) -> bool:
@@ -236,7 +247,7 @@ def _has_counts(data: Interactions) -> bool:
 def _first_score(model: Recommender, held: Validation, goal: Goal) -> float:
     """Of a quick fit at the default penalties."""
     quick = {"row_neighbors": 100, "tol": 1e-2} if "tol" in declarations(model) else {}
-    return Trials(clone(model).set_params(**quick), held, [], 0, goal, lambda _: None).run(())
+    return whole_trial(clone(model).set_params(**quick), held, goal).metrics[goal.metric]
 
 
 def _given_axes(model: Recommender, listed: dict[str, Any]) -> dict[str, Axis]:
@@ -266,10 +277,9 @@ def _axes(
         is_free = each.is_penalty or name not in fixed
         if is_search and each.search is not None and is_free and each.needs in (None, *held.offers):
             axes[name] = given.get(name) or Axis.derived(name, held.fitting, each)
-    if "order_window" not in axes and getattr(model, "order_window", None) is None:
-        axes = {
-            name: axis for name, axis in axes.items() if name != "reverse_weight" or name in given
-        }
+    windows = axes["order_window"].values if "order_window" in axes else []
+    if not any([*windows, getattr(model, "order_window", None)]) and "reverse_weight" not in given:
+        axes.pop("reverse_weight", None)
 
     def place(name: str) -> tuple[bool, ...]:
         each = declared[name]
@@ -302,8 +312,8 @@ def _unsuited(model: Recommender, data: Interactions, final: Interactions) -> se
 
 def _search(
     model: Recommender, held: Validation, axes: list[Axis], goal: Goal, progress: Progress
-) -> tuple[pd.DataFrame, dict[str, Any], float, Evaluation]:
-    """The trials, and the best one's parameters and results. Their weights go when this returns."""
+) -> tuple[pd.DataFrame, dict[str, Any], Evaluation | None]:
+    """The trials, the best one's parameters and, unless it was sampled, its results."""
 
     def report(n_done: int) -> None:
         if progress is not None:
@@ -326,7 +336,11 @@ def _search(
         for name, value in chosen.items()
         if value is not None or getattr(model, name) is not None
     }
-    return pd.DataFrame(trials.rows), best_params, trials.scores[best], trials.results[best]
+    return (
+        pd.DataFrame(trials.rows),
+        best_params,
+        None if trials.is_sampled else trials.results[best],
+    )
 
 
 def _warn_of_doubts(trials: Trials, axes: list[Axis], best: Point) -> None:

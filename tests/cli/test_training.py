@@ -7,10 +7,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse as sp
 
 import oxicuda_py as ox
+from bench.datasets import shaped_like
 from oxicuda_py.backends.cuda import gpu_present
 from oxicuda_py.cli import judging, options, training
+from oxicuda_py.tuning import stages, trials
 from tests import logs
 
 
@@ -134,6 +137,19 @@ def test_evaluate_fits_on_the_training_part_only(oxicuda, data, model, flags, sp
         assert report.pop("test")["pairs"] == test.matrix.nnz
         assert (report["k"], report["model"], report["popularity"]) == (5, scores, baseline)
     assert scores["recall"] > 2 * baseline["recall"]
+
+
+def test_after_a_search_on_a_sample_alone_only_json_waits_for_figures(oxicuda, monkeypatch):
+    sp.save_npz("large.npz", shaped_like(2500, 800, 60_000))
+    monkeypatch.setattr(trials, "SAMPLED_PAIRS", 3000)
+    monkeypatch.setattr(trials, "SAMPLED_ITEMS", 200)
+    monkeypatch.setattr(stages, "FEW_WEIGHTS", 0)
+    outcome = oxicuda("tune large.npz -o t.npz")
+    assert "on a sample of the items" in outcome.err and "--tune" in outcome.err
+    assert not outcome.out and ox.load("t.npz").weights_.nnz
+    report = oxicuda("tune large.npz --json").json
+    assert all(trial["sampled"] for trial in report["trials"])
+    assert report["best_score"] == report["model"]["ndcg"] > report["popularity"]["ndcg"]
 
 
 def test_evaluate_and_tune_take_a_held_out_file(oxicuda, ratings):

@@ -14,6 +14,7 @@ from oxicuda_py.evaluation.metrics import METRICS
 from oxicuda_py.models.ease import EaseFitter
 from oxicuda_py.parameters import declarations
 from oxicuda_py.training.runner import LocalRunner
+from oxicuda_py.training.trainer import Trainer
 from oxicuda_py.tuning import ranges, search, stages, trials
 from tests.data.views import seen
 from tests.evaluation.logs import drifting_log
@@ -326,6 +327,8 @@ def test_a_parameter_that_is_set_to_its_default_holds_too(tmp_path):
         ox.load(tmp_path / "model.npz"),
     ):
         assert not searched(model) & held.keys()
+    without_window = ox.tune(ox.SLIM(), dated_log(), k=5, order_window=[None])
+    assert "fade" in without_window.trials and "reverse_weight" not in without_window.trials
     ox.EASE().fit(DATA).save(tmp_path / "model.npz")
     for model in (ox.EASE(**ox.EASE().get_params()), ox.load(tmp_path / "model.npz")):
         assert searched(model) >= held.keys()
@@ -401,6 +404,34 @@ def test_a_large_search_samples_its_trials_and_fits_the_best_whole(monkeypatch):
         found.best_score, abs=1e-3
     )
     assert found.plot().axes
+
+
+def test_a_search_for_a_very_large_model_makes_one_whole_fit(monkeypatch):
+    train, validation = ox.split(shaped_like(2500, 800, 60_000))
+    monkeypatch.setattr(trials, "SAMPLED_PAIRS", 3000)
+    monkeypatch.setattr(trials, "SAMPLED_ITEMS", 200)
+    monkeypatch.setattr(stages, "FEW_WEIGHTS", 0)
+    fit, are_whole = Trainer.fit, []
+
+    def noting(trainer, parameters, **options):
+        are_whole.append(options.get("only") is None)
+        return fit(trainer, parameters, **options)
+
+    monkeypatch.setattr(Trainer, "fit", noting)
+    found = ox.tune(ox.SLIM(), train, validation=validation)
+    assert found.trials["sampled"].all() and sum(are_whole) == 1
+    assert "sample" in found.plot().get_suptitle() and sum(are_whole) == 1
+    expected = ox.evaluate(found.model, train, validation)
+    found.model.set_params(rarity_shift=1)
+    assert (found.best_score, found.evaluation.metrics) == (expected["ndcg"], expected)
+    assert sum(are_whole) == 2
+
+    # These need the whole W: listed hops, short rows, and a doubt that it will fit the memory.
+    assert not ox.tune(ox.SLIM(), train, two_hops=[0, 1]).trials["sampled"].all()
+    for module, name in ((stages, "HOP_WIDTH"), (trials, "_SAFE_BYTES_PER_WEIGHT")):
+        with monkeypatch.context() as patch:
+            patch.setattr(module, name, 10**9)
+            assert not ox.tune(ox.SLIM(), train, validation=validation).trials["sampled"].all()
 
 
 @pytest.mark.filterwarnings("ignore:The best lambda_l2")  # The counts themselves rank so badly.

@@ -140,7 +140,7 @@ def _score_all(weights: Rows, histories: Rows, user: int, scores: Floats) -> Non
 def _select_from_all(query: Query, user: int, scores: Floats, n_items: int, heap: Offsets) -> None:
     reset(heap)
     _set_hidden(query, user, scores, HIDDEN)
-    if query.pooled:
+    if query.pooled and len(query.pool) * LANES < n_items:
         for item in query.pool:
             offer(heap, scores[item], item)
         for first in range(0, n_items, LANES):
@@ -154,8 +154,9 @@ def _select_from_all(query: Query, user: int, scores: Floats, n_items: int, heap
         better = lanes_above(load(scores, first), worst)
         while better:
             item = first + lowest_bit(better)
-            offer(heap, scores[item], item)
-            worst = splat(score_of(heap[0]))
+            if not query.pooled or query.in_pool[item]:
+                offer(heap, scores[item], item)
+                worst = splat(score_of(heap[0]))
             better &= better - 1
         store(scores, first, splat(0))
 
