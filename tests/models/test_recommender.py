@@ -161,6 +161,7 @@ def test_threads_and_blocks_keep_the_order_of_users(monkeypatch, n_threads):
     expected = model_with(weights).recommend(histories, 5, no_signal="drop")
     model = model_with(weights, "cpu", n_threads=n_threads)
     monkeypatch.setattr(ranking, "_RESULTS_PER_BLOCK", 1500)
+    monkeypatch.setattr(ranking, "_FEWEST_USERS_PER_BATCH", 64)
     reports = []
 
     def progress(fraction):
