@@ -12,7 +12,7 @@ from oxicuda_py.data.rule import ValueRule
 from oxicuda_py.errors import UnknownId, argument, warn
 from oxicuda_py.host.lazy import cached_property
 from oxicuda_py.sparse.keys import changes, distinct, kept_entries
-from oxicuda_py.sparse.rows import Offsets, Rows
+from oxicuda_py.sparse.rows import Doubles, Offsets, Rows
 
 
 @dataclass(eq=False)  # It never changes, but a frozen one is slower for a request to make.
@@ -33,16 +33,7 @@ class Histories:
     @cached_property
     def values(self) -> Rows:
         """What each item counts for in each history."""
-        events, n_events = self.events, len(self.events.items)
-        # The usual request is a few different items, for which a set is quicker than NumPy.
-        if self.single and self._counts_all and len(set(events.items.tolist())) == n_events:
-            return Rows(events.indptr.astype(np.int64), events.items, np.ones(n_events, np.float32))
-        return events.under(self.rule).to_rows()
-
-    @property
-    def _counts_all(self) -> bool:
-        """Whether every item counts 1, as in the usual request."""
-        return self.events.ratings is None and self.rule.duplicates != "sum"
+        return self.events.under(self.rule).to_rows()
 
     def faded(self, fade: float) -> Rows:
         """The same, when an event n steps before its user's latest counts (1 + n)^−fade.
@@ -52,7 +43,7 @@ class Histories:
         if (last := self._last_faded) and last[0] == fade:
             return last[1]
         steps, ages = self._steps
-        values = (np.arange(1.0, ages.max(initial=0) + 2) ** -fade)[ages]
+        values = fading(ages, fade)
         if steps.ratings is not None:
             values *= steps.ratings
         terms = Events(steps.indptr, steps.items, steps.n_items, values.astype(np.float32))
@@ -71,7 +62,7 @@ class Histories:
         if fade is None:
             return replace(self._each_kind_once, ratings=np.ones(opens.sum(), np.float32))
         ages = self._ages_apart
-        values = (np.arange(1.0, ages.max(initial=0) + 2) ** -fade)[ages]
+        values = fading(ages, fade)
         values *= opens | changes(ages)  # A step counts once, however many lines it has.
         return replace(events, ratings=values.astype(np.float32)).merged("sum", opens)
 
@@ -98,7 +89,7 @@ class Histories:
         """Every item of each history, even one whose value is zero. Of kinds, only the target."""
         if self.events.kinds is not None and self.rule.target_event is not None:
             return self.events.targets(self.rule).pattern()
-        if self._counts_all:
+        if self.events.ratings is None and self.rule.duplicates != "sum":  # Every item counts 1.
             return self.values
         is_complete = len(self.values.indices) == np.count_nonzero(self.events.opens_pair)
         return self.values if is_complete else self.events.pattern()
@@ -117,6 +108,10 @@ class Histories:
             if len(self) > 1 and len(self.unknown) > 1:
                 raise UnknownId(f"{problem} Check the ids, and {argument('item_column')}.")
             warn(problem)
+
+
+def fading(ages: Offsets, fade: float) -> Doubles:
+    return (np.arange(1.0, ages.max(initial=0) + 2) ** -fade)[ages]
 
 
 def _ages(events: Events) -> Offsets:

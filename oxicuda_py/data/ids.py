@@ -171,18 +171,24 @@ class IdIndex:
         return positions
 
     def find_known(self, ids: Any) -> NDArray[np.int32] | None:
-        """A shortcut for the usual request, a list of known text ids. None for anything else."""
-        if type(ids) is not list or len(ids) < 2 or self.ids.dtype != object:
+        """A shortcut for the usual request, a list of known ids. None for anything else."""
+        if type(ids) is not list or not ids:
             return None
         try:
+            if self.ids.dtype != object:
+                are_integers = set(map(type, ids)) == {int}
+                known = self._look_up(np.array(ids, np.int64)) if are_integers else None
+                return None if known is None or known.min() < 0 else known.astype(np.int32)
             if len(ids) < _MANY_IDS or self._hashed is None:
-                return np.fromiter(itemgetter(*ids)(self._positions), np.int32, len(ids))
+                # With one id more, it gives a tuple even for one.
+                return np.fromiter(itemgetter(*ids, ids[0])(self._positions), np.int32, len(ids))
             # A large dict waits for memory at each id, whereas NumPy overlaps those waits.
             words, table = self._hashed
             wanted, slots = _hash(ids, words.shape[1], len(table))
-            missed = (words.take(found := table[slots], axis=0) != wanted).nonzero()[0]
+            differs = words.take(found := table.take(slots), axis=0) != wanted
+            missed = differs.ravel().nonzero()[0] // words.shape[1]
             found[missed] = [self._positions[ids[place]] for place in missed.tolist()]
-        except (KeyError, TypeError, ValueError):
+        except (KeyError, OverflowError, TypeError, ValueError):
             return None
         return found
 
@@ -240,11 +246,18 @@ class IdIndex:
 
 def _hash(texts: list[str], n_words: int, n_slots: int) -> tuple[NDArray[Any], NDArray[Any]]:
     """Each text as a row of 8-byte words, and its slot. All but ASCII raises a ValueError."""
-    if "\0" in "".join(texts):
-        raise ValueError("A NUL would be taken for padding.")
-    words = np.fromiter(texts, f"S{8 * n_words}", len(texts)).view(np.uint64).reshape(-1, n_words)
-    hashes: Any = sum(map(np.multiply, words.T, _MULTIPLIERS))
-    return words, (hashes ^ hashes >> 32) * _MULTIPLIERS[0] >> 65 - n_slots.bit_length()
+    # Joined with a mark before each text and padding after it, they are cut apart in NumPy.
+    width = 8 * n_words
+    joined = ("\1" + ("\0" * width + "\1").join(texts) + "\0" * width).encode("ascii")
+    characters = np.frombuffer(joined, np.uint8)
+    starts, n_zeros = (characters == 1).nonzero()[0], len(joined) - np.count_nonzero(characters)
+    if (len(starts), n_zeros) != (len(texts), width * len(texts)):
+        raise ValueError("A character would be taken for a mark or for padding.")
+    from_each_place: Any = np.ndarray(len(joined) - width, f"V{width}", joined, 1, 1)
+    words = from_each_place[starts].view(np.uint64).reshape(-1, n_words)
+    hashes = words @ _MULTIPLIERS[:n_words]
+    slots = (hashes ^ hashes >> 32) * _MULTIPLIERS[0] >> 65 - n_slots.bit_length()
+    return words, slots.view(np.int64)
 
 
 def _without_point(text: str) -> str:

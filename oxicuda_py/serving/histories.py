@@ -95,11 +95,6 @@ def _history_of_items(model: Contents, items: Any, has_order: bool) -> Histories
     Each member is a step, oldest first, and a member that is itself a list or a dict is a basket.
     """
     catalogue, rule = model.items, model.rule
-    if has_order and (found := catalogue.find_known(items)) is not None:
-        order = found.argsort(kind="stable")
-        indptr, n_items = np.array([0, len(found)], np.int32), len(catalogue.ids)
-        events = Events(indptr, found[order], n_items, None, None, order.astype(np.int32))
-        return Histories(events, rule, None, catalogue.ids[:0], single=True)
     rated, sizes = [items] if isinstance(items, Mapping) else [], None
     if isinstance(items, list | tuple) and not _BASKETS.isdisjoint(map(type, items)):
         baskets = [each if type(each) in _BASKETS else [each] for each in items]

@@ -26,6 +26,7 @@ from oxicuda_py.serving.histories import requested_histories
 from oxicuda_py.serving.rankers import BatchRanker, SingleRanker, best_places
 from oxicuda_py.serving.ranking import Progress, Ranking, lowest_score
 from oxicuda_py.serving.recommendations import Recommendations, as_table, names_at
+from oxicuda_py.serving.request import usual_list
 from oxicuda_py.serving.scoring import HistoryValues, Scoring
 from oxicuda_py.serving.storage import check_model_path, read_model, write_model
 from oxicuda_py.serving.weights import Weights
@@ -267,8 +268,13 @@ class ItemModel:
         -------
         Recommendations
         """
-        given = requested_histories(self.contents, histories, users, items, unknown_users)
         filters = ItemFilters(candidates, exclude, active_within, available, max_per, where)
+        is_plain = histories is users is min_score is progress is None
+        if is_plain and (no_signal, unknown_users) == ("keep", "error"):
+            asked = checks.whole_number("k", k), filters, self.allows_seen(allow_seen)
+            if (usual := usual_list(self.contents, self._scoring, items, *asked)) is not None:
+                return usual
+        given = requested_histories(self.contents, histories, users, items, unknown_users)
         return self._ranking(given, k, filters, allow_seen, min_score, no_signal).whole(progress)
 
     def recommend_batches(

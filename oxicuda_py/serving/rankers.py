@@ -98,6 +98,13 @@ def best_places(scores: NDArray[Any], k: int) -> Offsets:
     return contenders[(-scores[contenders]).argsort(kind="stable")[:k]]
 
 
+def most_popular(scoring: Scoring, pool: Indices | None, count: int) -> Indices:
+    """At least so many of the pool, in order. A request must not sort the whole catalogue."""
+    if pool is None:
+        return scoring.popular_first
+    return pool[best_places(scoring.popularity[pool], count)]
+
+
 class BatchRanker:
     """The blend is the row of one more item, which is in every history and in no list."""
 

@@ -16,7 +16,7 @@ from oxicuda_py.parameters import memory_bytes
 from oxicuda_py.serving.contents import Contents
 from oxicuda_py.serving.filters import Eligible, Quota
 from oxicuda_py.serving.popularity import fill_from_own, fill_in_order
-from oxicuda_py.serving.rankers import BatchRanker, SingleRanker, best_places
+from oxicuda_py.serving.rankers import BatchRanker, SingleRanker, most_popular
 from oxicuda_py.serving.recommendations import Recommendations
 from oxicuda_py.serving.scoring import HistoryValues, Scoring
 from oxicuda_py.serving.weights import FLOAT32_MAX
@@ -198,7 +198,8 @@ class Ranking:
         else:
             if fills_zeros:
                 hidden = self._with_negatives(hidden, histories, is_open.any(axis=1))
-            order = self._most_popular(filled.shape[1] + int(hidden.lengths.max()))
+            n_needed = filled.shape[1] + int(hidden.lengths.max())
+            order = most_popular(scoring, self.eligible.pool, n_needed)
             fill_in_order(filled, order, hidden, scoring.n_items)
         is_open &= filled >= 0
         indices[is_open], scores[is_open] = filled[is_open], 0
@@ -248,12 +249,6 @@ class Ranking:
             return hidden
         negatives = Rows(offsets_of(lengths), np.concatenate(items), np.empty(0, np.float32))
         return union([hidden, negatives], self.scoring.n_items)
-
-    def _most_popular(self, count: int) -> Indices:
-        """Of the pool, in order. A request must not sort the whole catalogue."""
-        if (pool := self.eligible.pool) is None:
-            return self.scoring.popular_first
-        return pool[best_places(self.scoring.popularity[pool], count)]
 
 
 def lowest_score(min_score: float | None, no_signal: str) -> float:

@@ -144,11 +144,14 @@ class Scoring:
             rows = kept_entries(rows, rows.values != 0)
         else:
             rows = counted = histories.values if fade is None else histories.faded(fade)
-        self._require_finite_scores(rows, histories.events.ratings is None and own is None)
+        self.require_finite_scores(rows, histories.events.ratings is None and own is None)
+        return HistoryValues(rows, self.blend_factors(counted), own)
+
+    def blend_factors(self, histories: Rows) -> Floats | None:
         if self.blend is None:
-            return HistoryValues(rows, None, own)
-        factors = np.sqrt(history_sizes(counted)) if self._scales_blend else np.ones(rows.n_rows)
-        return HistoryValues(rows, factors.astype(np.float32), own)
+            return None
+        sizes = history_sizes(histories) if self._scales_blend else np.ones(histories.n_rows)
+        return np.sqrt(sizes).astype(np.float32)
 
     def by_kind(self, histories: Histories) -> Events:
         """Their events of the model's kinds, as it numbers them."""
@@ -158,7 +161,7 @@ class Scoring:
         )
         return events.select(np.asarray(events.kinds) >= 0)
 
-    def _require_finite_scores(self, histories: Rows, are_counts: bool) -> None:
+    def require_finite_scores(self, histories: Rows, are_counts: bool) -> None:
         if are_counts and _MOST_EVENTS * self._largest_weight < _LARGEST_SCORE:
             return
         largest = largest_magnitude(histories.values)
