@@ -12,7 +12,7 @@ from bench.fits import train_and_test
 from bench.measure import best_of, peak_memory, peak_so_far, rounded, timed
 from oxicuda_py.data.synthetic import catalogue
 from oxicuda_py.native.ranking.ranker import CpuRanker
-from oxicuda_py.training import order
+from oxicuda_py.training.order import Sequences
 from oxicuda_py.training.trainer import Trainer
 
 SIZES, JUDGED_USERS = (100_000, 1_000_000), 50_000
@@ -71,10 +71,16 @@ def test_the_share_of_a_search_that_no_gpu_or_further_core_would_take(record, ta
     def search(n_threads):
         return timed(ox.tune, ox.SLIM(backend="cpu", n_threads=n_threads), train)
 
-    def clocked(function):
+    def serial_seconds():
+        taken.clear()
+        return search(1)[1] - sum(taken)
+
+    def clocked(function, sign=1):
+        """A part that is on one thread, within one that is not, has the sign -1."""
+
         def call(*arguments, **keywords):
             result, seconds = timed(partial(function, *arguments, **keywords))
-            taken.append(seconds)
+            taken.append(sign * seconds)
             return result
 
         return call
@@ -86,10 +92,10 @@ def test_the_share_of_a_search_that_no_gpu_or_further_core_would_take(record, ta
             (Trainer, "sample"),
             (CpuRanker, "__init__"),
             (CpuRanker, "top_k"),
-            (order, "fill_pairs"),
-            (order, "_at_least"),
+            (Sequences, "pairs"),
         ):
             patches.enter_context(mock.patch.object(owner, name, clocked(getattr(owner, name))))
-        serial = search(1)[1] - sum(taken)
+        patches.enter_context(mock.patch.object(Sequences, "_work", clocked(Sequences._work, -1)))
+        serial = min(serial_seconds() for _ in range(2))
     record("serial", {"seconds": rounded(whole), "serial": rounded(serial)})
     target("Serial host work in a search on Gowalla", serial / whole, *SERIAL_TARGETS, at_most=True)

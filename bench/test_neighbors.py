@@ -20,7 +20,7 @@ SPEEDUP_TARGETS, LEAST_SHARE_OF_NDCG = (12, 25), 0.99
 MAX_NBRS, MAX_ITERS = (100, 400, 1600, None), 4
 LENSKIT_RIDGES = {"gowalla": (60, 150), "citeulike-a": (20, 45)}
 # The NDCG@20 to reach, and the cost in fits of LensKit that must be met and that is aimed for.
-SEARCHES = {"gowalla": (0.1647, 0.45, 0.25), "citeulike-a": (0.2377, 3, 2)}
+SEARCHES = {"gowalla": (0.1647, 0.45, 0.25), "citeulike-a": (0.2377, 2, 1)}
 
 needs_lenskit = pytest.mark.skipif(not find_spec("lenskit"), reason="LensKit is not installed")
 
@@ -34,6 +34,11 @@ def lenskit_shortcuts(X, test, l1, ridges, n_threads):
         settings = f"`max_nbrs={max_nbrs}`, `max_iters={MAX_ITERS}`, λ₂ = {l2}"
         rows.append((settings, seconds, ndcg(X, weights, test)))
     return rows
+
+
+def lenskit_seconds(name, n_threads):
+    """Runs in a process of its own."""
+    return best_of(partial(peers.fit_lenskit, datasets.load(name), *PUBLISHED[name], n_threads))[1]
 
 
 @needs_lenskit
@@ -69,10 +74,13 @@ def test_time_against_accuracy(record, target, n_threads, name):
 def test_the_cost_of_a_search(record, target, n_threads, name):
     (train, test), (least_ndcg, must, aim) = train_and_test(name), SEARCHES[name]
     model = ox.SLIM(backend="cpu", n_threads=n_threads)
-    # As for a fit, the first run also loads the compiled code.
-    result, seconds = best_of(partial(timed, ox.tune, model, train), least_runs=2)
-    score = ox.evaluate(result.model, train, test)["ndcg"]
-    cost = seconds / measured("lenskit", name, *PUBLISHED[name], n_threads).seconds
+    score = ox.evaluate(ox.tune(model, train).model, train, test)["ndcg"]
+
+    def lenskit():
+        return peak_memory(lenskit_seconds, name, n_threads)[::-1]
+
+    seconds, theirs = in_turns([partial(timed, ox.tune, model, train), lenskit], least_rounds=2)
+    cost = seconds / theirs
     row = {"data": datasets.title(name), "seconds": rounded(seconds), "ndcg": round(score, 4)}
     record("searches", row | {"fits": rounded(cost, 2)})
     target(f"{row['data']}: a search, in fits of LensKit", cost, must, aim, at_most=True)

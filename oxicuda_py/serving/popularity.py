@@ -31,7 +31,7 @@ def fill_in_order(lists: Indices, order: Indices, hidden: Rows, n_items: int) ->
     filled, hidden = lists[short], rows_or_empty(hidden, short)
     # However its barred items fall, a list is full after this many of the order.
     order = order[: width + hidden.lengths.max(initial=0)]
-    hidden = kept_entries(hidden, np.isin(hidden.indices, order))
+    hidden = kept_entries(hidden, among(hidden.indices, np.sort(order)))
     n_tried = np.minimum(width + hidden.lengths, len(order))
     users, items = owners(n_tried), order[places_in_rows(n_tried)]
     _append(filled, users, items, pair_keys(hidden, n_items), n_items)

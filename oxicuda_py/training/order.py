@@ -13,7 +13,7 @@ from oxicuda_py.host.threads import ScratchPool, as_finished
 from oxicuda_py.native.order import EVENTS_PER_STEP, Steps, fill_pairs
 from oxicuda_py.native.pruning import keep_largest
 from oxicuda_py.native.rearrange import join_rows, transpose
-from oxicuda_py.sparse.keys import changes, owners
+from oxicuda_py.sparse.keys import changes
 from oxicuda_py.sparse.rows import Doubles, Indices, Rows, offsets_of
 from oxicuda_py.training.plan import ENTRY_BYTES, Claim, Workspace
 
@@ -101,8 +101,8 @@ class Sequences:
         )
         first = np.maximum(steps - window, first_steps[users])
         stop = np.minimum(steps + window + 1, first_steps[users + 1])
-        nearby = (before[stop] - before[first])[of_item.indices]
-        return np.bincount(owners(of_item.lengths), nearby, of_item.n_rows).astype(np.float64)
+        nearby = offsets_of((before[stop] - before[first]).take(of_item.indices))
+        return np.diff(nearby[of_item.indptr]).astype(np.float64)
 
 
 def _at_least(rows: Rows, k: int) -> Rows:
