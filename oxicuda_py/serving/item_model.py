@@ -453,5 +453,9 @@ class ItemModel:
         allow_seen, floor = self.allows_seen(allow_seen), lowest_score(min_score, no_signal)
         values = values or scoring.values_of(histories)
         limits = Eligible.of(model, histories, filters), filters.quota(model), allow_seen, floor
-        ranker = SingleRanker(scoring) if histories.single else self._batch_ranker
+        ranker: SingleRanker | BatchRanker
+        if isinstance(filters.candidates, Eligible) and filters.candidates.pool is not None:
+            ranker = BatchRanker(scoring, filters.candidates.pool)  # for a search's sample
+        else:
+            ranker = SingleRanker(scoring) if histories.single else self._batch_ranker
         return Ranking(scoring, ranker, histories, values, model, width, *limits, no_signal)

@@ -108,7 +108,8 @@ def most_popular(scoring: Scoring, pool: Indices | None, count: int) -> Indices:
 class BatchRanker:
     """The blend is the row of one more item, which is in every history and in no list."""
 
-    def __init__(self, scoring: Scoring) -> None:
+    def __init__(self, scoring: Scoring, only_pool: Indices | None = None) -> None:
+        """One that will rank `only_pool` need not add the blend to the rest of the catalogue."""
         from oxicuda_py.backends.selection import backend_for, select_backend
 
         try:
@@ -116,6 +117,8 @@ class BatchRanker:
         except BackendUnavailable:  # It was fitted on another machine, and all backends rank alike.
             self.backend = select_backend("auto", None, scoring.parameters.n_threads)
         weights, blend = scoring.weights, scoring.blend
+        if blend is not None and only_pool is not None:
+            blend = blend * np.isin(np.arange(len(blend)), only_pool)
         self._blend_item = None if blend is None else weights.n_items
         weights = weights if blend is None else weights.with_last_row(blend)
         self._scoring, self._ranker = scoring, self.backend.ranker(weights.for_ranker)

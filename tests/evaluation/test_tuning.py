@@ -13,6 +13,7 @@ from bench.datasets import shaped_like
 from oxicuda_py.evaluation.metrics import METRICS
 from oxicuda_py.models.ease import EaseFitter
 from oxicuda_py.parameters import declarations
+from oxicuda_py.serving.filters import Eligible
 from oxicuda_py.training.runner import LocalRunner
 from oxicuda_py.training.trainer import Trainer
 from oxicuda_py.tuning import ranges, search, stages, trials
@@ -404,6 +405,16 @@ def test_a_large_search_samples_its_trials_and_fits_the_best_whole(monkeypatch):
         found.best_score, abs=1e-3
     )
     assert found.plot().axes
+
+
+def test_a_sample_is_ranked_as_its_items_would_be_as_candidates():
+    train = shaped_like(600, 3000, 20_000)
+    model = ox.SLIM(popularity_blend=50, backend="cpu").fit(train).item_model_
+    pool = np.arange(0, 3000, 2, dtype=np.int32)
+    sampled = model.recommend(train, 5, candidates=Eligible(pool))
+    expected = model.recommend(train, 5, candidates=pool)
+    np.testing.assert_array_equal(sampled.indices, expected.indices)
+    np.testing.assert_array_equal(sampled.scores, expected.scores)
 
 
 def test_a_search_for_a_very_large_model_makes_one_whole_fit(monkeypatch):
