@@ -1,8 +1,10 @@
 """A shop's days: a server's start, items with no events, and a refit beside a new search."""
 
+import compileall
 import subprocess
 import sys
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -24,6 +26,8 @@ def test_start_to_first_answer(record, target, tmp_path):
     model.fit(data).set_params(fade=0.5).save(path := tmp_path / "model.npz")
     history = data.item_ids[X[[0]].indices].tolist()
     serve = f"import oxicuda_py as ox; ox.ItemModel.load({str(path)!r}).recommend(items={history})"
+    # An install compiles the modules, as it has those of NumPy. A checkout may not have.
+    compileall.compile_dir(Path(ox.__file__).parent, quiet=1)
 
     def process(program):
         return partial(timed, partial(subprocess.run, [sys.executable, "-c", program], check=True))

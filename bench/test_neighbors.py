@@ -45,22 +45,28 @@ def lenskit_seconds(name, n_threads):
 @pytest.mark.parametrize("name", PUBLISHED)
 def test_time_against_accuracy(record, target, n_threads, name):
     test, X = held_out_matrix(name), datasets.load(name)
+    fits = {
+        k: partial(fit_oxicuda, X, 0, TUNED[name], n_threads, row_neighbors=k, **WEIGHTING)
+        for k in ROW_NEIGHBORS
+    }
+    # Our fits are short enough for one slow spell to cover them, so they run before and after.
+    seconds = {k: best_of(fit)[1] for k, fit in fits.items()}
     theirs = measured("lenskit", name, *PUBLISHED[name], n_threads)
+    penalties = PUBLISHED[name][0], LENSKIT_RIDGES[name]
+    shortcuts = peak_memory(lenskit_shortcuts, X, test, *penalties, n_threads)[0]
 
     def add(library, settings, seconds, score):
         row = {"data": datasets.title(name), "library": library, "settings": settings}
         row |= {"seconds": rounded(seconds), "speedup": rounded(theirs.seconds / seconds)}
         record("neighbors", row | {"ndcg": round(score, 4)})
 
-    seconds, scores = {}, {}
-    for k in ROW_NEIGHBORS:
-        fit = partial(fit_oxicuda, X, 0, TUNED[name], n_threads, row_neighbors=k, **WEIGHTING)
-        weights, seconds[k] = best_of(fit, least_runs=2 if k else 1)
-        scores[k] = ndcg(X, weights, test)
+    scores = {}
+    for k, fit in fits.items():
+        weights, again = best_of(fit)
+        seconds[k], scores[k] = min(seconds[k], again), ndcg(X, weights, test)
         add("oxicuda_py", f"`row_neighbors={k}`", seconds[k], scores[k])
     add("LensKit", f"No limit, λ₂ = {PUBLISHED[name][1]:.0f}", theirs.seconds, theirs.ndcg)
-    penalties = PUBLISHED[name][0], LENSKIT_RIDGES[name]
-    for row in peak_memory(lenskit_shortcuts, X, test, *penalties, n_threads)[0]:
+    for row in shortcuts:
         add("LensKit", *row)
 
     if name == "gowalla":

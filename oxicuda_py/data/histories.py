@@ -15,7 +15,7 @@ from oxicuda_py.sparse.keys import changes, distinct, kept_entries
 from oxicuda_py.sparse.rows import Doubles, Offsets, Rows
 
 
-@dataclass(eq=False)  # It never changes, but a frozen one is slower for a request to make.
+@dataclass(eq=False)
 class Histories:
     """The events keep their times and order, whichever way they came in."""
 

@@ -21,7 +21,6 @@ from oxicuda_py.parameters import SharedParameters, checked, values_of
 from oxicuda_py.serving.contents import Contents
 from oxicuda_py.serving.item_model import ItemModel
 from oxicuda_py.serving.kinds import Kinds
-from oxicuda_py.serving.scoring import history_sizes
 from oxicuda_py.serving.trend import Activity, Trend
 from oxicuda_py.serving.weights import Weights
 from oxicuda_py.sparse.rows import Floats, Indices, Offsets, Rows
@@ -211,5 +210,9 @@ def _typical_history(data: Interactions, kinds: Kinds | None) -> float:
     rows = Rows.of(matrix_of(data))
     if kinds is not None and data.rule.event_values is None:
         rows = Histories(events_of(data), data.rule, None, np.empty(0)).by_kind(None).to_rows()
-    sizes = history_sizes(rows)[rows.lengths > 0]
+    # As `history_sizes`, whose float64 copy of a whole log would take as long as a GPU's fit.
+    values = rows.values if rows.values.min(initial=0) >= 0 else np.abs(rows.values)
+    with np.errstate(over="ignore"):  # The fit refuses such values.
+        sums = np.add.reduceat(values, rows.indptr[:-1][rows.lengths > 0])
+    sizes = np.maximum(sums, 1, dtype=np.float64)
     return float(np.exp(np.log(sizes).mean())) if len(sizes) else 1.0

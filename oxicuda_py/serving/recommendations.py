@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)  # It never changes, but a frozen one is slower for a request to make.
 class Recommendations:
     """The best items for one history, or for each of a batch, best first.
 
