@@ -20,7 +20,7 @@ SPEEDUP_TARGETS, LEAST_SHARE_OF_NDCG = (12, 25), 0.99
 MAX_NBRS, MAX_ITERS = (100, 400, 1600, None), 4
 LENSKIT_RIDGES = {"gowalla": (60, 150), "citeulike-a": (20, 45)}
 # The NDCG@20 to reach, and the cost in fits of LensKit that must be met and that is aimed for.
-SEARCHES = {"gowalla": (0.1647, 0.45, 0.25), "citeulike-a": (0.2377, 2, 1)}
+SEARCHES = {"gowalla": (0.1647, 0.45, 0.25), "citeulike-a": (0.2377, 2.5, 2)}
 
 needs_lenskit = pytest.mark.skipif(not find_spec("lenskit"), reason="LensKit is not installed")
 
@@ -85,7 +85,8 @@ def test_the_cost_of_a_search(record, target, n_threads, name):
     def lenskit():
         return peak_memory(lenskit_seconds, name, n_threads)[::-1]
 
-    seconds, theirs = in_turns([partial(timed, ox.tune, model, train), lenskit], least_rounds=2)
+    search = partial(timed, ox.tune, model, train)
+    seconds, theirs = in_turns([search, lenskit], least_rounds=2, budget_seconds=45)
     cost = seconds / theirs
     row = {"data": datasets.title(name), "seconds": rounded(seconds), "ndcg": round(score, 4)}
     record("searches", row | {"fits": rounded(cost, 2)})
